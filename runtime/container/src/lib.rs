@@ -1,0 +1,1 @@
+//! One Linux container, on the host or inside a guest.

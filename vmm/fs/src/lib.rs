@@ -1,0 +1,1 @@
+//! The virtio-fs file server that runs inside the VMM.

@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# What the project's scripts share: messages, root, packages and the cache.
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/runtier
+export CHECKOUT
+
+# An ordinary user's PATH on Debian lacks depmod, mkfs.ext4 and debootstrap.
+[[ :$PATH: == *:/usr/sbin:* ]] || PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "==> $*" >&2; }
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# usage: prints the comment that opens the calling script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        command -v sudo >/dev/null || die "'$1' must run as root, and sudo is not installed"
+        sudo env "PATH=$PATH" "$@"
+    fi
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        tail -n 40 <<<"$output" >&2
+        return 1
+    }
+}
+
+update_package_lists() {
+    # One unreachable third-party source must not stop us; a missing package fails later, by name.
+    quietly as_root apt-get update || say "Some package lists could not be updated"
+}
+
+# need_packages NAME...: installs those that are missing.
+need_packages() {
+    local name missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing with apt: ${missing[*]}"
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends \
+        -o DPkg::Lock::Timeout=600 "${missing[@]}" >&2 </dev/null
+}
+
+# fingerprint FILE...: a short hash of the contents, for the name of a cache entry.
+fingerprint() { cat "$@" | sha256sum | cut -c1-12; }
+
+remove_tree() {
+    rm -rf --one-file-system "$1" 2>/dev/null || as_root rm -rf --one-file-system "$1"
+}
+
+# cached NAME COMMAND...: makes sure that $CACHE/NAME exists, by running COMMAND in an empty folder.
+# Concurrent callers take turns, and the folder gets its name only when it is complete.
+# Call it as a plain statement: in a condition, bash would ignore a failure inside COMMAND.
+cached() {
+    local entry=$CACHE/$1
+    shift
+    [[ -d $entry ]] && return
+    mkdir -p "$CACHE"
+    (
+        set -e
+        flock 9
+        [[ -d $entry ]] && exit
+        remove_tree "$entry.partial"
+        trap 'remove_tree "$entry.partial"' EXIT
+        mkdir "$entry.partial"
+        (cd "$entry.partial" && "$@") >&2 9>&-
+        mv "$entry.partial" "$entry"
+    ) 9>"$entry.lock"
+}
+
+# has_hardware_kvm: a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
+has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }

@@ -3,7 +3,10 @@
 
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/runtier
-export CHECKOUT
+TARGET=$(cd "$CHECKOUT" && realpath -m "${CARGO_TARGET_DIR:-target}")
+# The tests and the demo run from an installation here.
+# shellcheck disable=SC2034
+STAGE=$TARGET/stage
 
 # An ordinary user's PATH on Debian lacks depmod, mkfs.ext4 and debootstrap.
 [[ :$PATH: == *:/usr/sbin:* ]] || PATH=$PATH:/usr/sbin:/sbin
@@ -87,3 +90,13 @@ cached() {
 
 # has_hardware_kvm: a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
 has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+
+# debian_mirror: the one that apt uses here, or else debootstrap's default.
+debian_mirror() {
+    local mirror
+    # shellcheck disable=SC2016 # apt expands these
+    mirror=$(apt-get indextargets --format '$(LABEL) $(REPO_URI)' |
+        awk '$1 == "Debian" && $2 ~ /^https?:/ && !found++ { print $2 }')
+    [[ -n $mirror ]] || mirror=$(sed -n 's/^DEF_MIRROR="\(.*\)"/\1/p' /usr/sbin/debootstrap)
+    echo "${mirror:?found no Debian mirror}"
+}

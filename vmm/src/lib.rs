@@ -1,1 +1,33 @@
 //! A small KVM virtual machine monitor with virtio devices.
+//!
+//! It is made to run in a jail with nothing to open, in three steps:
+//!
+//! 1. [`Machine::new`] does all the set-up from open descriptors, and starts no thread.
+//! 2. The caller locks the process down, ending with [`confine`].
+//! 3. [`Machine::run`] runs the guest until it stops.
+//!
+//! Outside the jail, [`probe`] opens KVM and [`vsock::Offers`] makes streams to the guest.
+
+mod arch;
+mod config;
+mod devices;
+mod error;
+mod machine;
+mod probe;
+mod seccomp;
+mod stop;
+mod vcpu;
+
+pub use config::{Config, MAX_VCPUS, MIN_MEMORY_MIB, Resources};
+pub use devices::fs::SHARE_TAG;
+pub use devices::virtio::DeviceError;
+pub use error::Error;
+pub use machine::Machine;
+pub use probe::{Unusable, open_kvm, probe};
+pub use seccomp::confine;
+pub use stop::Stop;
+
+/// Byte streams between the host and the guest.
+pub mod vsock {
+    pub use crate::devices::vsock::{GUEST_CID, HOST_CID, Offers};
+}

@@ -1,0 +1,80 @@
+//! What a machine is made from.
+
+use std::os::fd::OwnedFd;
+
+use crate::Error;
+
+/// The most vCPUs that the guest kernel is configured for.
+pub const MAX_VCPUS: u8 = 64;
+/// The least RAM in which the guest kernel boots with room to spare.
+pub const MIN_MEMORY_MIB: u64 = 64;
+
+/// The size of a machine.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// RAM. The host pays only for the pages that the guest touches.
+    pub memory_mib: u64,
+    /// From 1 to [`MAX_VCPUS`].
+    pub vcpus: u8,
+    /// Appended to the kernel's command line, so it overrides the defaults. Usually empty.
+    pub cmdline: String,
+}
+
+impl Config {
+    pub(crate) fn validate(&self, max_memory_mib: u64) -> Result<(), Error> {
+        if !(1..=MAX_VCPUS).contains(&self.vcpus) {
+            return Err(Error::VcpuCount(self.vcpus));
+        }
+        if !(MIN_MEMORY_MIB..=max_memory_mib).contains(&self.memory_mib) {
+            return Err(Error::MemorySize {
+                mib: self.memory_mib,
+                max: max_memory_mib,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Everything that a machine may touch on the host.
+#[derive(Debug)]
+pub struct Resources {
+    /// `/dev/kvm`, from [`probe`](crate::probe).
+    pub kvm: OwnedFd,
+    /// An uncompressed `vmlinux`. Closed once it is loaded.
+    pub kernel: OwnedFd,
+    /// An uncompressed cpio archive that holds `/init`. Closed once it is loaded.
+    pub initrd: OwnedFd,
+    /// A pipe for the serial console. It is made non-blocking, and what does not fit is dropped.
+    pub console: OwnedFd,
+    /// The VMM's half of [`Offers::pair`](crate::vsock::Offers::pair).
+    pub offers: OwnedFd,
+    /// The directory that the guest mounts as [`SHARE_TAG`](crate::SHARE_TAG).
+    pub share: OwnedFd,
+    /// `/proc/self/fd` of the process that runs the machine, for the file server.
+    pub proc_self_fd: OwnedFd,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_out_of_range_are_refused() {
+        let validate = |memory_mib, vcpus| {
+            Config {
+                memory_mib,
+                vcpus,
+                cmdline: String::new(),
+            }
+            .validate(4096)
+        };
+        assert!(validate(MIN_MEMORY_MIB, 1).is_ok());
+        assert!(validate(4096, MAX_VCPUS).is_ok());
+        for vcpus in [0, MAX_VCPUS + 1] {
+            assert!(matches!(validate(128, vcpus), Err(Error::VcpuCount(_))));
+        }
+        for mib in [0, MIN_MEMORY_MIB - 1, 4097, u64::MAX] {
+            assert!(matches!(validate(mib, 1), Err(Error::MemorySize { .. })));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! virtio-fs: carries FUSE requests to the file server, which holds all of the state.
+
+use std::os::fd::OwnedFd;
+
+use runtier_fs::FileServer;
+use virtio_bindings::virtio_ids::VIRTIO_ID_FS;
+
+use super::virtio::{Description, Device, DeviceError, Ring};
+use crate::Error;
+
+/// The source to name when mounting the share as `virtiofs`.
+pub const SHARE_TAG: &str = "share";
+
+const NAME: &str = "fs";
+const TAG_FIELD_SIZE: usize = 36;
+const REQUEST_QUEUES: u32 = 1;
+/// The priority queue, then the request queue. Linux caps a request's pages at the queue's size,
+/// and 256 would fall just short of 1 MiB.
+const QUEUE_SIZES: &[u16] = &[128, 512];
+
+pub struct Fs(FileServer);
+
+impl Fs {
+    pub fn new(root: OwnedFd, proc_self_fd: OwnedFd) -> Result<Self, Error> {
+        FileServer::new(root, proc_self_fd)
+            .map(Self)
+            .map_err(|cause| Error::Device {
+                device: NAME,
+                cause: cause.into(),
+            })
+    }
+}
+
+impl Device for Fs {
+    fn describe(&self) -> Description {
+        let mut config_space = SHARE_TAG.as_bytes().to_vec();
+        config_space.resize(TAG_FIELD_SIZE, 0);
+        config_space.extend(REQUEST_QUEUES.to_le_bytes());
+        Description {
+            name: NAME,
+            id: VIRTIO_ID_FS,
+            queue_sizes: QUEUE_SIZES,
+            config_space,
+        }
+    }
+
+    fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {
+        for ring in rings {
+            while let Some(chain) = ring.pop()? {
+                let head = chain.head_index();
+                let written = self.0.handle(ring.memory(), chain)?;
+                ring.complete(head, written as usize)?;
+                // The next request may take long, and this one's caller should not wait for it.
+                ring.notify()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! The guest's devices, and the bus that routes its accesses to them.
+
+pub mod fs;
+pub mod rng;
+mod serial;
+#[cfg(test)]
+mod test_driver;
+pub mod virtio;
+pub mod vsock;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+
+use kvm_ioctls::VmFd;
+use vm_memory::GuestMemoryMmap;
+
+use self::serial::Serial;
+use self::virtio::{Device, Transport, Worker};
+use crate::error::During;
+use crate::{Error, arch};
+
+/// Each virtio device has a page of its own, from [`arch::MMIO_START`] up.
+const SLOT_SIZE: u64 = 0x1000;
+/// What a read returns when nothing answers it.
+const FLOATING: u8 = 0xff;
+
+pub struct Bus {
+    serial: Mutex<Serial>,
+    virtio: Vec<Arc<Transport>>,
+}
+
+impl Bus {
+    /// Plugs the devices in, and returns the work that each needs a thread for.
+    pub fn new(
+        vm: &VmFd,
+        memory: &GuestMemoryMmap,
+        console: OwnedFd,
+        devices: Vec<Box<dyn Device>>,
+    ) -> Result<(Self, Vec<Worker>), Error> {
+        assert!(
+            devices.len() <= arch::VIRTIO_IRQS.len(),
+            "more devices than interrupt lines"
+        );
+        let serial = Serial::new(console).during("set up the serial console")?;
+        vm.register_irqfd(serial.interrupt(), arch::SERIAL_IRQ)
+            .during("connect the serial console")?;
+
+        let (mut virtio, mut workers) = (Vec::new(), Vec::new());
+        for (device, (address, irq)) in devices.into_iter().zip(slots()) {
+            let transport = Arc::new(Transport::new(device).during("set up a virtio device")?);
+            transport
+                .connect(vm, address, irq)
+                .during("connect a virtio device")?;
+            workers.push(Worker::new(transport.clone(), memory.clone()));
+            virtio.push(transport);
+        }
+        Ok((
+            Self {
+                serial: Mutex::new(serial),
+                virtio,
+            },
+            workers,
+        ))
+    }
+
+    /// The kernel parameters that announce the virtio devices.
+    pub fn cmdline(&self) -> String {
+        let parameter =
+            |(address, irq)| format!("virtio_mmio.device={SLOT_SIZE}@{address:#x}:{irq}");
+        slots()
+            .take(self.virtio.len())
+            .map(parameter)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    pub fn stop_workers(&self) {
+        self.virtio.iter().for_each(|transport| transport.stop());
+    }
+
+    pub fn read_port(&self, port: u16, data: &mut [u8]) {
+        match (serial_register(port), data) {
+            (Some(register), [byte]) => *byte = self.serial.lock().unwrap().read(register),
+            (_, data) => data.fill(FLOATING),
+        }
+    }
+
+    pub fn write_port(&self, port: u16, data: &[u8]) {
+        if let (Some(register), &[byte]) = (serial_register(port), data) {
+            self.serial.lock().unwrap().write(register, byte);
+        }
+    }
+
+    pub fn read_mmio(&self, address: u64, data: &mut [u8]) {
+        match self.find(address) {
+            Some((transport, offset)) => transport.read(offset, data),
+            None => data.fill(FLOATING),
+        }
+    }
+
+    pub fn write_mmio(&self, address: u64, data: &[u8]) -> Result<(), Error> {
+        let Some((transport, offset)) = self.find(address) else {
+            return Ok(());
+        };
+        transport
+            .write(offset, data)
+            .map_err(|cause| transport.failure(cause))
+    }
+
+    fn find(&self, address: u64) -> Option<(&Transport, u32)> {
+        let offset = address.checked_sub(arch::MMIO_START)?;
+        let transport = self.virtio.get(usize::try_from(offset / SLOT_SIZE).ok()?)?;
+        Some((transport, u32::try_from(offset % SLOT_SIZE).ok()?))
+    }
+}
+
+/// The address and interrupt line of each virtio device in turn.
+fn slots() -> impl Iterator<Item = (u64, u32)> {
+    (0..)
+        .map(|slot| arch::MMIO_START + slot * SLOT_SIZE)
+        .zip(arch::VIRTIO_IRQS)
+}
+
+fn serial_register(port: u16) -> Option<u8> {
+    let register = u8::try_from(port.checked_sub(arch::SERIAL_PORT)?).ok()?;
+    (register < serial::REGISTERS).then_some(register)
+}

@@ -1,0 +1,55 @@
+//! What all virtio devices share: the MMIO transport, the queues and a thread to serve them.
+
+mod ring;
+mod state;
+mod transport;
+mod worker;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+pub use ring::Ring;
+pub use transport::Transport;
+pub use worker::Worker;
+
+/// Why a device ended its guest.
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("the guest misused a queue: {0}")]
+    Queue(#[from] virtio_queue::Error),
+    #[error("the guest broke the protocol: {0}")]
+    Protocol(&'static str),
+    #[error(transparent)]
+    FileServer(#[from] runtier_fs::Error),
+    #[error(transparent)]
+    Host(#[from] io::Error),
+}
+
+/// The facts about a device that never change.
+pub struct Description {
+    pub name: &'static str,
+    pub id: u32,
+    pub queue_sizes: &'static [u16],
+    pub config_space: Vec<u8>,
+}
+
+/// The behaviour behind a [`Transport`].
+pub trait Device: Send {
+    fn describe(&self) -> Description;
+
+    /// Does whatever work is ready, without waiting for more. There is a ring for each queue.
+    fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError>;
+
+    /// A descriptor that is readable when the host has work for [`Device::serve`].
+    fn host_events(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// The driver has forgotten everything.
+    fn reset(&mut self) {}
+
+    /// The guest has stopped: hand the host whatever is still on its way there.
+    fn finish(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+}

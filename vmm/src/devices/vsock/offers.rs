@@ -1,0 +1,129 @@
+//! Offers: the only way for a connection to come about.
+//!
+//! An offer is one `SOCK_SEQPACKET` message: a port as four little-endian bytes, and a stream
+//! socket by `SCM_RIGHTS`. The VMM therefore neither listens nor connects.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
+};
+
+/// Past this many unclaimed offers, the oldest is withdrawn.
+const MAX_UNCLAIMED: usize = 1024;
+const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(1));
+
+/// The host's way to let the guest connect.
+#[derive(Debug)]
+pub struct Offers(OwnedFd);
+
+impl Offers {
+    /// Returns the sending half, and the half for [`Resources::offers`](crate::Resources::offers).
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (sender, receiver) = socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        Ok((Self(sender), receiver))
+    }
+
+    /// Lets the guest connect once to `port` on [`HOST_CID`](super::HOST_CID), from the moment
+    /// that this returns, and returns the host's end of that connection.
+    ///
+    /// The stream can be written, shut down or closed at once; the guest finds it all when it
+    /// connects. It reads end-of-file if the VMM ends or the port is offered again first.
+    ///
+    /// It never waits for the VMM: if a few hundred offers lie unread, it fails with `WouldBlock`.
+    pub fn offer(&self, port: u32) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let descriptors = [theirs.as_fd()];
+        let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        retry_on_intr(|| {
+            sendmsg(
+                &self.0,
+                &[IoSlice::new(&port.to_le_bytes())],
+                &mut control,
+                flags,
+            )
+        })?;
+        Ok(ours)
+    }
+}
+
+impl AsFd for Offers {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The VMM's half.
+pub struct Inbox {
+    socket: OwnedFd,
+    unclaimed: VecDeque<(u32, OwnedFd)>,
+}
+
+impl Inbox {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self {
+            socket,
+            unclaimed: VecDeque::new(),
+        }
+    }
+
+    /// Takes the socket offered for `port`, even if the offer was sent a moment ago.
+    pub fn claim(&mut self, port: u32) -> io::Result<Option<OwnedFd>> {
+        self.collect()?;
+        let position = self.unclaimed.iter().position(|offer| offer.0 == port);
+        Ok(position
+            .and_then(|position| self.unclaimed.remove(position))
+            .map(|offer| offer.1))
+    }
+
+    /// Reads every offer that has been sent.
+    pub fn collect(&mut self) -> io::Result<()> {
+        loop {
+            let mut port = [0; 4];
+            let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+            match recvmsg(
+                &self.socket,
+                &mut [IoSliceMut::new(&mut port)],
+                &mut control,
+                flags,
+            ) {
+                Ok(message) if message.bytes == port.len() => {}
+                // With the sender gone there are no more offers, and the old ones stand.
+                Ok(message) if message.bytes == 0 => return Ok(()),
+                Ok(_) => return Err(io::Error::other("an offer is too short")),
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            }
+            // At our limit on descriptors the kernel closes the socket, which tells its other end.
+            if let Some(RecvAncillaryMessage::ScmRights(mut sockets)) = control.drain().next()
+                && let Some(socket) = sockets.next()
+            {
+                self.keep(u32::from_le_bytes(port), socket);
+            }
+        }
+    }
+
+    fn keep(&mut self, port: u32, socket: OwnedFd) {
+        self.unclaimed.retain(|offer| offer.0 != port);
+        if self.unclaimed.len() == MAX_UNCLAIMED {
+            self.unclaimed.pop_front();
+        }
+        self.unclaimed.push_back((port, socket));
+    }
+}

@@ -1,0 +1,50 @@
+//! Why a machine could not be made or run.
+
+use std::io;
+
+use crate::{DeviceError, MAX_VCPUS, MIN_MEMORY_MIB};
+
+/// Each message is one line that includes its cause.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("a guest needs from 1 to {MAX_VCPUS} vCPUs, not {0}")]
+    VcpuCount(u8),
+    #[error("a guest needs from {MIN_MEMORY_MIB} to {max} MiB of memory, not {mib}")]
+    MemorySize { mib: u64, max: u64 },
+    #[error("cannot map guest memory: {0}")]
+    MapMemory(vm_memory::mmap::FromRangesError),
+    #[error("cannot load the guest kernel, which must be a whole, uncompressed vmlinux: {0}")]
+    Kernel(linux_loader::loader::Error),
+    #[error("the guest's initrd of {0} bytes does not fit in its memory")]
+    InitrdTooLarge(u64),
+    #[error("the guest kernel's command line is too long or not printable ASCII")]
+    Cmdline,
+    #[error("cannot write the guest's boot data: {0}")]
+    BootData(vm_memory::GuestMemoryError),
+    #[error("cannot {action}: {cause}")]
+    System {
+        action: &'static str,
+        cause: io::Error,
+    },
+    #[error("cannot install the VMM's seccomp filter: {0}")]
+    Seccomp(seccompiler::Error),
+    #[error("virtio-{device}: {cause}")]
+    Device {
+        device: &'static str,
+        cause: DeviceError,
+    },
+}
+
+/// Names the action that a failed system call was part of.
+pub(crate) trait During<T> {
+    fn during(self, action: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: &'static str) -> Result<T, Error> {
+        self.map_err(|cause| Error::System {
+            action,
+            cause: cause.into(),
+        })
+    }
+}

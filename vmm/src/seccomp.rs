@@ -1,0 +1,120 @@
+//! The system calls that a running VMM may make.
+
+use std::collections::BTreeMap;
+
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule,
+};
+
+use crate::{Error, arch};
+
+const KVM_RUN: u64 = 0xae80;
+
+/// What `pthread_create` passes: a thread of this process, in no new namespace.
+const THREAD_FLAGS: i32 = libc::CLONE_VM
+    | libc::CLONE_FS
+    | libc::CLONE_FILES
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_THREAD
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_SETTLS
+    | libc::CLONE_PARENT_SETTID
+    | libc::CLONE_CHILD_CLEARTID;
+
+const WITH_ANY_ARGUMENTS: &[i64] = &[
+    // Devices, on descriptors that are already open.
+    libc::SYS_close,
+    libc::SYS_epoll_ctl,
+    libc::SYS_epoll_pwait,
+    libc::SYS_getrandom,
+    libc::SYS_ppoll,
+    libc::SYS_read,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_sendto,
+    libc::SYS_shutdown,
+    libc::SYS_write,
+    // The allocator.
+    libc::SYS_brk,
+    libc::SYS_madvise,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+    // Threads, signals and time.
+    libc::SYS_clock_gettime,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+    libc::SYS_futex,
+    libc::SYS_getpid,
+    libc::SYS_gettid,
+    libc::SYS_restart_syscall,
+    libc::SYS_rseq,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_sched_getaffinity,
+    libc::SYS_sched_yield,
+    libc::SYS_set_robust_list,
+    libc::SYS_sigaltstack,
+    // Let through only so that the other filter's ENOSYS is the answer.
+    libc::SYS_clone3,
+];
+
+/// Limits the calling thread, and the threads that it starts, to what [`Machine::run`] needs,
+/// and sets `no_new_privs`. Any other system call kills the process with `SIGSYS`.
+///
+/// Call it after [`Machine::new`], as the last step of locking down. Writing to an open descriptor
+/// and exiting stay possible.
+///
+/// [`Machine::new`]: crate::Machine::new
+/// [`Machine::run`]: crate::Machine::run
+pub fn confine() -> Result<(), Error> {
+    let programs = compile().map_err(|error| Error::Seccomp(error.into()))?;
+    programs
+        .iter()
+        .try_for_each(|program| seccompiler::apply_filter(program))
+        .map_err(Error::Seccomp)
+}
+
+fn compile() -> Result<[BpfProgram; 2], BackendError> {
+    // A filter cannot read clone3's flags. Told that it is missing, the C library uses clone.
+    let hide_clone3 = SeccompFilter::new(
+        BTreeMap::from([(libc::SYS_clone3, Vec::new())]),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::ENOSYS.cast_unsigned()),
+        arch::SECCOMP_TARGET,
+    )?;
+    let allow_list = SeccompFilter::new(
+        allowed()?,
+        SeccompAction::KillProcess,
+        SeccompAction::Allow,
+        arch::SECCOMP_TARGET,
+    )?;
+    Ok([hide_clone3.try_into()?, allow_list.try_into()?])
+}
+
+fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
+    let flag = |value: i32| u64::from(value.cast_unsigned());
+    let equals = |index, value| argument(index, SeccompCmpOp::Eq, value);
+    let not_executable = || argument(2, SeccompCmpOp::MaskedEq(flag(libc::PROT_EXEC)), 0);
+
+    let unconditional = WITH_ANY_ARGUMENTS.iter().chain(runtier_fs::SYSCALLS);
+    let mut rules: BTreeMap<_, _> = unconditional.map(|&call| (call, Vec::new())).collect();
+    // Last, so that no list above can lift these conditions.
+    rules.extend([
+        (libc::SYS_ioctl, equals(1, KVM_RUN)?),
+        (libc::SYS_clone, equals(0, flag(THREAD_FLAGS))?),
+        (libc::SYS_mmap, not_executable()?),
+        (libc::SYS_mprotect, not_executable()?),
+        (libc::SYS_prctl, equals(0, flag(libc::PR_SET_NAME))?),
+        (libc::SYS_tgkill, equals(0, std::process::id().into())?),
+    ]);
+    Ok(rules)
+}
+
+/// A rule on the low half of an argument, which is all that the kernel reads of those above.
+fn argument(index: u8, test: SeccompCmpOp, value: u64) -> Result<Vec<SeccompRule>, BackendError> {
+    let condition = SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value)?;
+    Ok(vec![SeccompRule::new(vec![condition])?])
+}

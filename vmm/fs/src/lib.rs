@@ -1,1 +1,30 @@
-//! The virtio-fs file server that runs inside the VMM.
+//! The FUSE server behind virtio-fs. It runs inside the jailed VMM and shares one host
+//! directory, with the mounts below it, with a guest that is assumed to be hostile.
+//!
+//! # What the process needs
+//!
+//! The guest kernel checks permissions, so the server acts as uid 0 throughout and never
+//! switches user. It needs the system calls in [`SYSCALLS`] and exactly these capabilities:
+//!
+//! | Capability | For |
+//! |---|---|
+//! | `CAP_CHOWN` | `chown`, and giving each new file to its creator |
+//! | `CAP_DAC_OVERRIDE` | Opening files and directories of any owner |
+//! | `CAP_FOWNER` | `chmod`, `utimens`, hard links and sticky directories |
+//! | `CAP_FSETID` | Keeping the set-id bits where the guest kernel would |
+//! | `CAP_SETFCAP` | `setcap` |
+//!
+//! Raise the soft `RLIMIT_NOFILE` before [`FileServer::new`], which divides it between open
+//! files and a cache of descriptors. The host must run Linux 5.8 or later.
+
+mod handles;
+mod host;
+mod limits;
+mod name;
+mod nodes;
+mod server;
+mod share;
+mod syscalls;
+
+pub use server::{Error, FileServer};
+pub use syscalls::SYSCALLS;

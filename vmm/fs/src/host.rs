@@ -1,0 +1,140 @@
+//! Looking at and opening host files without following links or waking devices.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, Timestamps};
+use rustix::io::{Errno, Result};
+use rustix::path::DecInt;
+
+use crate::name::Name;
+
+/// Seconds and nanoseconds since the epoch.
+pub type Time = (i64, u32);
+
+/// Where a file lives on the host. With the mount in it, a file that is shared both read-only
+/// and writable has two identities, and the guest cannot write to the one by way of the other.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Identity {
+    pub mount: u64,
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// A file's attributes at one moment.
+#[derive(Clone, Copy)]
+pub struct Status(pub Statx);
+
+impl Status {
+    pub fn of(file: impl AsFd) -> Result<Self> {
+        Self::query(file, c"", AtFlags::EMPTY_PATH)
+    }
+
+    pub fn of_entry(directory: impl AsFd, name: Name) -> Result<Self> {
+        Self::query(directory, name.as_c_str(), AtFlags::empty())
+    }
+
+    fn query(start: impl AsFd, path: &CStr, flags: AtFlags) -> Result<Self> {
+        let flags = flags | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
+        let status = Self(fs::statx(start, path, flags, wanted)?);
+        if status.has(StatxFlags::MNT_ID) {
+            Ok(status)
+        } else {
+            Err(Errno::OPNOTSUPP)
+        }
+    }
+
+    fn has(&self, field: StatxFlags) -> bool {
+        self.0.stx_mask & field.bits() != 0
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            mount: self.0.stx_mnt_id,
+            device: fs::makedev(self.0.stx_dev_major, self.0.stx_dev_minor),
+            inode: self.0.stx_ino,
+        }
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    pub fn permissions(&self) -> Mode {
+        Mode::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    /// The device that a device node stands for.
+    pub fn special_device(&self) -> u64 {
+        fs::makedev(self.0.stx_rdev_major, self.0.stx_rdev_minor)
+    }
+
+    pub fn born(&self) -> Option<Time> {
+        self.has(StatxFlags::BTIME)
+            .then_some((self.0.stx_btime.tv_sec, self.0.stx_btime.tv_nsec))
+    }
+
+    pub fn modified(&self) -> Time {
+        (self.0.stx_mtime.tv_sec, self.0.stx_mtime.tv_nsec)
+    }
+
+    pub fn changed(&self) -> Time {
+        (self.0.stx_ctime.tv_sec, self.0.stx_ctime.tv_nsec)
+    }
+}
+
+/// Refers to an entry without opening it. A symbolic link yields the link itself.
+pub fn open_path(directory: impl AsFd, name: Name) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::openat(directory, name.as_c_str(), flags, Mode::empty())
+}
+
+pub fn is_on_overlay(file: impl AsFd) -> bool {
+    fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+}
+
+/// `/proc/self/fd`, for the operations that Linux does not offer on an `O_PATH` descriptor.
+/// Its entries lead to the very inode of the descriptor, and no further if that is a link.
+pub struct ProcSelfFd(OwnedFd);
+
+impl ProcSelfFd {
+    /// Checks against `sample` that the directory lists this process's descriptors.
+    pub fn new(directory: OwnedFd, sample: &OwnedFd) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let listed = fs::openat(&directory, DecInt::from_fd(sample), flags, Mode::empty())?;
+        if Status::of(listed)?.identity() != Status::of(sample)?.identity() {
+            return Err(Errno::INVAL);
+        }
+        Ok(Self(directory))
+    }
+
+    /// Opens for I/O the file that `path` refers to, whose type is `kind`.
+    pub fn open(&self, path: &OwnedFd, kind: FileType, flags: OFlags) -> Result<OwnedFd> {
+        // Opening a device would hand the guest a host driver (CVE-2020-35517), and opening a
+        // FIFO would block.
+        if !matches!(kind, FileType::RegularFile | FileType::Directory) {
+            return Err(Errno::PERM);
+        }
+        // Through a procfs below a shared directory, the guest could write the VMM's memory.
+        if kind == FileType::RegularFile && fs::fstatfs(path)?.f_type == fs::PROC_SUPER_MAGIC {
+            return Err(Errno::ACCESS);
+        }
+        // Without O_NONBLOCK, a lease on the file would hold up the thread.
+        let flags = flags | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        fs::openat(&self.0, DecInt::from_fd(path), flags, Mode::empty())
+    }
+
+    pub fn set_permissions(&self, file: impl AsFd, mode: Mode) -> Result<()> {
+        fs::chmodat(&self.0, DecInt::from_fd(file), mode, AtFlags::empty())
+    }
+
+    pub fn set_times(&self, file: impl AsFd, times: &Timestamps) -> Result<()> {
+        fs::utimensat(&self.0, DecInt::from_fd(file), times, AtFlags::empty())
+    }
+
+    pub fn link(&self, file: impl AsFd, directory: impl AsFd, name: Name) -> Result<()> {
+        let (source, flags) = (DecInt::from_fd(file), AtFlags::SYMLINK_FOLLOW);
+        fs::linkat(&self.0, source, directory, name.as_c_str(), flags)
+    }
+}

@@ -1,0 +1,267 @@
+//! The table of inodes that the guest knows.
+//!
+//! Each node records its parent and name, so the table is a forest from which a descriptor can
+//! be opened again at any time. Descriptors are kept apart, as a cache.
+
+mod descriptors;
+mod node;
+mod view;
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use fuse_backend_rs::api::filesystem::ROOT_ID;
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+
+use crate::host::{self, Identity, Status};
+use crate::limits::Limits;
+use crate::name::Name;
+use descriptors::{Descriptors, Need};
+use node::Location;
+pub use node::Node;
+use view::GuestView;
+
+/// Never reused, so a stale one cannot come to mean another file.
+pub type NodeId = u64;
+
+/// Inode numbers from a foreign device are told apart by a tag from this bit up.
+const DEVICE_TAG_SHIFT: u32 = 48;
+
+pub struct Nodes {
+    nodes: HashMap<NodeId, Node>,
+    by_identity: HashMap<Identity, NodeId>,
+    device_tags: HashMap<u64, u16>,
+    last_id: NodeId,
+    descriptors: Descriptors,
+    limits: Limits,
+}
+
+impl Nodes {
+    pub fn new(root: Arc<OwnedFd>, limits: Limits) -> Result<Self> {
+        let status = Status::of(&root)?;
+        if status.kind() != FileType::Directory {
+            return Err(Errno::NOTDIR);
+        }
+        let mut descriptors = Descriptors::new(limits);
+        descriptors.put(ROOT_ID, root, Need::Pinned);
+        Ok(Self {
+            nodes: HashMap::from([(ROOT_ID, Node::new(&status, status.0.stx_ino, false))]),
+            by_identity: HashMap::from([(status.identity(), ROOT_ID)]),
+            device_tags: HashMap::new(),
+            last_id: ROOT_ID,
+            descriptors,
+            limits,
+        })
+    }
+
+    /// Forgets everything but the root.
+    pub fn reset(&mut self) -> Result<()> {
+        let last_id = self.last_id;
+        *self = Self::new(self.descriptor(ROOT_ID)?, self.limits)?;
+        self.last_id = last_id;
+        Ok(())
+    }
+
+    pub fn get(&self, id: NodeId) -> Result<&Node> {
+        self.nodes.get(&id).ok_or(Errno::STALE)
+    }
+
+    pub fn get_mut(&mut self, id: NodeId) -> Result<&mut Node> {
+        self.nodes.get_mut(&id).ok_or(Errno::STALE)
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        if self.nodes.len() < self.limits.nodes {
+            Ok(())
+        } else {
+            Err(Errno::NFILE)
+        }
+    }
+
+    /// The node's descriptor, opened again from its nearest ancestor that has one if need be.
+    pub fn descriptor(&mut self, id: NodeId) -> Result<Arc<OwnedFd>> {
+        // A loop, not recursion: the guest chooses how deep its directories go.
+        let mut closed = Vec::new();
+        let mut ancestor = id;
+        let mut file = loop {
+            if let Some(file) = self.descriptors.get(ancestor) {
+                break file;
+            }
+            closed.push(ancestor);
+            ancestor = self.location(ancestor)?.parent;
+        };
+        self.keep(ancestor, Arc::clone(&file));
+        for id in closed.into_iter().rev() {
+            file = self.reopen(id, &file)?;
+            self.keep(id, Arc::clone(&file));
+        }
+        Ok(file)
+    }
+
+    fn location(&self, id: NodeId) -> Result<&Location> {
+        self.get(id)?.location.as_ref().ok_or(Errno::STALE)
+    }
+
+    fn reopen(&self, id: NodeId, parent: &OwnedFd) -> Result<Arc<OwnedFd>> {
+        let file = match host::open_path(parent, self.location(id)?.name()?) {
+            Err(Errno::NOENT) => return Err(Errno::STALE),
+            result => Arc::new(result?),
+        };
+        // Whatever was swapped in under the name, such as a device for a regular file, must
+        // not pass the checks that were made on the old file.
+        if self.get(id)?.matches(&Status::of(&file)?, || Ok(&file)) {
+            Ok(file)
+        } else {
+            Err(Errno::STALE)
+        }
+    }
+
+    /// Stores `file` as the node's descriptor, for as long as the node's state calls for.
+    pub fn keep(&mut self, id: NodeId, file: Arc<OwnedFd>) {
+        let need = match self.nodes.get(&id) {
+            None => return,
+            Some(node) if id == ROOT_ID || node.handles > 0 => Need::Pinned,
+            Some(node) if node.location.is_none() => Need::Unlinked,
+            Some(_) => Need::Cached,
+        };
+        self.descriptors.put(id, file, need);
+    }
+
+    /// The node, if any, for the entry `name` of `directory`, which has `status`.
+    pub fn find(&self, directory: &OwnedFd, name: Name, status: &Status) -> Option<NodeId> {
+        let id = *self.by_identity.get(&status.identity())?;
+        let open = || host::open_path(directory, name).map(Arc::new);
+        self.nodes.get(&id)?.matches(status, open).then_some(id)
+    }
+
+    /// Whether the entry by which the node was last reached still leads to it.
+    pub fn is_in_place(&mut self, id: NodeId) -> Result<bool> {
+        if id == ROOT_ID {
+            return Ok(true);
+        }
+        let directory = self.descriptor(self.location(id)?.parent)?;
+        let status = Status::of_entry(directory, self.location(id)?.name()?)?;
+        Ok(status.identity() == self.get(id)?.identity)
+    }
+
+    /// Counts one more reference by the guest to an entry of `parent`, which has `status`.
+    pub fn remember(&mut self, parent: NodeId, name: Name, status: &Status) -> Result<NodeId> {
+        let directory = self.descriptor(parent)?;
+        let id = match self.find(&directory, name, status) {
+            Some(id) => id,
+            None => self.insert(parent, status)?,
+        };
+        let node = self.get_mut(id)?;
+        node.lookups = node.lookups.saturating_add(1);
+        self.place(id, parent, name);
+        Ok(id)
+    }
+
+    fn insert(&mut self, parent: NodeId, status: &Status) -> Result<NodeId> {
+        self.check_room()?;
+        let (identity, above) = (status.identity(), self.get(parent)?.identity);
+        let mut number = identity.inode;
+        // A directory on another device becomes a file system of its own in the guest. A file
+        // cannot, so its number has to differ from those of its neighbours.
+        if identity.device != above.device && status.kind() != FileType::Directory {
+            let unused = u16::try_from(self.device_tags.len() + 1).map_err(|_| Errno::NFILE)?;
+            let tag = *self.device_tags.entry(identity.device).or_insert(unused);
+            number ^= u64::from(tag) << DEVICE_TAG_SHIFT;
+        }
+        self.last_id += 1;
+        let node = Node::new(status, number, identity.mount != above.mount);
+        self.nodes.insert(self.last_id, node);
+        self.by_identity.insert(identity, self.last_id);
+        Ok(self.last_id)
+    }
+
+    /// Records that the node is now reached as `name` in `parent`.
+    pub fn place(&mut self, id: NodeId, parent: NodeId, name: Name) {
+        // After moves on the host, outdated locations could close a cycle, around which
+        // `descriptor` would walk for ever.
+        if id == ROOT_ID || self.is_at(id, parent, name) || self.is_above(id, parent) {
+            return;
+        }
+        if let Ok(directory) = self.get_mut(parent) {
+            directory.children += 1;
+            self.set_location(id, Some(Location::new(parent, name)));
+        }
+    }
+
+    /// Records that the entry `name` in `parent`, which led to the node, is gone.
+    pub fn displace(&mut self, id: NodeId, parent: NodeId, name: Name) {
+        if self.is_at(id, parent, name) {
+            self.set_location(id, None);
+        }
+    }
+
+    fn is_at(&self, id: NodeId, parent: NodeId, name: Name) -> bool {
+        self.location(id).is_ok_and(|at| at.is(parent, name))
+    }
+
+    fn is_above(&self, id: NodeId, other: NodeId) -> bool {
+        let parent = |id: &NodeId| self.location(*id).ok().map(|at| at.parent);
+        let has_children = self.get(id).is_ok_and(|node| node.children > 0);
+        id == other
+            || has_children && std::iter::successors(Some(other), parent).any(|above| above == id)
+    }
+
+    fn set_location(&mut self, id: NodeId, location: Option<Location>) {
+        let Ok(node) = self.get_mut(id) else { return };
+        let old = std::mem::replace(&mut node.location, location);
+        if let Some(old) = old
+            && let Ok(parent) = self.get_mut(old.parent)
+        {
+            parent.children -= 1;
+            self.settle(old.parent);
+        }
+        self.settle(id);
+    }
+
+    pub fn forget(&mut self, id: NodeId, count: u64) {
+        if let Ok(node) = self.get_mut(id) {
+            node.lookups = node.lookups.saturating_sub(count);
+            self.settle(id);
+        }
+    }
+
+    /// Holds the node and its descriptor for a handle, whatever happens to its name.
+    pub fn pin(&mut self, id: NodeId, file: Arc<OwnedFd>) {
+        if let Ok(node) = self.get_mut(id) {
+            node.handles += 1;
+            self.keep(id, file);
+        }
+    }
+
+    pub fn unpin(&mut self, id: NodeId) {
+        if let Ok(node) = self.get_mut(id) {
+            node.handles = node.handles.saturating_sub(1);
+            self.settle(id);
+        }
+    }
+
+    /// After a change to a node, drops it and its ancestors for as long as they are unused.
+    fn settle(&mut self, mut id: NodeId) {
+        while id != ROOT_ID
+            && self.get(id).is_ok_and(Node::is_unused)
+            && let Some(node) = self.nodes.remove(&id)
+        {
+            self.descriptors.remove(id);
+            if self.by_identity.get(&node.identity) == Some(&id) {
+                self.by_identity.remove(&node.identity);
+            }
+            let Some(location) = node.location else {
+                return;
+            };
+            id = location.parent;
+            if let Ok(parent) = self.get_mut(id) {
+                parent.children -= 1;
+            }
+        }
+        if let Some(file) = self.descriptors.get(id) {
+            self.keep(id, file);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What is recorded about one inode. It is plain data, with no descriptor in it.
+
+use std::ffi::CString;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::FileType;
+use rustix::io::Result;
+
+use super::{GuestView, NodeId};
+use crate::host::{self, Identity, Status, Time};
+use crate::name::Name;
+
+/// The directory entry by which a node was last reached.
+pub struct Location {
+    pub parent: NodeId,
+    pub name: CString,
+}
+
+impl Location {
+    pub fn new(parent: NodeId, name: Name) -> Self {
+        let name = name.as_c_str().to_owned();
+        Self { parent, name }
+    }
+
+    pub fn is(&self, parent: NodeId, name: Name) -> bool {
+        self.parent == parent && self.name.as_c_str() == name.as_c_str()
+    }
+
+    pub fn name(&self) -> Result<Name<'_>> {
+        Name::new(&self.name)
+    }
+}
+
+pub struct Node {
+    pub identity: Identity,
+    pub kind: FileType,
+    born: Option<Time>,
+    /// Absent for the root, and once the guest has removed that entry.
+    pub location: Option<Location>,
+    /// The inode number that the guest sees.
+    pub number: u64,
+    /// Whether it is on another mount than its parent.
+    pub is_mount_root: bool,
+    pub view: GuestView,
+    /// References that the guest has yet to forget.
+    pub(super) lookups: u64,
+    /// Nodes whose location is in this directory.
+    pub(super) children: usize,
+    pub(super) handles: usize,
+}
+
+impl Node {
+    pub(super) fn new(status: &Status, number: u64, is_mount_root: bool) -> Self {
+        Self {
+            identity: status.identity(),
+            kind: status.kind(),
+            born: status.born(),
+            location: None,
+            number,
+            is_mount_root,
+            view: GuestView::default(),
+            lookups: 0,
+            children: 0,
+            handles: 0,
+        }
+    }
+
+    /// Tells this file from a later one that was given its inode number.
+    pub(super) fn matches<F: AsRef<OwnedFd>>(
+        &self,
+        status: &Status,
+        open: impl FnOnce() -> Result<F>,
+    ) -> bool {
+        // An overlay gives a file a new birth time when it copies it up.
+        self.identity == status.identity()
+            && self.kind == status.kind()
+            && (self.born == status.born()
+                || open().is_ok_and(|file| host::is_on_overlay(file.as_ref())))
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.lookups == 0 && self.children == 0 && self.handles == 0
+    }
+}

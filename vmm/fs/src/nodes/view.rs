@@ -1,0 +1,50 @@
+//! What the guest has cached of a file, so that `open` can tell whether that is still true.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::host::{Status, Time};
+
+/// Two changes this close together may get one timestamp on the coarsest file systems.
+const TIMESTAMP_STEP_SECONDS: u64 = 2;
+
+#[derive(Default)]
+pub struct GuestView {
+    size: u64,
+    links: u32,
+    /// Absent after a write, when the guest asks for the times again by itself.
+    modified: Option<Time>,
+    /// The change time at the last open, if any later change is sure to move it.
+    contents: Option<Time>,
+}
+
+impl GuestView {
+    pub fn note_attributes(&mut self, status: &Status) {
+        self.size = status.0.stx_size;
+        self.links = status.0.stx_nlink;
+        self.modified = Some(status.modified());
+    }
+
+    pub fn note_write(&mut self, end: u64) {
+        self.size = self.size.max(end);
+        self.modified = None;
+    }
+
+    pub fn attributes_are_current(&self, status: &Status) -> bool {
+        self.size == status.0.stx_size
+            && self.links == status.0.stx_nlink
+            && self.modified.is_none_or(|time| time == status.modified())
+    }
+
+    /// Returns whether the pages that the guest has cached since the last open are current.
+    pub fn note_open(&mut self, status: &Status) -> bool {
+        let changed = status.changed();
+        let unchanged = self.contents == Some(changed);
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        let settled = now.is_ok_and(|now| {
+            let horizon = now.as_secs().saturating_sub(TIMESTAMP_STEP_SECONDS);
+            changed.0 < horizon.cast_signed()
+        });
+        self.contents = settled.then_some(changed);
+        unchanged
+    }
+}

@@ -1,0 +1,77 @@
+//! The entry point: from a descriptor chain to a reply in guest memory.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use fuse_backend_rs::api::server::Server;
+use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
+use virtio_queue::DescriptorChain;
+use vm_memory::GuestMemoryMmap;
+
+use crate::limits::{Limits, MAX_MESSAGE_BYTES};
+use crate::share::Share;
+
+/// Why a server could not start, or why a request got no proper reply.
+///
+/// A file operation that fails is not an `Error`: the guest gets its errno in the reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot share the root directory: {0}")]
+    Root(io::Error),
+    #[error("cannot reopen files through the descriptor for /proc/self/fd: {0}")]
+    ProcSelfFd(io::Error),
+    #[error("bad descriptor chain: {0}")]
+    Chain(String),
+    #[error("a request or reply buffer of {0} bytes is over the limit of {MAX_MESSAGE_BYTES}")]
+    Oversized(usize),
+    #[error("malformed FUSE request: {0}")]
+    Request(fuse_backend_rs::Error),
+}
+
+/// Serves one directory to one guest. Any number of threads may call [`Self::handle`].
+pub struct FileServer {
+    server: Server<Share>,
+}
+
+impl FileServer {
+    /// Shares the directory `root`. `proc_self_fd` is `/proc/self/fd`, opened by this very
+    /// process. Either may be an `O_PATH` descriptor.
+    pub fn new(root: OwnedFd, proc_self_fd: OwnedFd) -> Result<Self, Error> {
+        Self::with_limits(root, proc_self_fd, Limits::of_this_process())
+    }
+
+    pub(crate) fn with_limits(
+        root: OwnedFd,
+        proc_self_fd: OwnedFd,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let server = Server::new(Share::new(root, proc_self_fd, limits)?);
+        Ok(Self { server })
+    }
+
+    /// Carries out the request in `chain` and returns the length of the reply, which is zero
+    /// for the requests that have none. The server stays usable after an error.
+    pub fn handle(
+        &self,
+        memory: &GuestMemoryMmap,
+        chain: DescriptorChain<&GuestMemoryMmap>,
+    ) -> Result<u32, Error> {
+        // The transport's error is not `Send`, so only its text is kept.
+        let bad_chain = |error: fuse_backend_rs::transport::Error| Error::Chain(error.to_string());
+        let request = Reader::from_descriptor_chain(memory, chain.clone()).map_err(bad_chain)?;
+        let reply = VirtioFsWriter::new(memory, chain).map_err(bad_chain)?;
+
+        // Overlapping descriptors can add up to 4 GiB, and the decoder would allocate that
+        // much for a FUSE_IOCTL.
+        let longest = request.available_bytes().max(reply.available_bytes());
+        if longest > MAX_MESSAGE_BYTES {
+            return Err(Error::Oversized(longest));
+        }
+
+        let written = self
+            .server
+            .handle_message(request, reply.into(), None, None)
+            .map_err(Error::Request)?;
+        u32::try_from(written).map_err(|_| Error::Oversized(written))
+    }
+}

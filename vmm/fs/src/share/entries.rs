@@ -1,0 +1,116 @@
+//! Looking up, removing and renaming directory entries.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use fuse_backend_rs::abi::fuse_abi::ATTR_SUBMOUNT;
+use fuse_backend_rs::api::filesystem::{Context, Entry};
+use rustix::fs::{self, AtFlags, FileType, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::attributes::{CACHE_TIME, report};
+use super::{Share, lock};
+use crate::host::Status;
+use crate::name::Name;
+use crate::nodes::{NodeId, Nodes};
+
+/// Gives the guest a reference to the entry `name` of `parent`, which has `status`.
+pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) -> Result<Entry> {
+    let parent_device = nodes.get(parent)?.identity.device;
+    let id = nodes.remember(parent, name, status)?;
+    let node = nodes.get_mut(id)?;
+    let (attr, attr_timeout) = report(node, status);
+    // A btrfs subvolume has its own device and inode numbers without being a mount.
+    let is_submount = node.kind == FileType::Directory
+        && (node.is_mount_root || node.identity.device != parent_device);
+    Ok(Entry {
+        inode: id,
+        generation: 0,
+        attr,
+        attr_flags: if is_submount { ATTR_SUBMOUNT } else { 0 },
+        attr_timeout,
+        entry_timeout: CACHE_TIME,
+    })
+}
+
+pub fn look_up(nodes: &mut Nodes, parent: NodeId, name: Name) -> Result<Entry> {
+    let status = Status::of_entry(nodes.descriptor(parent)?, name)?;
+    announce(nodes, parent, name, &status)
+}
+
+fn known_node(nodes: &Nodes, directory: &OwnedFd, name: Name) -> Option<NodeId> {
+    nodes.find(directory, name, &Status::of_entry(directory, name).ok()?)
+}
+
+/// A node that is about to lose an entry. The guest may go on using it with no handle, as a
+/// working directory or an open FIFO, so its descriptor is taken while it still has a name.
+struct Leaving {
+    id: NodeId,
+    path: Arc<OwnedFd>,
+}
+
+impl Leaving {
+    fn hold(nodes: &mut Nodes, id: NodeId) -> Option<Self> {
+        let path = nodes.descriptor(id).ok()?;
+        Some(Self { id, path })
+    }
+
+    fn left(self, nodes: &mut Nodes, parent: NodeId, name: Name) {
+        nodes.displace(self.id, parent, name);
+        nodes.keep(self.id, self.path);
+    }
+}
+
+impl Share {
+    pub(super) fn look_up(&self, caller: &Context, parent: NodeId, name: Name) -> Result<Entry> {
+        // A missing name is not cached, so a file made on the host can be opened at once.
+        look_up(&mut lock(&self.nodes), parent, name).inspect_err(|_| {
+            lock(&self.retries).end(caller);
+        })
+    }
+
+    pub(super) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {
+        let path = lock(&self.nodes).descriptor(id)?;
+        Ok(fs::readlinkat(path, c"", Vec::new())?.into_bytes())
+    }
+
+    pub(super) fn remove(&self, parent: NodeId, name: Name, flags: AtFlags) -> Result<()> {
+        let nodes = &mut *lock(&self.nodes);
+        let directory = nodes.descriptor(parent)?;
+        let removed = known_node(nodes, &directory, name).and_then(|id| Leaving::hold(nodes, id));
+        fs::unlinkat(&directory, name.as_c_str(), flags)?;
+        if let Some(removed) = removed {
+            removed.left(nodes, parent, name);
+        }
+        Ok(())
+    }
+
+    pub(super) fn move_entry(
+        &self,
+        (old_parent, old_name): (NodeId, Name),
+        (new_parent, new_name): (NodeId, Name),
+        flags: u32,
+    ) -> Result<()> {
+        let flags = RenameFlags::from_bits(flags).ok_or(Errno::INVAL)?;
+        let nodes = &mut *lock(&self.nodes);
+        let (from, to) = (nodes.descriptor(old_parent)?, nodes.descriptor(new_parent)?);
+        let source = known_node(nodes, &from, old_name);
+        let target = known_node(nodes, &to, new_name);
+        let replaced = target.and_then(|id| Leaving::hold(nodes, id));
+        fs::renameat_with(&from, old_name.as_c_str(), &to, new_name.as_c_str(), flags)?;
+
+        if let Some(source) = source {
+            nodes.place(source, new_parent, new_name);
+        }
+        match (target, replaced) {
+            // Renaming a file onto another of its own links does nothing.
+            _ if target == source => {}
+            (Some(target), _) if flags.contains(RenameFlags::EXCHANGE) => {
+                nodes.place(target, old_parent, old_name);
+            }
+            (_, Some(replaced)) => replaced.left(nodes, new_parent, new_name),
+            _ => {}
+        }
+        Ok(())
+    }
+}

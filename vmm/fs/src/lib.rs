@@ -25,6 +25,8 @@ mod nodes;
 mod server;
 mod share;
 mod syscalls;
+#[cfg(test)]
+mod tests;
 
 pub use server::{Error, FileServer};
 pub use syscalls::SYSCALLS;

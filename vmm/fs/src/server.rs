@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
 use fuse_backend_rs::api::server::Server;
 use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use virtio_queue::DescriptorChain;
@@ -59,19 +60,31 @@ impl FileServer {
         // The transport's error is not `Send`, so only its text is kept.
         let bad_chain = |error: fuse_backend_rs::transport::Error| Error::Chain(error.to_string());
         let request = Reader::from_descriptor_chain(memory, chain.clone()).map_err(bad_chain)?;
-        let reply = VirtioFsWriter::new(memory, chain).map_err(bad_chain)?;
+        let reply = VirtioFsWriter::new(memory, chain.clone()).map_err(bad_chain)?;
 
         // Overlapping descriptors can add up to 4 GiB, and the decoder would allocate that
         // much for a FUSE_IOCTL.
-        let longest = request.available_bytes().max(reply.available_bytes());
+        let room = reply.available_bytes();
+        let longest = request.available_bytes().max(room);
         if longest > MAX_MESSAGE_BYTES {
             return Err(Error::Oversized(longest));
         }
 
-        let written = self
+        let mut written = self
             .server
             .handle_message(request, reply.into(), None, None)
             .map_err(Error::Request)?;
+        // The decoder answers DESTROY but leaves that reply out of its count.
+        if written == 0 && room >= size_of::<OutHeader>() && is_destroy(memory, chain) {
+            written = size_of::<OutHeader>();
+        }
         u32::try_from(written).map_err(|_| Error::Oversized(written))
     }
+}
+
+fn is_destroy(memory: &GuestMemoryMmap, chain: DescriptorChain<&GuestMemoryMmap>) -> bool {
+    Reader::from_descriptor_chain(memory, chain)
+        .ok()
+        .and_then(|mut request| request.read_obj::<InHeader>().ok())
+        .is_some_and(|header| header.opcode == Opcode::Destroy as u32)
 }

@@ -43,4 +43,6 @@ pub const SYSCALLS: &[libc::c_long] = &[
     libc::SYS_mprotect,
     libc::SYS_mremap,
     libc::SYS_munmap,
+    // glibc reads the overcommit setting when it first shrinks a thread's heap.
+    libc::SYS_read,
 ];

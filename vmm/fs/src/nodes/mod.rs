@@ -4,6 +4,7 @@
 //! be opened again at any time. Descriptors are kept apart, as a cache.
 
 mod descriptors;
+mod index;
 mod node;
 mod view;
 
@@ -15,10 +16,11 @@ use fuse_backend_rs::api::filesystem::ROOT_ID;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
-use crate::host::{self, Identity, Status};
+use crate::host::{self, Status};
 use crate::limits::Limits;
 use crate::name::Name;
 use descriptors::{Descriptors, Need};
+use index::Index;
 use node::Location;
 pub use node::Node;
 use view::GuestView;
@@ -31,7 +33,7 @@ const DEVICE_TAG_SHIFT: u32 = 48;
 
 pub struct Nodes {
     nodes: HashMap<NodeId, Node>,
-    by_identity: HashMap<Identity, NodeId>,
+    index: Index,
     device_tags: HashMap<u64, u16>,
     last_id: NodeId,
     descriptors: Descriptors,
@@ -48,7 +50,7 @@ impl Nodes {
         descriptors.put(ROOT_ID, root, Need::Pinned);
         Ok(Self {
             nodes: HashMap::from([(ROOT_ID, Node::new(&status, status.0.stx_ino, false))]),
-            by_identity: HashMap::from([(status.identity(), ROOT_ID)]),
+            index: Index::default(),
             device_tags: HashMap::new(),
             last_id: ROOT_ID,
             descriptors,
@@ -129,10 +131,11 @@ impl Nodes {
         self.descriptors.put(id, file, need);
     }
 
-    /// The node, if any, for the entry `name` of `directory`, which has `status`.
-    pub fn find(&self, directory: &OwnedFd, name: Name, status: &Status) -> Option<NodeId> {
-        let id = *self.by_identity.get(&status.identity())?;
-        let open = || host::open_path(directory, name).map(Arc::new);
+    /// The node, if any, for the entry `name` of `parent`, which has `status`.
+    pub fn find(&mut self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
+        let id = self.index.get(status.identity(), parent, name)?;
+        let directory = self.descriptor(parent).ok()?;
+        let open = || host::open_path(directory, name);
         self.nodes.get(&id)?.matches(status, open).then_some(id)
     }
 
@@ -148,8 +151,7 @@ impl Nodes {
 
     /// Counts one more reference by the guest to an entry of `parent`, which has `status`.
     pub fn remember(&mut self, parent: NodeId, name: Name, status: &Status) -> Result<NodeId> {
-        let directory = self.descriptor(parent)?;
-        let id = match self.find(&directory, name, status) {
+        let id = match self.find(parent, name, status) {
             Some(id) => id,
             None => self.insert(parent, status)?,
         };
@@ -170,10 +172,12 @@ impl Nodes {
             let tag = *self.device_tags.entry(identity.device).or_insert(unused);
             number ^= u64::from(tag) << DEVICE_TAG_SHIFT;
         }
+        let mut node = Node::new(status, number, identity.mount != above.mount);
+        node.stands_for_one_link = node.kind != FileType::Directory
+            && status.0.stx_nlink > 1
+            && host::is_on_overlay(self.descriptor(parent)?);
         self.last_id += 1;
-        let node = Node::new(status, number, identity.mount != above.mount);
         self.nodes.insert(self.last_id, node);
-        self.by_identity.insert(identity, self.last_id);
         Ok(self.last_id)
     }
 
@@ -181,7 +185,7 @@ impl Nodes {
     pub fn place(&mut self, id: NodeId, parent: NodeId, name: Name) {
         // After moves on the host, outdated locations could close a cycle, around which
         // `descriptor` would walk for ever.
-        if id == ROOT_ID || self.is_at(id, parent, name) || self.is_above(id, parent) {
+        if self.is_at(id, parent, name) || self.is_above(id, parent) {
             return;
         }
         if let Ok(directory) = self.get_mut(parent) {
@@ -209,8 +213,12 @@ impl Nodes {
     }
 
     fn set_location(&mut self, id: NodeId, location: Option<Location>) {
-        let Ok(node) = self.get_mut(id) else { return };
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
+        self.index.remove(id, node);
         let old = std::mem::replace(&mut node.location, location);
+        self.index.insert(id, node);
         if let Some(old) = old
             && let Ok(parent) = self.get_mut(old.parent)
         {
@@ -249,9 +257,7 @@ impl Nodes {
             && let Some(node) = self.nodes.remove(&id)
         {
             self.descriptors.remove(id);
-            if self.by_identity.get(&node.identity) == Some(&id) {
-                self.by_identity.remove(&node.identity);
-            }
+            self.index.remove(id, &node);
             let Some(location) = node.location else {
                 return;
             };

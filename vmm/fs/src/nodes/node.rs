@@ -1,7 +1,7 @@
 //! What is recorded about one inode. It is plain data, with no descriptor in it.
 
 use std::ffi::CString;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
 use rustix::io::Result;
@@ -11,6 +11,7 @@ use crate::host::{self, Identity, Status, Time};
 use crate::name::Name;
 
 /// The directory entry by which a node was last reached.
+#[derive(Clone, Eq, Hash, PartialEq)]
 pub struct Location {
     pub parent: NodeId,
     pub name: CString,
@@ -41,6 +42,9 @@ pub struct Node {
     pub number: u64,
     /// Whether it is on another mount than its parent.
     pub is_mount_root: bool,
+    /// On an overlay, hard links from a lower layer share an identity until one is changed, and
+    /// then only that one is copied up. So each gets a node, or a write could hit another name.
+    pub(super) stands_for_one_link: bool,
     pub view: GuestView,
     /// References that the guest has yet to forget.
     pub(super) lookups: u64,
@@ -58,6 +62,7 @@ impl Node {
             location: None,
             number,
             is_mount_root,
+            stands_for_one_link: false,
             view: GuestView::default(),
             lookups: 0,
             children: 0,
@@ -66,7 +71,7 @@ impl Node {
     }
 
     /// Tells this file from a later one that was given its inode number.
-    pub(super) fn matches<F: AsRef<OwnedFd>>(
+    pub(super) fn matches<F: AsFd>(
         &self,
         status: &Status,
         open: impl FnOnce() -> Result<F>,
@@ -74,8 +79,7 @@ impl Node {
         // An overlay gives a file a new birth time when it copies it up.
         self.identity == status.identity()
             && self.kind == status.kind()
-            && (self.born == status.born()
-                || open().is_ok_and(|file| host::is_on_overlay(file.as_ref())))
+            && (self.born == status.born() || open().is_ok_and(host::is_on_overlay))
     }
 
     pub(super) fn is_unused(&self) -> bool {

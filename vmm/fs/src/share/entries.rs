@@ -38,8 +38,9 @@ pub fn look_up(nodes: &mut Nodes, parent: NodeId, name: Name) -> Result<Entry> {
     announce(nodes, parent, name, &status)
 }
 
-fn known_node(nodes: &Nodes, directory: &OwnedFd, name: Name) -> Option<NodeId> {
-    nodes.find(directory, name, &Status::of_entry(directory, name).ok()?)
+fn known_node(nodes: &mut Nodes, parent: NodeId, name: Name) -> Option<NodeId> {
+    let status = Status::of_entry(nodes.descriptor(parent).ok()?, name).ok()?;
+    nodes.find(parent, name, &status)
 }
 
 /// A node that is about to lose an entry. The guest may go on using it with no handle, as a
@@ -77,7 +78,7 @@ impl Share {
     pub(super) fn remove(&self, parent: NodeId, name: Name, flags: AtFlags) -> Result<()> {
         let nodes = &mut *lock(&self.nodes);
         let directory = nodes.descriptor(parent)?;
-        let removed = known_node(nodes, &directory, name).and_then(|id| Leaving::hold(nodes, id));
+        let removed = known_node(nodes, parent, name).and_then(|id| Leaving::hold(nodes, id));
         fs::unlinkat(&directory, name.as_c_str(), flags)?;
         if let Some(removed) = removed {
             removed.left(nodes, parent, name);
@@ -94,8 +95,8 @@ impl Share {
         let flags = RenameFlags::from_bits(flags).ok_or(Errno::INVAL)?;
         let nodes = &mut *lock(&self.nodes);
         let (from, to) = (nodes.descriptor(old_parent)?, nodes.descriptor(new_parent)?);
-        let source = known_node(nodes, &from, old_name);
-        let target = known_node(nodes, &to, new_name);
+        let source = known_node(nodes, old_parent, old_name);
+        let target = known_node(nodes, new_parent, new_name);
         let replaced = target.and_then(|id| Leaving::hold(nodes, id));
         fs::renameat_with(&from, old_name.as_c_str(), &to, new_name.as_c_str(), flags)?;
 

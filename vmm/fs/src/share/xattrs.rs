@@ -48,13 +48,13 @@ impl Share {
     pub(super) fn xattr(&self, id: NodeId, name: &CStr, size: u32) -> Result<GetxattrReply> {
         check_name(name.to_bytes(), Errno::NODATA)?;
         let file = self.open_for_xattrs(id)?.ok_or(Errno::NODATA)?;
-        let mut value = vec![0; (size as usize).min(MAX_XATTR_BYTES)];
-        let length = fs::fgetxattr(file, name, &mut value[..])?;
-        if size == 0 {
-            return count(length).map(GetxattrReply::Count);
+        let mut value = Vec::with_capacity(MAX_XATTR_BYTES);
+        fs::fgetxattr(file, name, spare_capacity(&mut value))?;
+        match count(value.len())? {
+            length if size == 0 => Ok(GetxattrReply::Count(length)),
+            length if length > size => Err(Errno::RANGE),
+            _ => Ok(GetxattrReply::Value(value)),
         }
-        value.truncate(length);
-        Ok(GetxattrReply::Value(value))
     }
 
     pub(super) fn xattr_names(&self, id: NodeId, size: u32) -> Result<ListxattrReply> {

@@ -1,0 +1,104 @@
+//! Linux itself as the client: a FUSE mount whose messages are relayed through guest memory.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::process::Command;
+use std::thread;
+
+use rustix::mount::{UnmountFlags, unmount};
+
+use super::rig::{Device, Host};
+use crate::limits::{Limits, MAX_MESSAGE_BYTES};
+
+fn relay(mut fuse: File, device: &Device) {
+    let mut buffer = vec![0; MAX_MESSAGE_BYTES];
+    while let Ok(length) = fuse.read(&mut buffer) {
+        let reply = device.exchange(&buffer[..length], MAX_MESSAGE_BYTES);
+        fuse.write_all(&reply.unwrap()).unwrap();
+    }
+}
+
+/// Runs `script` in a folder where `guest` is a mount of `share`, and returns what it prints.
+fn run(script: &str) -> String {
+    let host = Host::new();
+    let device = host.device(Limits::for_descriptors(128));
+    let fuse = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/fuse")
+        .unwrap();
+    let options = format!(
+        "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions",
+        fuse.as_raw_fd()
+    );
+    host.mount("fuse", "../guest", &options);
+    thread::spawn(move || relay(fuse, &device));
+    let output = Command::new("sh")
+        .args(["-euc", script])
+        .current_dir(host.path(".."))
+        .output()
+        .unwrap();
+    unmount(host.path("../guest"), UnmountFlags::DETACH).unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn a_tree_larger_than_the_descriptor_budget_is_copied_faithfully() {
+    let script = r#"
+        for n in $(seq 200); do mkdir -p tree/$((n % 9)); seq $n > tree/$((n % 9))/$n; done
+        ln tree/1/1 tree/hard; ln -s 2/2 tree/soft; mkfifo tree/fifo; cp /bin/echo tree/echo
+        chown -R 5:6 tree/3; chmod 4711 tree/echo
+        describe() { (cd "$1"; find . -printf '%p %M %U %G %n %T@ %l\n' | sort); }
+        cp -a tree guest/
+        test "$(describe tree)" = "$(describe guest/tree)"
+        test "$(describe tree)" = "$(describe share/tree)"
+        diff -r -x fifo tree guest/tree
+        guest/tree/echo ran
+        rm -r guest/tree; ls -A share
+    "#;
+    assert_eq!(run(script), "ran\n");
+}
+
+#[test]
+fn each_open_sees_what_the_other_side_last_closed() {
+    let script = "
+        echo one > share/file; cat guest/file
+        echo two > share/file; cat guest/file
+        echo three, longer > share/file; stat -c %s - < guest/file
+        echo four > share/new; mv share/new share/file; cat guest/file
+        mv share/file share/rotated; echo five > share/file; echo six >> guest/file; cat share/file
+        rm share/file; cat guest/file 2> /dev/null || echo gone
+        echo seven > share/file; cat guest/file; ls guest
+        exec 3< guest/file; rm guest/file; cat /dev/fd/3
+    ";
+    let expected = "one\ntwo\n14\nfour\nfive\nsix\ngone\nseven\nfile\nrotated\nseven\n";
+    assert_eq!(run(script), expected);
+}
+
+#[test]
+fn a_config_map_swap_shows_at_the_next_open() {
+    let script = "
+        cd share; mkdir v1; echo old > v1/key; ln -s v1 ..data; ln -s ..data/key key
+        cat ../guest/key
+        mkdir v2; echo new > v2/key; ln -s v2 ..next; mv -T ..next ..data; rm -r v1
+        cat ../guest/key
+    ";
+    assert_eq!(run(script), "old\nnew\n");
+}
+
+#[test]
+fn the_client_checks_permissions_with_supplementary_groups() {
+    let script = "
+        cd guest; mkdir -m 2770 team; chgrp 50 team
+        member='setpriv --reuid 1000 --regid 1000 --groups 50'
+        $member sh -c 'umask 027; echo > team/file'; stat -c '%u %g %a' team/file
+        setpriv --reuid 1000 --regid 1000 --clear-groups touch team/other 2> /dev/null || echo no
+        for change in 'echo >>' ': >' 'fallocate -l 9'; do
+            touch program; chmod 6777 program
+            $member sh -c \"$change program\"; stat -c %a ../share/program
+        done
+    ";
+    assert_eq!(run(script), "1000 50 640\nno\n777\n777\n777\n");
+}

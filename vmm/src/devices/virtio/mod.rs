@@ -2,6 +2,8 @@
 
 mod ring;
 mod state;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod worker;
 

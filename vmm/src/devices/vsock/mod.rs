@@ -4,6 +4,8 @@ mod connection;
 mod offers;
 mod packet;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;

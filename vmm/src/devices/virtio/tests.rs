@@ -1,0 +1,168 @@
+//! The transport and the rings, driven through the simplest device.
+
+use virtio_bindings::virtio_mmio::*;
+use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
+use vm_memory::{Bytes, GuestAddress};
+
+use super::state::TransportState;
+use super::worker::Next;
+use crate::devices::rng::Rng;
+use crate::devices::test_driver::{Driver, MEMORY_SIZE, RUNNING};
+
+#[test]
+fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
+    let mut driver = Driver::new(Rng);
+    driver.serve().unwrap();
+    assert!(driver.transport.interrupt.read().is_err());
+    [64, 64, 1 << 20]
+        .into_iter()
+        .for_each(|length| driver.lend(0, length));
+    driver.serve().unwrap();
+    let [first, second, large] = [(); 3].map(|()| driver.take(0).unwrap());
+    assert_eq!((first.len(), large.len()), (64, 256));
+    assert_ne!(first, second);
+    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+}
+
+#[test]
+fn a_full_queue_is_followed_by_another_round() {
+    let mut driver = Driver::new(Rng);
+    (0..8).for_each(|_| driver.lend(0, 8));
+    assert_eq!(driver.worker().round().unwrap(), Next::Nothing);
+    assert_eq!(driver.worker().round().unwrap(), Next::DriverOrHost);
+}
+
+#[test]
+fn a_reset_device_touches_no_memory() {
+    let mut driver = Driver::new(Rng);
+    driver.lend(0, 8);
+    driver.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+    assert_eq!(driver.read(VIRTIO_MMIO_QUEUE_READY), 0);
+    assert_eq!(driver.worker().round().unwrap(), Next::Driver);
+    assert_eq!(driver.take(0), None);
+}
+
+#[test]
+fn legacy_drivers_and_unknown_features_are_refused() {
+    for high_half in [0, 0b101] {
+        let driver = Driver::new(Rng);
+        driver.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+        driver.write(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1).unwrap();
+        driver
+            .write(VIRTIO_MMIO_DRIVER_FEATURES, high_half)
+            .unwrap();
+        driver.write(VIRTIO_MMIO_STATUS, RUNNING).unwrap();
+        assert_eq!(driver.read(VIRTIO_MMIO_STATUS), 0b0111);
+    }
+}
+
+#[test]
+fn bad_queue_sizes_and_alignments_are_errors() {
+    let driver = Driver::new(Rng);
+    driver.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+    for size in [0, 3, 16, 0x1_0008] {
+        assert!(driver.write(VIRTIO_MMIO_QUEUE_NUM, size).is_err(), "{size}");
+    }
+    assert!(driver.write(VIRTIO_MMIO_QUEUE_DESC_LOW, 8).is_err());
+}
+
+#[test]
+fn buffers_outside_memory_are_errors() {
+    let end = u64::from(MEMORY_SIZE);
+    for (address, length) in [(end, 1), (end - 4, 8), (u64::MAX, 2), (0x1000, u32::MAX)] {
+        let mut driver = Driver::new(Rng);
+        let head = driver.describe(0, address, length, VRING_DESC_F_WRITE, 0);
+        driver.publish(0, head);
+        assert!(driver.serve().is_err(), "{address:#x} + {length}");
+    }
+}
+
+#[test]
+fn rings_outside_memory_are_errors() {
+    for register in [VIRTIO_MMIO_QUEUE_AVAIL_HIGH, VIRTIO_MMIO_QUEUE_USED_HIGH] {
+        let driver = Driver::new(Rng);
+        driver.write(VIRTIO_MMIO_QUEUE_SEL, 0).unwrap();
+        driver.write(VIRTIO_MMIO_QUEUE_READY, 0).unwrap();
+        driver.write(register, u32::MAX).unwrap();
+        driver.write(VIRTIO_MMIO_QUEUE_READY, 1).unwrap();
+        assert!(driver.serve().is_err());
+    }
+}
+
+#[test]
+fn indexes_past_the_queue_are_errors() {
+    let mut driver = Driver::new(Rng);
+    driver.publish(0, 8);
+    assert!(driver.serve().is_err());
+
+    let mut driver = Driver::new(Rng);
+    (0..9).for_each(|_| driver.lend(0, 8));
+    assert!(driver.serve().is_err());
+}
+
+#[test]
+fn chains_that_loop_come_to_an_end() {
+    let mut driver = Driver::new(Rng);
+    let to_itself = driver.describe(0, 0x1_0000, 1, VRING_DESC_F_WRITE | VRING_DESC_F_NEXT, 0);
+    let to_own_table = driver.describe(0, 16, 16, VRING_DESC_F_INDIRECT, 0);
+    driver.publish(0, to_itself);
+    driver.publish(0, to_own_table);
+    driver.serve().unwrap();
+    assert_eq!([(); 2].map(|()| driver.take(0).unwrap().len()), [8, 0]);
+}
+
+#[test]
+fn random_registers_and_memory_give_at_worst_an_error() {
+    let mut seed = 1u64;
+    let mut random = move || {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let value = u32::try_from(seed >> 32).unwrap();
+        // Mostly small numbers, which get past the first checks.
+        value >> (seed >> 27 & 31)
+    };
+    let (mut served, mut refused) = (0, 0);
+    for _ in 0..500 {
+        let mut driver = Driver::new(Rng);
+        for _ in 0..20 {
+            let head = driver.describe(0, random().into(), random(), random() % 8, 1);
+            driver.publish(0, head);
+            driver
+                .memory
+                .write_obj(random(), GuestAddress((random() % 0x9000).into()))
+                .unwrap();
+            driver
+                .transport
+                .read(random() % 0x1000, &mut [0; 8][..random() as usize % 9]);
+            match driver
+                .write(random() % 0x48 * 4, random())
+                .and_then(|()| driver.serve())
+            {
+                Ok(()) => served += 1,
+                Err(_) => refused += 1,
+            }
+        }
+    }
+    assert!(
+        served > 100 && refused > 100,
+        "{served} served, {refused} refused"
+    );
+}
+
+#[test]
+fn a_transport_carries_on_from_its_serialized_state() {
+    let mut driver = Driver::new(Rng);
+    driver.lend(0, 8);
+    driver.serve().unwrap();
+    let saved = serde_json::to_string(&driver.transport.lock().state).unwrap();
+    driver.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+    driver.transport.lock().state = serde_json::from_str(&saved).unwrap();
+    driver.lend(0, 16);
+    driver.serve().unwrap();
+    assert_eq!(
+        [(); 3].map(|()| driver.take(0).map(|reply| reply.len())),
+        [Some(8), Some(16), None]
+    );
+
+    let damaged = saved.replace("\"size\":8", "\"size\":7");
+    assert!(serde_json::from_str::<TransportState>(&damaged).is_err());
+}

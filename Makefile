@@ -1,0 +1,28 @@
+# Each target installs what it needs and says so. The work is in scripts/ and conformance/.
+
+PREFIX ?= /usr/local
+
+# What the black-box suite runs against. runc is the reference.
+SUBJECTS ?= runc plain vm
+
+.PHONY: build demo test install conformance lint
+.NOTPARALLEL:
+
+build:
+	@scripts/build
+
+demo: build
+	@scripts/demo
+
+test: build
+	@scripts/test $(SUBJECTS)
+
+install: build
+	@scripts/install "$(DESTDIR)$(PREFIX)"
+
+# Slower suites. CONFORMANCE_FLAGS=--nested runs them on cgroup v2 in the test bed.
+conformance: build
+	@conformance/runc-suite/run $(CONFORMANCE_FLAGS)
+
+lint:
+	@scripts/lint

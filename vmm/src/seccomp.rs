@@ -22,6 +22,14 @@ const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_PARENT_SETTID
     | libc::CLONE_CHILD_CLEARTID;
 
+/// Of `fcntl`: no leases, locks or signals, which reach other processes.
+const FILE_COMMANDS: [i32; 4] = [
+    libc::F_GETFD,
+    libc::F_GETFL,
+    libc::F_SETFL,
+    libc::F_DUPFD_CLOEXEC,
+];
+
 const WITH_ANY_ARGUMENTS: &[i64] = &[
     // Devices, on descriptors that are already open.
     libc::SYS_close,
@@ -97,6 +105,8 @@ fn compile() -> Result<[BpfProgram; 2], BackendError> {
 fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     let flag = |value: i32| u64::from(value.cast_unsigned());
     let equals = |index, value| argument(index, SeccompCmpOp::Eq, value);
+    let file_commands = FILE_COMMANDS.map(|command| equals(1, flag(command)));
+    let file_commands = file_commands.into_iter().collect::<Result<Vec<_>, _>>()?;
     let not_executable = || argument(2, SeccompCmpOp::MaskedEq(flag(libc::PROT_EXEC)), 0);
 
     let unconditional = WITH_ANY_ARGUMENTS.iter().chain(runtier_fs::SYSCALLS);
@@ -104,6 +114,7 @@ fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     // Last, so that no list above can lift these conditions.
     rules.extend([
         (libc::SYS_ioctl, equals(1, KVM_RUN)?),
+        (libc::SYS_fcntl, file_commands.concat()),
         (libc::SYS_clone, equals(0, flag(THREAD_FLAGS))?),
         (libc::SYS_mmap, not_executable()?),
         (libc::SYS_mprotect, not_executable()?),

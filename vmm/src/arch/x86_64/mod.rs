@@ -23,7 +23,9 @@ use crate::error::During;
 pub const SECCOMP_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
 
 /// `reboot=` is explained in [`reset`]. Virtio needs no bounce buffers, which would take 64 MiB.
-pub const CMDLINE: &str = "console=ttyS0 reboot=triple,panic_warm swiotlb=noforce";
+/// A search for performance counters would put a line in an AMD host's log at each boot.
+pub const CMDLINE: &str =
+    "console=ttyS0 reboot=triple,panic_warm swiotlb=noforce initcall_blacklist=init_hw_perf_events";
 
 pub const REQUIRED_CAPABILITIES: [Cap; 7] = [
     Cap::UserMemory,

@@ -1,0 +1,126 @@
+//! `pause`, `resume`, `ps`, `kill --all`, `update` and `events`.
+
+use crate::differences::workload_is_visible_on_host;
+use crate::harness::{Case, IDLE, Launch, json, lines, parse, read};
+
+cases![
+    paused_container_does_nothing_until_resumed,
+    ps_lists_host_pids_of_the_container,
+    kill_all_reaches_every_process,
+    update_changes_the_limits_that_the_workload_sees,
+    statistics_count_the_workloads_processes_and_memory,
+];
+
+const MIB: u64 = 1 << 20;
+
+fn paused_container_does_nothing_until_resumed(case: &Case) {
+    let mut container = case.shell("echo ready; cat").start();
+    container.apply(&["resume"]).fails_naming(&["not paused"]);
+    container.apply(&["pause"]).succeeds();
+    container.stdio.send("while paused\n");
+    // These commands also give a workload that is wrongly awake the time to answer.
+    container.assert_status("paused");
+    container.exec("true").fails_naming(&["paused"]);
+    assert_eq!(container.stdio.stdout.so_far(), "ready\n");
+
+    container.apply(&["resume"]).succeeds();
+    container.assert_status("running");
+    container.stdio.wait_for("while paused\n");
+
+    container.apply(&["pause"]).succeeds();
+    container.apply(&["delete", "--force"]).succeeds();
+    assert_eq!(container.exit_code(), 137);
+}
+
+fn ps_lists_host_pids_of_the_container(case: &Case) {
+    let container = case
+        .shell("sleep 1000 & sleep 1000 & echo ready; wait")
+        .start();
+    let listed = container.apply(&["ps", "--format", "json"]).succeeds();
+    let pids: Vec<i32> = serde_json::from_str(&listed).expect("a list of numbers");
+    assert!(pids.contains(&container.pid), "{pids:?}");
+    for pid in &pids {
+        assert!(
+            read(&format!("/proc/{pid}/cgroup")).contains(&container.id),
+            "{pid}"
+        );
+    }
+    if workload_is_visible_on_host(case.subject) {
+        assert_eq!(pids.len(), 3);
+    }
+
+    let table = lines(&container.apply(&["ps"]).succeeds());
+    assert!(table[0].contains("PID"), "{table:?}");
+    assert!(
+        table
+            .iter()
+            .any(|row| row.contains(&format!(" {} ", container.pid))),
+        "{table:?}"
+    );
+}
+
+fn kill_all_reaches_every_process(case: &Case) {
+    let script = format!(
+        "trap 'echo parent' USR1; (trap 'echo child' USR1; {IDLE}) &
+        while :; do sleep 1000 & wait; done"
+    );
+    let container = case.shell(&script).start();
+    case.runtime(&["kill", "--all", &container.id, "USR1"])
+        .succeeds();
+    container.stdio.wait_for("parent\n");
+    container.stdio.wait_for("child\n");
+    case.runtime(&["kill", "--all", &container.id, "KILL"])
+        .succeeds();
+    assert_eq!(container.exit_code(), 137);
+}
+
+fn update_changes_the_limits_that_the_workload_sees(case: &Case) {
+    let container = case
+        .shell(IDLE)
+        .push("/linux/namespaces", json!({"type": "cgroup"}))
+        .set("/linux/resources/pids/limit", 50)
+        .set("/linux/resources/memory/limit", 128 * MIB)
+        .start();
+    let assert_limits = |pids: u64, memory: u64| {
+        // Two of these files are cgroup v2's and two are v1's.
+        let script = "cd /sys/fs/cgroup
+            cat pids.max memory.max pids/pids.max memory/memory.limit_in_bytes 2>/dev/null; true";
+        assert_eq!(
+            container.exec(script).succeeds(),
+            format!("{pids}\n{memory}\n")
+        );
+    };
+    assert_limits(50, 128 * MIB);
+
+    container
+        .apply(&["update", "--pids-limit", "60"])
+        .succeeds();
+    assert_limits(60, 128 * MIB);
+
+    let mut update = case
+        .command(&["update", "--resources", "-", &container.id])
+        .launch();
+    update.send(&json!({"memory": {"limit": 96 * MIB}, "pids": {"limit": 70}}).to_string());
+    update.finish().succeeds();
+    assert_limits(70, 96 * MIB);
+}
+
+fn statistics_count_the_workloads_processes_and_memory(case: &Case) {
+    let script = "dd if=/dev/zero of=/dev/ballast bs=1M count=16; sleep 1000 & echo ready; wait";
+    let container = case
+        .shell(script)
+        .set("/linux/resources/pids/limit", 50)
+        .start();
+    let event = parse(&container.apply(&["events", "--stats"]).succeeds());
+    assert_eq!(
+        (&event["type"], &event["id"]),
+        (&json!("stats"), &json!(container.id))
+    );
+    let data = &event["data"];
+    assert_eq!(data["pids"], json!({"current": 2, "limit": 50}));
+    assert!(
+        data["memory"]["usage"]["usage"].as_u64() >= Some(16 * MIB),
+        "{data}"
+    );
+    assert!(data["cpu"]["usage"]["total"].as_u64() > Some(0), "{data}");
+}

@@ -1,0 +1,68 @@
+//! The cases, one file per topic. To add one, write a function and name it in the file's `cases!`.
+
+use crate::harness::Case;
+
+pub struct Definition {
+    /// `topic::case`
+    pub name: String,
+    pub body: fn(&Case),
+}
+
+/// Lists a topic's cases. One that is left out is dead code, which the lints refuse.
+macro_rules! cases {
+    ($($case:ident),+ $(,)?) => {
+        pub const CASES: &[(&str, fn(&Case))] = &[$((stringify!($case), $case)),+];
+    };
+}
+
+mod bad_input;
+mod check;
+mod control;
+mod engine_specs;
+mod exec;
+mod files;
+mod floor;
+mod guest_faults;
+mod hooks;
+mod lifecycle;
+mod logging;
+mod process;
+mod signals;
+mod stdio;
+mod terminal;
+mod tiers;
+mod workloads;
+
+macro_rules! topics {
+    ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
+}
+
+pub fn all() -> Vec<Definition> {
+    let topics = topics![
+        stdio,
+        process,
+        signals,
+        files,
+        lifecycle,
+        logging,
+        bad_input,
+        tiers,
+        floor,
+        check,
+        guest_faults,
+        engine_specs,
+        workloads,
+        exec,
+        terminal,
+        control,
+        hooks,
+    ];
+    let mut all = Vec::new();
+    for (topic, cases) in topics {
+        all.extend(cases.iter().map(|&(case, body)| Definition {
+            name: format!("{topic}::{case}"),
+            body,
+        }));
+    }
+    all
+}

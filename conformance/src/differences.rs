@@ -1,0 +1,72 @@
+//! Every difference between the subjects, with its reason.
+//!
+//! A case that does not apply to a subject is not listed for it, so it never counts as a pass.
+
+use crate::cases::Definition;
+use crate::harness::Subject::{self, Hardened, Plain, Runc, Vm};
+
+struct Difference {
+    /// The start of the names of the cases: a topic, or one case.
+    cases: &'static str,
+    not_for: &'static [Subject],
+    reason: &'static str,
+}
+
+const DIFFERENCES: &[Difference] = &[
+    Difference {
+        cases: "tiers::",
+        not_for: &[Runc],
+        reason: "runc has no tiers",
+    },
+    Difference {
+        cases: "floor::",
+        not_for: &[Runc, Plain],
+        reason: "no floor can raise a container to the lowest tier",
+    },
+    Difference {
+        cases: "check::",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "these cases take KVM or the guest away, and are the same whatever the subject",
+    },
+    Difference {
+        cases: "guest_faults::",
+        not_for: &[Runc, Plain, Hardened],
+        reason: "only the vm tier has a guest",
+    },
+    Difference {
+        cases: "engine_specs::user_namespaces_work_without_a_filter",
+        not_for: &[Hardened],
+        reason: "hardened adds a filter of its own",
+    },
+];
+
+pub fn applies(case: &str, subject: Subject) -> bool {
+    !DIFFERENCES
+        .iter()
+        .any(|each| case.starts_with(each.cases) && each.not_for.contains(&subject))
+}
+
+/// Keeps the table from outliving a case that was renamed or removed.
+pub fn assert_each_names_a_case(cases: &[Definition]) {
+    for difference in DIFFERENCES {
+        let Difference {
+            cases: start,
+            reason,
+            ..
+        } = difference;
+        assert!(
+            cases.iter().any(|case| case.name.starts_with(start)),
+            "no case is named {start} ({reason})"
+        );
+    }
+}
+
+/// In the vm tier the workload runs on the guest's kernel.
+pub fn has_own_kernel(subject: Subject) -> bool {
+    subject == Vm
+}
+
+/// Engines look up the pids from `ps` on the host, where a guest's processes do not exist.
+pub fn workload_is_visible_on_host(subject: Subject) -> bool {
+    subject != Vm
+}

@@ -1,0 +1,107 @@
+//! One case's own folder, state root and names.
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::{Bundle, Launch, Outcome, Subject, leftovers};
+
+/// A path in the folder that `run-cases` filled.
+pub fn lab(name: &str) -> String {
+    let lab = std::env::var("RUNTIER_LAB").expect("RUNTIER_LAB is set by conformance/suite");
+    format!("{lab}/{name}")
+}
+
+pub struct Case {
+    pub subject: Subject,
+    /// The start of every container ID and cgroup name of this case, and of no other.
+    pub(super) token: String,
+    pub(super) expected_mounts: RefCell<Vec<String>>,
+    folder: String,
+    bundles_made: Cell<u32>,
+}
+
+impl Case {
+    pub(super) fn new(subject: Subject, folder: &str) -> Self {
+        Self {
+            subject,
+            token: format!("runtier-test-{}-", std::process::id()),
+            expected_mounts: RefCell::new(leftovers::mounts()),
+            folder: folder.to_owned(),
+            bundles_made: Cell::new(0),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.folder)
+    }
+
+    /// Makes a folder and returns its path.
+    pub fn folder(&self, name: &str) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(&path).expect("make the folder");
+        path
+    }
+
+    /// Writes a file, with any folders above it, and returns its path.
+    pub fn file(&self, name: &str, contents: &str) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(Path::new(&path).parent().unwrap()).expect("make the folder");
+        fs::write(&path, contents).expect("write the file");
+        path
+    }
+
+    pub fn state_root(&self) -> String {
+        self.path("state")
+    }
+
+    /// The subject's program with this case's `--root`, followed by `arguments`.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        self.command_of(&self.subject.program(), arguments)
+    }
+
+    pub fn command_of(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(["--root", &self.state_root()]).args(arguments);
+        // A backtrace would add lines to the errors that the cases count.
+        command
+            .env_remove("RUST_BACKTRACE")
+            .current_dir(&self.folder);
+        command
+    }
+
+    #[track_caller]
+    pub fn runtime(&self, arguments: &[&str]) -> Outcome {
+        self.command(arguments).finish()
+    }
+
+    /// A bundle for this subject that runs `script` with busybox's shell.
+    pub fn shell(&self, script: &str) -> Bundle<'_> {
+        let number = self.bundles_made.replace(self.bundles_made.get() + 1);
+        let folder = self.folder(&format!("bundle-{number}"));
+        Bundle::new(self, format!("{}{number}", self.token), folder, script)
+    }
+
+    /// Runs one of busybox's programs on the host.
+    #[track_caller]
+    pub fn busybox(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new(lab("busybox/bin/busybox"));
+        command
+            .args(arguments)
+            .current_dir(&self.folder)
+            .finish()
+            .succeeds()
+    }
+
+    /// Runs mount(8) in the case's own mount namespace. The result does not count as a leak.
+    #[track_caller]
+    pub fn mount(&self, arguments: &[&str]) {
+        let before = leftovers::mounts();
+        self.busybox(&[&["mount"], arguments].concat());
+        let added = leftovers::mounts()
+            .into_iter()
+            .filter(|each| !before.contains(each));
+        self.expected_mounts.borrow_mut().extend(added);
+    }
+}

@@ -1,0 +1,84 @@
+//! Each case runs in a process of its own, with its own mount and network namespaces.
+//!
+//! That process adopts every orphan, so whatever a runtime leaks is traced to one case even while
+//! others run, and a case can rearrange /dev or /etc without touching the machine's.
+
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::mount::{MountFlags, MountPropagationFlags as Propagation, mount, mount_change};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use super::{Case, Subject, lab, leftovers, read, reaper};
+use crate::cases::Definition;
+
+const CHILD_FLAG: &str = "--run-one-case";
+
+/// Runs one case. A failure is the commands that it ran and what went wrong.
+pub fn run_in_child(subject: Subject, name: &str) -> Result<(), String> {
+    let folder = tempfile::Builder::new()
+        .prefix("case-")
+        .permissions(Permissions::from_mode(0o755))
+        .tempdir_in(lab(""))
+        .expect("make the case's folder");
+    let path = folder.path().to_str().expect("the folder's name is UTF-8");
+    let transcript = format!("{path}/transcript");
+    let status = Command::new(std::env::current_exe().expect("find this program"))
+        .args([CHILD_FLAG, subject.name(), name, path])
+        .env("RUST_BACKTRACE", "0")
+        .stdin(Stdio::piped())
+        .stderr(File::create(&transcript).expect("make the transcript"))
+        .status()
+        .expect("start the case");
+    if status.success() {
+        return Ok(());
+    }
+    Err(read(&transcript)
+        .replace(path, "$CASE")
+        .replace(&lab(""), ""))
+}
+
+/// Runs the case and returns true, if `run_in_child` started this process.
+pub fn run_if_child(cases: &[Definition]) -> bool {
+    let arguments: Vec<String> = std::env::args().collect();
+    let [_, flag, subject, name, folder] = &arguments[..] else {
+        return false;
+    };
+    if flag != CHILD_FLAG {
+        return false;
+    }
+    let definition = cases.iter().find(|case| case.name == *name);
+
+    enter_namespaces();
+    reaper::start();
+    let case = Case::new(Subject::named(subject), folder);
+    let result = catch_unwind(AssertUnwindSafe(|| {
+        (definition.expect("the case exists").body)(&case);
+        leftovers::assert_none(&case);
+    }));
+    if let Err(failure) = result {
+        leftovers::remove(&case);
+        resume_unwind(failure);
+    }
+    true
+}
+
+fn enter_namespaces() {
+    // SAFETY: the descriptor table stays shared, and this process has no other thread yet.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET) }
+        .expect("make namespaces, which takes root");
+    // Cut off from the machine, then shared again as under systemd, so that a mount which
+    // propagates out of a container shows up here.
+    for propagation in [Propagation::PRIVATE, Propagation::SHARED] {
+        mount_change("/", propagation | Propagation::REC).expect("change the propagation");
+    }
+    // The machine's own floor or guest must not change the results.
+    let configuration = Path::new("/etc/runtier");
+    if configuration.exists() {
+        mount("tmpfs", configuration, "tmpfs", MountFlags::empty(), None)
+            .expect("hide the machine's configuration");
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds the processes, mounts, cgroups and state that a case left behind.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::wait::poll;
+use super::{Case, read};
+
+pub fn assert_none(case: &Case) {
+    // A process that was told to end may take a moment.
+    poll(|| children().is_empty().then_some(()));
+    let mut found: Vec<String> = Vec::new();
+    found.extend(
+        children()
+            .iter()
+            .map(|(pid, name)| format!("process {pid} ({name})")),
+    );
+
+    let (expected, actual) = (case.expected_mounts.borrow(), mounts());
+    let added = actual.iter().filter(|each| !expected.contains(each));
+    found.extend(added.map(|mount| format!("mount {mount}")));
+
+    found.extend(
+        cgroups(case)
+            .iter()
+            .map(|path| format!("cgroup {}", path.display())),
+    );
+    let state = entries(Path::new(&case.state_root()));
+    found.extend(state.iter().map(|path| format!("state {}", path.display())));
+    assert!(found.is_empty(), "left behind: {found:#?}");
+}
+
+/// Cleans up after a failed case, without relying on the runtime that has just failed.
+pub fn remove(case: &Case) {
+    poll(|| {
+        for (pid, _) in children() {
+            let _ = kill_process(Pid::from_raw(pid)?, Signal::KILL);
+        }
+        cgroups(case)
+            .iter()
+            .for_each(|cgroup| remove_cgroup(cgroup));
+        (children().is_empty() && cgroups(case).is_empty()).then_some(())
+    });
+}
+
+/// The ID and mount point of each mount in this namespace.
+pub fn mounts() -> Vec<String> {
+    let describe = |line: &str| {
+        let fields: Vec<_> = line.split(' ').collect();
+        format!("{} {}", fields[0], fields[4])
+    };
+    read("/proc/self/mountinfo").lines().map(describe).collect()
+}
+
+/// This process adopts orphans, so any descendant that is alive has one of these above it.
+fn children() -> Vec<(i32, String)> {
+    let own_pid = std::process::id().to_string();
+    let child = |path: &PathBuf| {
+        let pid = path.file_name()?.to_str()?.parse().ok()?;
+        let stat = fs::read_to_string(path.join("stat")).ok()?;
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        (fields.split(' ').nth(1)? == own_pid).then(|| (pid, name.to_owned()))
+    };
+    entries(Path::new("/proc"))
+        .iter()
+        .filter_map(child)
+        .collect()
+}
+
+/// A case's cgroups are at the top of a hierarchy: /sys/fs/cgroup itself, or a folder in it on v1.
+fn cgroups(case: &Case) -> Vec<PathBuf> {
+    let top = Path::new("/sys/fs/cgroup");
+    let mut found = entries(top);
+    if !top.join("cgroup.controllers").exists() {
+        found = found
+            .iter()
+            .flat_map(|hierarchy| entries(hierarchy))
+            .collect();
+    }
+    found.retain(|path| path.to_string_lossy().contains(&case.token));
+    found
+}
+
+fn remove_cgroup(cgroup: &Path) {
+    // On cgroup v1 a frozen process does not die until it is thawed.
+    let _ = fs::write(cgroup.join("freezer.state"), "THAWED");
+    for child in entries(cgroup).iter().filter(|path| path.is_dir()) {
+        remove_cgroup(child);
+    }
+    let _ = fs::remove_dir(cgroup);
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).collect()
+}

@@ -1,1 +1,28 @@
 //! An OCI runtime that runs each bundle in namespaces or in its own KVM guest.
+//!
+//! [`Runtime`] creates and finds containers, and [`Container`] manages one in whichever tier it
+//! runs. Creating a container and adding a process both fork, so the caller must have one thread.
+
+mod backend;
+mod bundle;
+pub mod check;
+mod config;
+mod container;
+mod error;
+pub mod executable;
+pub mod features;
+mod namespaces;
+mod runtime;
+mod store;
+mod tier;
+mod vm;
+
+pub use backend::{CreateOptions, ExecOptions, OomEvents};
+pub use bundle::{Bundle, read_json};
+pub use config::Config;
+pub use container::{Container, State, Status};
+pub use error::{Error, Result};
+pub use runtier_container::cgroup::Placement;
+pub use runtier_container::{Io, Launched};
+pub use runtime::Runtime;
+pub use tier::{Choice, Tier};

@@ -1,1 +1,26 @@
 //! One Linux container, on the host or inside a guest.
+//!
+//! [`create`] builds a container and leaves its first process waiting at a [`Gate`]; [`exec`] adds
+//! a process to it. Both fork without executing anything new, so the caller must have one thread.
+
+pub mod cgroup;
+pub mod channel;
+mod error;
+mod gate;
+pub mod hooks;
+mod launch;
+mod mountinfo;
+pub mod namespaces;
+mod network;
+mod pid;
+mod process;
+pub mod rootfs;
+pub mod seccomp;
+pub mod spec;
+pub mod sys;
+
+pub use error::{Context, Error, Result, describe};
+pub use gate::Gate;
+pub use launch::{Confinement, Create, Exec, Io, Launched, create, exec};
+pub use pid::{Child, Exit, ProcessHandle, ProcessId};
+pub use process::{capability_names, labels};

@@ -1,0 +1,287 @@
+//! `linux.resources`, other than the device rules.
+
+use std::path::Path;
+
+use libcgroups::common::{CgroupManager, ControllerOpt};
+use oci_spec::runtime::{LinuxBlockIo, LinuxResources};
+use serde_json::Value;
+
+use super::{Cgroup, read, write};
+use crate::{Context, Error, Result};
+
+/// The fields for which zero is a value. For the others it means "not set", as Docker relies on.
+const ZERO_COUNTS: [&str; 5] = ["idle", "burst", "swappiness", "hcaHandles", "hcaObjects"];
+
+impl Cgroup {
+    /// Sets the limits that `resources` names, and leaves the others as they are.
+    pub fn set_limits(&self, resources: &LinuxResources) -> Result<()> {
+        let resources = convert(&stated(resources)?)?;
+        if resources == LinuxResources::default() {
+            return Ok(());
+        }
+        self.check_memory_usage(&resources)?;
+        if self.unified {
+            self.set_v2(resources.clone())?;
+        } else if resources.unified().is_some() {
+            return Err(Error::Spec(
+                "invalid configuration: cannot use unified on cgroup v1".into(),
+            ));
+        } else {
+            self.set_v1(&resources)?;
+        }
+        for limit in resources.hugepage_limits().iter().flatten() {
+            let (dir, size) = (self.required_dir("hugetlb")?, limit.page_size());
+            let suffix = if self.unified {
+                "max"
+            } else {
+                "limit_in_bytes"
+            };
+            write(
+                dir,
+                file_name(&format!("hugetlb.{size}.{suffix}"))?,
+                limit.limit(),
+            )?;
+            let reserved = format!("hugetlb.{size}.rsvd.{suffix}");
+            if dir.join(&reserved).exists() {
+                write(dir, &reserved, limit.limit())?;
+            }
+        }
+        for (device, limit) in resources.rdma().iter().flatten() {
+            let counts = [
+                ("hca_handle", limit.hca_handles()),
+                ("hca_object", limit.hca_objects()),
+            ];
+            let counts: String = counts
+                .iter()
+                .filter_map(|(name, count)| Some(format!(" {name}={}", (*count)?)))
+                .collect();
+            write(
+                self.required_dir("rdma")?,
+                "rdma.max",
+                format!("{device}{counts}"),
+            )?;
+        }
+        // Last, so that they override. The kernel takes one line in each write.
+        for (file, value) in resources.unified().iter().flatten() {
+            let dir = self.required_dir("unified")?;
+            value
+                .trim_end()
+                .split('\n')
+                .try_for_each(|line| write(dir, file_name(file)?, format!("{line}\n")))?;
+        }
+        Ok(())
+    }
+
+    fn set_v2(&self, mut resources: LinuxResources) -> Result<()> {
+        let first_named = if resources.pids().is_some() {
+            "pids"
+        } else {
+            "resource"
+        };
+        let dir = self.required_dir(first_named)?;
+        if resources.network().is_some() {
+            return Err(Error::Spec(
+                "linux.resources.network needs cgroup v1".into(),
+            ));
+        }
+        if let Some(io) = resources.block_io() {
+            set_io_v2(dir, io)?;
+        }
+        if let Some(mut memory) = *resources.memory() {
+            // libcgroups takes the resulting swap allowance of zero for "not set", and leaves swap unlimited.
+            if memory
+                .swap()
+                .is_some_and(|swap| swap == -1 || Some(swap) == memory.limit())
+            {
+                if dir.join("memory.swap.max").exists() {
+                    write(
+                        dir,
+                        "memory.swap.max",
+                        if memory.swap() == Some(-1) {
+                            "max"
+                        } else {
+                            "0"
+                        },
+                    )?;
+                }
+                memory.set_swap(None);
+            }
+            resources.set_memory(Some(memory));
+        }
+        resources
+            .set_block_io(None)
+            .set_hugepage_limits(None)
+            .set_unified(None);
+        let options = ControllerOpt {
+            resources: &resources,
+            disable_oom_killer: false,
+            oom_score_adj: None,
+            freezer_state: None,
+        };
+        libcgroups::v2::manager::Manager::new(dir.to_owned(), "".into())
+            .and_then(|manager| manager.apply(&options))
+            .map_err(|error| Error::library("unable to set the cgroup's limits", &error))
+    }
+
+    /// With `checkBeforeUpdate`, a limit that would cause an OOM kill at once is refused.
+    fn check_memory_usage(&self, resources: &LinuxResources) -> Result<()> {
+        let Some(memory) = resources
+            .memory()
+            .filter(|memory| self.unified && memory.check_before_update() == Some(true))
+        else {
+            return Ok(());
+        };
+        let usage: i64 = read(self.required_dir("memory")?, "memory.current")?
+            .parse()
+            .unwrap_or(0);
+        for (name, limit) in [("memory+swap", memory.swap()), ("memory", memory.limit())] {
+            if let Some(limit) = limit.filter(|limit| (1..=usage).contains(limit)) {
+                return Err(Error::Refused(format!(
+                    "rejecting {name} limit {limit} <= usage {usage}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set_io_v2(dir: &Path, io: &LinuxBlockIo) -> Result<()> {
+    // BFQ has v1's range of 10 to 1000; io.weight runs from 1 to 10000.
+    let has_bfq = dir.join("io.bfq.weight").exists();
+    let set_weight = |device: &str, weight: u16| match has_bfq {
+        true => write(dir, "io.bfq.weight", format!("{device}{weight}")),
+        false => write(
+            dir,
+            "io.weight",
+            format!(
+                "{device}{}",
+                1 + u32::from(weight.saturating_sub(10)) * 9999 / 990
+            ),
+        ),
+    };
+    io.weight()
+        .map_or(Ok(()), |weight| set_weight("", weight))?;
+    for device in io.weight_device().iter().flatten() {
+        device.weight().map_or(Ok(()), |weight| {
+            set_weight(&format!("{}:{} ", device.major(), device.minor()), weight)
+        })?;
+    }
+    for (key, _, device) in throttles(io) {
+        let rate = if device.rate() == 0 {
+            "max".into()
+        } else {
+            device.rate().to_string()
+        };
+        write(
+            dir,
+            "io.max",
+            format!("{}:{} {key}={rate}", device.major(), device.minor()),
+        )?;
+    }
+    Ok(())
+}
+
+/// Each throttle with its v2 key and its v1 file.
+pub(super) fn throttles(
+    io: &LinuxBlockIo,
+) -> impl Iterator<Item = (&str, &str, &oci_spec::runtime::LinuxThrottleDevice)> {
+    [
+        (
+            "rbps",
+            "blkio.throttle.read_bps_device",
+            io.throttle_read_bps_device(),
+        ),
+        (
+            "wbps",
+            "blkio.throttle.write_bps_device",
+            io.throttle_write_bps_device(),
+        ),
+        (
+            "riops",
+            "blkio.throttle.read_iops_device",
+            io.throttle_read_iops_device(),
+        ),
+        (
+            "wiops",
+            "blkio.throttle.write_iops_device",
+            io.throttle_write_iops_device(),
+        ),
+    ]
+    .into_iter()
+    .flat_map(|(key, file, devices)| {
+        devices
+            .iter()
+            .flatten()
+            .map(move |device| (key, file, device))
+    })
+}
+
+/// A name from the spec must not lead to another cgroup's files.
+fn file_name(name: &str) -> Result<&str> {
+    if name.contains('/') {
+        return Err(Error::Spec(format!(
+            "cgroup resource {name:?} must be a file name (no slashes)"
+        )));
+    }
+    Ok(name)
+}
+
+/// The limits in force after `update` has been applied on top of `current`.
+pub fn merge(current: Option<&LinuxResources>, update: &LinuxResources) -> Result<LinuxResources> {
+    fn overlay(base: &mut Value, top: Value) {
+        match (base, top) {
+            (Value::Object(base), Value::Object(top)) => {
+                top.into_iter().for_each(|(key, value)| {
+                    overlay(base.entry(key).or_insert(Value::Null), value)
+                });
+            }
+            (base, top) => *base = top,
+        }
+    }
+    let mut merged = serde_json::to_value(current).action("encode the resources")?;
+    overlay(&mut merged, stated(update)?);
+    convert(&merged)
+}
+
+fn convert(value: &Value) -> Result<LinuxResources> {
+    serde::Deserialize::deserialize(value)
+        .map_err(|error| Error::Spec(format!("resources: {error}")))
+}
+
+/// The resources as JSON, without the device rules and without what asks for nothing.
+fn stated(resources: &LinuxResources) -> Result<Value> {
+    fn prune(value: &mut Value) -> bool {
+        match value {
+            Value::Object(map) => {
+                map.retain(|key, value| {
+                    ZERO_COUNTS.contains(&key.as_str()) && !value.is_null() || prune(value)
+                });
+                !map.is_empty()
+            }
+            Value::Array(items) => !items.is_empty(),
+            Value::Number(number) => number.as_u64() != Some(0),
+            Value::Bool(set) => *set,
+            Value::String(_) => true,
+            Value::Null => false,
+        }
+    }
+    let mut value =
+        serde_json::to_value(resources.clone().set_devices(None)).action("encode the resources")?;
+    prune(&mut value);
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::parse;
+
+    #[test]
+    fn dockers_zeroes_change_nothing() {
+        let current = parse(br#"{"memory":{"limit":64},"cpu":{"shares":2,"idle":1}}"#).unwrap();
+        let update = parse(br#"{"memory":{"limit":0},"cpu":{"shares":8,"quota":0,"idle":0},"blockIO":{"weight":0}}"#).unwrap();
+        let expected: LinuxResources =
+            parse(br#"{"memory":{"limit":64},"cpu":{"shares":8,"idle":0}}"#).unwrap();
+        assert_eq!(merge(Some(&current), &update).unwrap(), expected);
+    }
+}

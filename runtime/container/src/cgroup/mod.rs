@@ -1,0 +1,192 @@
+//! A container's cgroups, on v1, hybrid and v2 hosts.
+
+mod devices;
+mod entrance;
+mod freezer;
+mod layout;
+mod limits;
+mod limits_v1;
+mod oom;
+mod rdt;
+mod removal;
+mod stats;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use oci_spec::runtime::{Linux, LinuxNamespaceType, Spec};
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+pub use entrance::Entrance;
+pub use layout::{CGROUP_ROOT, Placement, host_is_unified};
+pub use limits::merge;
+pub use oom::OomWatch;
+
+use crate::rootfs::options::MountOptions;
+use crate::spec::SpecExt;
+use crate::{Context, Error, Result};
+
+/// The container's folder in one hierarchy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hierarchy {
+    /// Empty for the v2 hierarchy.
+    pub controllers: Vec<String>,
+    pub mount: PathBuf,
+    pub dir: PathBuf,
+}
+
+/// Where a container's cgroups are. It is part of the stored state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cgroup {
+    /// Whether the host has only the v2 hierarchy.
+    unified: bool,
+    /// Those in which the container has a folder. An unprivileged user's may have none.
+    hierarchies: Vec<Hierarchy>,
+    rootless: bool,
+    /// The container's own group in the resctrl file system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rdt: Option<rdt::Group>,
+}
+
+impl Cgroup {
+    pub fn is_unified(&self) -> bool {
+        self.unified
+    }
+
+    pub fn hierarchies(&self) -> &[Hierarchy] {
+        &self.hierarchies
+    }
+
+    /// The folder that holds a controller's files.
+    pub fn dir(&self, controller: &str) -> Option<&Path> {
+        let serves = |hierarchy: &&Hierarchy| {
+            self.unified || hierarchy.controllers.iter().any(|name| name == controller)
+        };
+        self.hierarchies
+            .iter()
+            .find(serves)
+            .map(|hierarchy| hierarchy.dir.as_path())
+    }
+
+    /// Like [`Self::dir`], for a limit that must not be passed over.
+    fn required_dir(&self, controller: &str) -> Result<&Path> {
+        self.dir(controller).ok_or_else(|| {
+            Error::Refused(format!(
+                "cannot set {controller} limit: container could not join or create cgroup"
+            ))
+        })
+    }
+
+    /// The processes in it and in the cgroups below it.
+    pub fn pids(&self) -> Result<Vec<i32>> {
+        let mut pids = Vec::new();
+        let top = self.dir("devices").or(self
+            .hierarchies
+            .first()
+            .map(|hierarchy| hierarchy.dir.as_path()));
+        for dir in top.map(subtree).unwrap_or_default() {
+            // A cgroup may vanish meanwhile, and a threaded one lists its processes in its parent.
+            let listed = read(&dir, "cgroup.procs").unwrap_or_default();
+            pids.extend(
+                listed
+                    .lines()
+                    .filter_map(|line| line.parse::<i32>().ok())
+                    .filter(|pid| *pid > 0),
+            );
+        }
+        pids.sort_unstable();
+        pids.dedup();
+        Ok(pids)
+    }
+
+    /// Applies all that the spec asks of the cgroups, once its first process `pid` is in them.
+    pub fn confine(&self, spec: &Spec, pid: Pid) -> Result<()> {
+        self.restrict_devices(
+            spec.resources()
+                .and_then(|resources| resources.devices().as_deref())
+                .unwrap_or_default(),
+        )?;
+        spec.resources()
+            .map_or(Ok(()), |resources| self.set_limits(resources))?;
+        if let (Some(group), Some(rdt)) = (&self.rdt, spec.linux_field(Linux::intel_rdt)) {
+            group.join(rdt, pid)?;
+        }
+        self.delegate(spec, pid)
+    }
+
+    /// Gives the cgroup to the container's user if the spec asks for a writable view of it.
+    fn delegate(&self, spec: &Spec, pid: Pid) -> Result<()> {
+        let writable = spec.mount_list().iter().any(|mount| {
+            mount.typ().as_deref() == Some("cgroup")
+                && mount.destination() == Path::new(CGROUP_ROOT)
+                && !MountOptions::of(mount).is_read_only()
+        });
+        let asked = self.unified
+            && !self.rootless
+            && writable
+            && spec.creates_namespace(LinuxNamespaceType::Cgroup);
+        let Some(dir) = self.dir("").filter(|_| asked) else {
+            return Ok(());
+        };
+        let uid = spec.first_process()?.user().uid();
+        let map =
+            fs::read_to_string(format!("/proc/{pid}/uid_map")).action("read the uid mappings")?;
+        let owner = map.lines().find_map(|line| {
+            let range: Vec<u32> = line
+                .split_whitespace()
+                .filter_map(|number| number.parse().ok())
+                .collect();
+            let [inside, outside, size] = range[..] else {
+                return None;
+            };
+            uid.checked_sub(inside)
+                .filter(|offset| *offset < size)
+                .map(|offset| outside + offset)
+        });
+        let delegated = fs::read_to_string("/sys/kernel/cgroup/delegate")
+            .action("read the delegated cgroup files")?;
+        for path in delegated
+            .lines()
+            .chain(["."])
+            .map(|name| dir.join(name))
+            .filter(|path| path.exists())
+        {
+            std::os::unix::fs::chown(&path, owner, None)
+                .with_action(|| format!("chown {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn read(dir: &Path, file: &str) -> Result<String> {
+    let path = dir.join(file);
+    let text = fs::read_to_string(&path).with_action(|| format!("read {}", path.display()))?;
+    Ok(text.trim_end().to_owned())
+}
+
+fn write(dir: &Path, file: &str, value: impl ToString) -> Result<()> {
+    let (path, value) = (dir.join(file), value.to_string());
+    let opened = fs::File::options().write(true).open(&path);
+    opened
+        .and_then(|mut file| file.write_all(value.as_bytes()))
+        .with_action(|| format!("failed to write {value:?} to {}", path.display()))
+}
+
+/// A cgroup and all below it, parents first.
+fn subtree(top: &Path) -> Vec<PathBuf> {
+    let mut dirs = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(dir) = dirs.get(next) {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        dirs.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+        next += 1;
+    }
+    dirs
+}

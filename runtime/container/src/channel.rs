@@ -1,0 +1,116 @@
+//! Small messages, each with at most one descriptor, between a process and its fork.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Context, Error, Result};
+
+const MAX_MESSAGE: usize = 64 * 1024;
+
+#[derive(Debug)]
+pub struct Channel(OwnedFd);
+
+impl Channel {
+    pub fn pair() -> Result<(Self, Self)> {
+        let (left, right) = socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .action("create a socket pair")?;
+        Ok((Self(left), Self(right)))
+    }
+
+    /// Uses only `write`, which every usable seccomp profile allows.
+    pub fn send(&self, message: &impl Serialize) -> Result<()> {
+        let bytes = serde_json::to_vec(message).action("encode a message")?;
+        retry_on_intr(|| rustix::io::write(&self.0, &bytes))
+            .map(drop)
+            .action("send a message")
+    }
+
+    pub fn send_with(&self, message: &impl Serialize, fd: BorrowedFd<'_>) -> Result<()> {
+        send_descriptor(
+            &self.0,
+            &serde_json::to_vec(message).action("encode a message")?,
+            fd,
+        )
+    }
+
+    /// The next message, or `None` once the other end is closed.
+    pub fn receive<T: DeserializeOwned>(&self) -> Result<Option<(T, Option<OwnedFd>)>> {
+        let mut bytes = vec![0; MAX_MESSAGE];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = retry_on_intr(|| {
+            recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        });
+        let length = match received {
+            Err(Errno::CONNRESET) => 0,
+            other => other.action("receive a message")?.bytes,
+        };
+        if length == 0 {
+            return Ok(None);
+        }
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        let message = serde_json::from_slice(&bytes[..length]).action("decode a message")?;
+        Ok(Some((message, fd)))
+    }
+
+    /// Waits for any short message. Uses only `read`, for the same reason as [`Self::send`].
+    pub fn wait(&self) -> Result<()> {
+        match retry_on_intr(|| rustix::io::read(&self.0, &mut [0_u8; 16]))
+            .action("receive a message")?
+        {
+            0 => Err(Error::Refused("the runtime has gone away".into())),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sends all of `bytes` on a Unix socket, with `fd` attached.
+pub fn send_descriptor(socket: impl AsFd, bytes: &[u8], fd: BorrowedFd<'_>) -> Result<()> {
+    let fds = [fd];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&fds));
+    let mut rest = bytes;
+    while !rest.is_empty() {
+        let sent = retry_on_intr(|| {
+            sendmsg(
+                &socket,
+                &[IoSlice::new(rest)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+        })
+        .action("send a descriptor")?;
+        control.clear();
+        rest = &rest[sent..];
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! A container's first process.
+
+use std::convert::Infallible;
+use std::os::fd::AsFd;
+
+use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
+use rustix::process::{Pid, getpid};
+
+use super::parent::Launch;
+use super::usher::Destination;
+use super::{Confinement, Io, Launched, Report};
+use crate::cgroup::Cgroup;
+use crate::channel::Channel;
+use crate::gate::Waiter;
+use crate::hooks::{Stage, Subject};
+use crate::namespaces::Namespace;
+use crate::process::{Setup, labels, terminal};
+use crate::rootfs::Rootfs;
+use crate::spec::SpecExt;
+use crate::{Context, Gate, Result, network, sys};
+
+/// Everything that a new container is made from.
+pub struct Create<'a> {
+    /// The spec must be valid, with absolute paths for its root and its bind sources.
+    pub subject: Subject<'a>,
+    pub confinement: &'a Confinement,
+    /// Already created, with no limits yet.
+    pub cgroup: &'a Cgroup,
+    pub gate: &'a Gate,
+    pub io: Io,
+    /// Moves the root into place and uses `chroot`, for hosts that run from an initramfs.
+    pub no_pivot: bool,
+    pub no_new_keyring: bool,
+}
+
+/// Builds the container and leaves its process waiting at the gate, as a child of the caller.
+///
+/// `forked` runs as soon as the process has a pid, before any hook: the caller records it there.
+pub fn create(request: Create<'_>, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
+    let (subject, spec) = (request.subject, request.subject.spec);
+    let process = spec.first_process()?;
+    labels::check_available(spec, process)?;
+    let waiter = request.gate.build()?;
+    let launch = Launch {
+        subject,
+        process,
+        io: &request.io,
+        entrance: request.cgroup.first_entrance(),
+        destination: Destination {
+            joins: Namespace::named_by(spec)?,
+            creates: Some(spec),
+        },
+        keep: vec![waiter.as_fd()],
+    };
+    let starting = launch.fork(|| Ok(()), |parent| request.run(parent, &waiter))?;
+    drop(waiter);
+    forked(starting.child.pid())?;
+    let (launched, _) = starting.serve(|pid| {
+        request.cgroup.confine(spec, pid)?;
+        network::move_devices(spec, pid)?;
+        subject.run_hooks(Stage::Prestart, Some(pid))?;
+        subject.run_hooks(Stage::CreateRuntime, Some(pid))
+    })?;
+    Ok(launched)
+}
+
+impl Create<'_> {
+    fn run(&self, parent: &Channel, waiter: &Waiter) -> Result<Infallible> {
+        let spec = self.subject.spec;
+        let setup = Setup {
+            spec,
+            process: spec.first_process()?,
+            confinement: self.confinement,
+            parent,
+        };
+        setup.begin(&self.io, !self.no_new_keyring)?;
+        configure_namespaces(spec)?;
+
+        let rootfs = Rootfs::mount(spec, self.cgroup, &|index| {
+            parent.send(&Report::OpenSource(index))?;
+            let source = parent.receive::<()>()?.and_then(|((), source)| source);
+            source
+                .ok_or(rustix::io::Errno::PIPE)
+                .action("receive the mount's source")
+        })?;
+        parent.send(&Report::Mounted)?;
+        parent.wait()?;
+        self.subject
+            .run_hooks(Stage::CreateContainer, Some(getpid()))?;
+        labels::apply(setup.process)?;
+        let rootfs = rootfs.enter(self.no_pivot)?;
+        if let Some(console) = terminal::attach(setup.process, parent)? {
+            rootfs.bind_console(&console)?;
+        }
+        rootfs.seal()?;
+
+        let program = setup.finish()?;
+        parent.send(&Report::Ready)?;
+        let started = waiter.wait().and_then(|()| {
+            self.subject.run_hooks_with_env(
+                Stage::StartContainer,
+                Some(getpid()),
+                Some(program.env()),
+            )
+        });
+        if let Err(error) = started {
+            waiter.report(&error);
+            sys::exit(1);
+        }
+        program.execute()
+    }
+}
+
+fn configure_namespaces(spec: &Spec) -> Result<()> {
+    if spec.creates_namespace(Kind::Network) {
+        network::bring_up("lo", &[])?;
+    }
+    if let Some(name) = spec.hostname() {
+        rustix::system::sethostname(name.as_bytes()).action("set the hostname")?;
+    }
+    if let Some(name) = spec.domainname() {
+        rustix::system::setdomainname(name.as_bytes()).action("set the domainname")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! The process's terminal, from the container's own devpts.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use oci_spec::runtime::Process;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, fstatfs, makedev, openat2};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::channel::Channel;
+use crate::launch::Report;
+use crate::{Context, Error, Result};
+
+/// If the process asks for a terminal, makes one its own, sends the master side to the parent, and
+/// returns the other side.
+pub fn attach(process: &Process, parent: &Channel) -> Result<Option<OwnedFd>> {
+    if process.terminal() != Some(true) {
+        return Ok(None);
+    }
+    let master = open_master()?;
+    // The peer is opened through the master, never by a name that the container could swap (CVE-2025-52565).
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let peer = unlockpt(&master)
+        .and_then(|()| ioctl_tiocgptpeer(&master, flags))
+        .action("open the terminal")?;
+    if let Some(size) = process.console_size() {
+        let clamp = |value: u64| u16::try_from(value).unwrap_or(u16::MAX);
+        let size = Winsize {
+            ws_row: clamp(size.height()),
+            ws_col: clamp(size.width()),
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
+        tcsetwinsize(&master, size).action("set the terminal's size")?;
+    }
+    parent.send_with(&Report::Terminal, master.as_fd())?;
+    rustix::process::ioctl_tiocsctty(&peer)
+        .and_then(|()| dup2_stdin(&peer))
+        .and_then(|()| dup2_stdout(&peer))
+        .and_then(|()| dup2_stderr(&peer))
+        .action("take the terminal")?;
+    Ok(Some(peer))
+}
+
+fn open_master() -> Result<OwnedFd> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let master = openat2(
+        CWD,
+        "/dev/pts/ptmx",
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+    .action("open /dev/pts/ptmx")?;
+    let genuine = fstatfs(&master).is_ok_and(|fs| fs.f_type == libc::DEVPTS_SUPER_MAGIC)
+        && fstat(&master).is_ok_and(|stat| stat.st_rdev == makedev(5, 2));
+    if !genuine {
+        return Err(Error::Refused(
+            "/dev/pts/ptmx is not the multiplexer of a devpts mount".into(),
+        ));
+    }
+    rustix::fs::fcntl_setfl(&master, OFlags::empty()).action("make the terminal blocking")?;
+    Ok(master)
+}

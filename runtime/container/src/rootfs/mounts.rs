@@ -1,0 +1,215 @@
+//! One entry of the spec's `mounts`.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use oci_spec::runtime::{Linux, Mount, Spec};
+use rustix::fs::{FileType, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs};
+use rustix::io::Errno;
+use rustix::mount::MountFlags;
+
+use super::options::{MountOptions, Reach};
+use super::root::{Node, Root, file_type};
+use super::{bind, cgroupfs, copy_up};
+use crate::cgroup::Cgroup;
+use crate::spec::SpecExt;
+use crate::sys::MountChange;
+use crate::{Context, Error, Result};
+
+/// The files in /proc that lxcfs and its like replace. Nothing relies on them for safety.
+const REPLACEABLE_IN_PROC: [&str; 11] = [
+    "/proc/cpuinfo",
+    "/proc/diskstats",
+    "/proc/loadavg",
+    "/proc/meminfo",
+    "/proc/net/dev",
+    "/proc/slabinfo",
+    "/proc/stat",
+    "/proc/swaps",
+    "/proc/sys/crypto/fips_enabled",
+    "/proc/sys/kernel/ns_last_pid",
+    "/proc/uptime",
+];
+
+pub struct Mounter<'a> {
+    pub spec: &'a Spec,
+    pub root: &'a Root,
+    pub cgroup: &'a Cgroup,
+}
+
+impl Mounter<'_> {
+    pub fn mount(
+        &self,
+        mount: &Mount,
+        privileged_source: &dyn Fn() -> Result<OwnedFd>,
+    ) -> Result<()> {
+        let options = MountOptions::of(mount);
+        let destination = mount.destination();
+        if options.is_bind() {
+            self.bind(mount, &options, privileged_source)?;
+        } else {
+            self.file_system(mount, &options)?;
+        }
+        let propagations = options.propagation.iter().map(|&(propagation, reach)| {
+            (
+                MountChange {
+                    propagation,
+                    ..MountChange::default()
+                },
+                reach,
+            )
+        });
+        for (change, reach) in propagations.chain([(options.recursive_attributes, Reach::Tree)]) {
+            if change != MountChange::default() {
+                change
+                    .apply(self.root.find(destination)?, reach == Reach::Tree)
+                    .action("set the mount's options")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(
+        &self,
+        mount: &Mount,
+        options: &MountOptions,
+        privileged_source: &dyn Fn() -> Result<OwnedFd>,
+    ) -> Result<()> {
+        if options.flags & libc::MS_REMOUNT != 0 {
+            return bind::set_flags(self.root.find(mount.destination())?, options.attributes)
+                .action("remount");
+        }
+        let source = mount.source().as_deref().unwrap_or(Path::new(""));
+        let tree = match options.idmap {
+            Some(_) => privileged_source()?,
+            None => match bind::clone_source(source, options) {
+                Err(error) if error.is(Errno::ACCESS) => privileged_source()?,
+                other => other?,
+            },
+        };
+        bind::set_flags(&tree, options.attributes).action("set the mount's flags")?;
+        let node = if file_type(&tree)? == FileType::Directory {
+            Node::Directory
+        } else {
+            Node::File
+        };
+        let target = self.target(mount.destination(), node, is_procfs(&tree))?;
+        if (file_type(&target)? == FileType::Directory) != (node == Node::Directory) {
+            // Docker adds its hint about files and folders when it sees these words.
+            return Err(Errno::NOTDIR).action("mount");
+        }
+        bind::attach(&tree, &target).action("mount")
+    }
+
+    fn file_system(&self, mount: &Mount, options: &MountOptions) -> Result<()> {
+        let (destination, kind) = (
+            mount.destination(),
+            mount.typ().as_deref().unwrap_or_default(),
+        );
+        let existing = self
+            .root
+            .open_file(destination, OFlags::PATH | OFlags::NOFOLLOW)
+            .ok();
+        // A link there could move /proc out from under the masks (CVE-2019-19921, CVE-2023-28642).
+        if matches!(kind, "proc" | "sysfs")
+            && existing
+                .as_ref()
+                .is_some_and(|fd| file_type(fd).ok() != Some(FileType::Directory))
+        {
+            return Err(Error::Refused(format!(
+                "filesystem {kind:?} must be mounted on ordinary directory"
+            )));
+        }
+        let target = self.target(destination, Node::Directory, kind == "proc")?;
+        let mut new = NewMount {
+            source: mount.source().as_deref().unwrap_or(Path::new(kind)),
+            kind,
+            flags: options.flags,
+            data: options.data.clone(),
+        };
+        if options.is_read_only_later(mount) {
+            new.flags &= !libc::MS_RDONLY;
+        }
+        if kind == "tmpfs" && existing.is_some() {
+            let mode = fstat(&target).action("inspect the mount point")?.st_mode & 0o7777;
+            new.data.insert(0, format!("mode={mode:o}"));
+        }
+        if matches!(kind, "tmpfs" | "devpts") {
+            new.label(self.spec.linux_field(Linux::mount_label));
+        }
+        match kind {
+            "cgroup" => cgroupfs::mount(self, destination, options),
+            "tmpfs" if options.copy_up => {
+                let covered = self.root.open_file(destination, OFlags::DIRECTORY)?;
+                new.mount_on(&target)?;
+                copy_up::copy_contents(&covered, &self.root.find(destination)?).action("tmpcopyup")
+            }
+            _ => new.mount_on(&target),
+        }
+    }
+
+    /// A mount in /proc could fake the files that the container's programs trust.
+    fn target(&self, destination: &Path, node: Node, source_is_procfs: bool) -> Result<OwnedFd> {
+        let target = self.root.ensure(destination, node)?;
+        let absolute = Path::new("/").join(destination);
+        let allowed = if absolute == Path::new("/proc") {
+            source_is_procfs
+        } else {
+            !is_procfs(&target)
+                || REPLACEABLE_IN_PROC
+                    .iter()
+                    .any(|path| absolute == Path::new(path))
+        };
+        if allowed {
+            Ok(target)
+        } else {
+            Err(Error::Refused(format!(
+                "{destination:?} cannot be mounted because it is inside /proc"
+            )))
+        }
+    }
+}
+
+fn is_procfs(fd: impl AsFd) -> bool {
+    fstatfs(fd).is_ok_and(|fs| fs.f_type == PROC_SUPER_MAGIC)
+}
+
+/// The arguments of `mount(2)`.
+pub struct NewMount<'a> {
+    pub source: &'a Path,
+    pub kind: &'a str,
+    pub flags: u64,
+    pub data: Vec<String>,
+}
+
+impl<'a> NewMount<'a> {
+    pub fn of_kind(kind: &'a str, flags: u64, data: &str) -> Self {
+        let (source, data) = (Path::new(kind), vec![data.to_owned()]);
+        Self {
+            source,
+            kind,
+            flags,
+            data,
+        }
+    }
+
+    pub fn label(&mut self, label: Option<&String>) {
+        self.data
+            .extend(label.map(|label| format!("context=\"{label}\"")));
+    }
+
+    /// Mounts on "." after entering the directory, which needs neither a name nor /proc. The
+    /// descriptor-based calls would cut options at 256 bytes, too short for overlayfs.
+    pub fn mount_on(&self, directory: impl AsFd) -> Result<()> {
+        let data = CString::new(self.data.join(",")).action("encode the mount's options")?;
+        let flags = MountFlags::from_bits_retain(
+            u32::try_from(self.flags).expect("mount flags have 32 bits"),
+        );
+        rustix::process::fchdir(directory)
+            .and_then(|()| {
+                rustix::mount::mount(self.source, ".", self.kind, flags, data.as_c_str())
+            })
+            .with_action(|| format!("mount {}", self.kind))
+    }
+}

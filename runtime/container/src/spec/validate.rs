@@ -1,0 +1,133 @@
+//! What a spec must satisfy before anything is built from it.
+
+use std::collections::HashSet;
+
+use libcontainer::validator::Validator;
+use oci_spec::runtime::{Linux, LinuxNamespaceType, Process, Spec};
+
+use super::SpecExt;
+use crate::hooks::Stage;
+use crate::rootfs::options::{MountOptions, propagation};
+use crate::{Error, Result};
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::Spec(otherwise()))
+    }
+}
+
+pub fn validate(spec: &Spec) -> Result<()> {
+    validate_process(spec.first_process()?)?;
+    Validator::validate_spec(spec).map_err(|error| Error::Spec(error.to_string()))?;
+    validate_namespaces(spec)?;
+    validate_mounts(spec)?;
+    for stage in Stage::ALL {
+        let positive = stage
+            .hooks(spec)
+            .iter()
+            .all(|hook| hook.timeout().is_none_or(|seconds| seconds > 0));
+        require(positive, || {
+            format!("hooks.{}: timeout must be greater than zero", stage.name())
+        })?;
+    }
+    for key in spec
+        .linux_field(Linux::sysctl)
+        .into_iter()
+        .flat_map(|sysctl| sysctl.keys())
+    {
+        // `net.../kernel/core_pattern` would pass for a key of the network namespace.
+        require(!key.split(['.', '/']).any(str::is_empty), || {
+            format!("sysctl {key:?} has an empty part")
+        })?;
+    }
+    Ok(())
+}
+
+pub fn validate_process(process: &Process) -> Result<()> {
+    require(process.cwd().is_absolute(), || {
+        "Cwd must be an absolute path".into()
+    })?;
+    let args = process.args().as_deref().unwrap_or_default();
+    require(!args.is_empty(), || "args must not be empty".into())?;
+    require(!args.iter().any(|arg| arg.contains('\0')), || {
+        "args must not contain a nul byte".into()
+    })?;
+    for entry in process.env().iter().flatten() {
+        let name = entry.split('=').next().unwrap_or_default();
+        let valid = entry.contains('=') && !name.is_empty() && !entry.contains('\0');
+        // The value may be a secret, so only the name is shown.
+        require(valid, || {
+            format!(
+                "invalid environment variable {name:?}: it must be NAME=value, with no nul byte"
+            )
+        })?;
+    }
+    let user = process.user();
+    let mut ids = [user.uid(), user.gid()]
+        .into_iter()
+        .chain(user.additional_gids().iter().flatten().copied());
+    // To setresuid, -1 means "stay root".
+    require(ids.all(|id| id != u32::MAX), || {
+        format!("process.user: {} is not a valid id", u32::MAX)
+    })
+}
+
+fn validate_namespaces(spec: &Spec) -> Result<()> {
+    let mut seen = HashSet::new();
+    for namespace in spec.linux_list(Linux::namespaces) {
+        require(seen.insert(namespace.typ()), || {
+            format!(
+                "malformed spec file: duplicated ns {:?}",
+                namespace.typ().to_string()
+            )
+        })?;
+    }
+    if spec.creates_namespace(LinuxNamespaceType::User) {
+        let mapped = [Linux::uid_mappings, Linux::gid_mappings]
+            .iter()
+            .all(|list| !spec.linux_list(list).is_empty());
+        require(mapped, || {
+            "user namespaces enabled, but no namespace path to join nor mappings to apply specified"
+                .into()
+        })?;
+    }
+    let has_devices = spec
+        .linux_field(Linux::net_devices)
+        .is_some_and(|devices| !devices.is_empty());
+    require(
+        !has_devices || seen.contains(&LinuxNamespaceType::Network),
+        || "unable to move network devices without a NET namespace".into(),
+    )
+}
+
+fn validate_mounts(spec: &Spec) -> Result<()> {
+    if let Some(name) = spec.linux_field(Linux::rootfs_propagation) {
+        require(propagation(name).is_some(), || {
+            format!("rootfsPropagation={name} is not supported")
+        })?;
+    }
+    for mount in spec.mount_list() {
+        let options = MountOptions::of(mount);
+        let invalid =
+            |reason: &str| format!("invalid mount {}: {reason}", mount.destination().display());
+        require(!options.is_bind() || mount.source().is_some(), || {
+            invalid("a bind mount needs a source")
+        })?;
+        if options.idmap.is_some() {
+            require(options.is_bind(), || {
+                invalid("id-mapped mounts are only supported for bind-mounts")
+            })?;
+            let mapped = match (mount.uid_mappings(), mount.gid_mappings()) {
+                (Some(_), Some(_)) => true,
+                (None, None) => spec.namespace(LinuxNamespaceType::User).is_some(),
+                _ => false,
+            };
+            require(mapped, || {
+                invalid("an id-mapped mount needs uidMappings and gidMappings, or a user namespace")
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! What a tier must provide. The lifecycle around it, with its states, locks, cgroup and
+//! poststart and poststop hooks, is the same for all.
+
+use std::os::fd::AsFd;
+
+use oci_spec::runtime::{LinuxResources, Process};
+use runtier_container::cgroup::Placement;
+use runtier_container::{Confinement, Io, Launched, ProcessHandle};
+
+use crate::{Config, Container, Result, Status, Tier, namespaces, vm};
+
+#[derive(Debug, Default)]
+pub struct CreateOptions {
+    pub io: Io,
+    pub placement: Placement,
+    pub no_pivot: bool,
+    pub no_new_keyring: bool,
+    /// Gives the container a `NOTIFY_SOCKET`, which the caller serves at [`Container::notify_socket`].
+    pub notify: bool,
+}
+
+#[derive(Debug)]
+pub struct ExecOptions {
+    pub process: Process,
+    pub io: Io,
+    /// Each is `PATH` or `CONTROLLERS:PATH`, below the container's cgroup.
+    pub sub_cgroups: Vec<String>,
+    pub ignore_paused: bool,
+}
+
+/// Polls readable when the workload may have suffered an OOM kill.
+pub trait OomEvents: AsFd {
+    /// Whether it has, since the last call.
+    fn take(&mut self) -> bool;
+}
+
+/// `process` is always the container's recorded process, known to be alive a moment ago.
+pub(crate) trait Backend {
+    /// The container's folder and its cgroup exist, the latter empty and without limits. Calls
+    /// [`Container::record_process`] as soon as there is a pid, and returns once the workload
+    /// waits for `start`. After a failure the caller kills what is in the cgroup and removes both.
+    fn create(
+        &self,
+        container: &mut Container,
+        confinement: &Confinement,
+        options: CreateOptions,
+        config: &Config,
+    ) -> Result<Launched>;
+
+    /// Created, running or paused.
+    fn status(&self, container: &Container) -> Result<Status>;
+
+    /// Returns once the program has been executed.
+    fn start(&self, container: &Container) -> Result<()>;
+
+    /// `process` is absent once the container has stopped, though others of its processes may remain.
+    fn signal(
+        &self,
+        container: &Container,
+        process: Option<&ProcessHandle>,
+        signal: i32,
+        all: bool,
+    ) -> Result<()>;
+
+    /// The child that it returns takes the signals for the new process and exits with its status.
+    fn exec(
+        &self,
+        container: &Container,
+        process: &ProcessHandle,
+        options: ExecOptions,
+    ) -> Result<Launched>;
+
+    fn pause(&self, container: &Container) -> Result<()>;
+
+    fn resume(&self, container: &Container) -> Result<()>;
+
+    /// Sets the limits that `change` names.
+    fn update(&self, container: &Container, change: &LinuxResources) -> Result<()>;
+
+    /// The workload's statistics, as `events` prints them.
+    fn stats(&self, container: &Container) -> Result<serde_json::Value>;
+
+    fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>>;
+}
+
+impl Tier {
+    pub(crate) fn backend(self) -> &'static dyn Backend {
+        match self {
+            Self::Plain | Self::Hardened => &namespaces::Namespaces,
+            Self::Vm => &vm::Vm,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading a bundle.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use oci_spec::runtime::Spec;
+use runtier_container::rootfs::options::MountOptions;
+use runtier_container::spec::{self, SpecExt};
+use runtier_container::{Context, describe};
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+/// A thousand times an engine's usual config.json.
+const MAX_INPUT_MIB: u64 = 16;
+
+/// A valid spec whose root and bind sources are absolute paths.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    pub dir: PathBuf,
+    pub spec: Spec,
+}
+
+impl Bundle {
+    pub fn load(dir: &Path) -> Result<Self> {
+        let dir = dir
+            .canonicalize()
+            .with_action(|| format!("open bundle {}", dir.display()))?;
+        let path = dir.join("config.json");
+        if !path.exists() {
+            return Err(Error::file(
+                dir,
+                "JSON specification file config.json not found",
+            ));
+        }
+        let mut spec: Spec = read_json(&path)?;
+        spec::validate(&spec).map_err(|error| Error::file(&path, error))?;
+
+        let given = dir.join(spec.rootfs().map_err(|error| Error::file(&path, error))?);
+        let rootfs = given
+            .canonicalize()
+            .and_then(|rootfs| match rootfs.is_dir() {
+                true => Ok(rootfs),
+                false => Err(rustix::io::Errno::NOTDIR.into()),
+            });
+        let rootfs = rootfs.with_action(|| format!("invalid rootfs {}", given.display()))?;
+        let mut root = spec.root().clone().unwrap_or_default();
+        root.set_path(rootfs);
+        spec.set_root(Some(root));
+        for mount in spec.mounts_mut().iter_mut().flatten() {
+            if MountOptions::of(mount).is_bind() {
+                mount.set_source(mount.source().as_ref().map(|source| dir.join(source)));
+            }
+            mount.set_destination(Path::new("/").join(mount.destination()));
+        }
+        Ok(Self { dir, spec })
+    }
+}
+
+/// Reads a spec, or a part of one such as a process, from a file or a pipe.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = read_limited(path).map_err(|error| Error::file(path, describe(&error)))?;
+    spec::parse(&bytes).map_err(|error| Error::file(path, error))
+}
+
+/// The path `-` stands for standard input.
+pub(crate) fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let (mut bytes, limit) = (Vec::with_capacity(32 << 10), MAX_INPUT_MIB << 20);
+    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            format!("larger than the limit of {MAX_INPUT_MIB} MiB"),
+        ));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,147 @@
+//! One file for each command. Each returns the program's exit status.
+
+mod check;
+mod create;
+mod events;
+mod exec;
+mod kill;
+mod list;
+mod ps;
+mod run;
+mod spec;
+mod update;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, Subcommand, ValueEnum};
+
+use super::globals::Globals;
+use super::{notify, program_name};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show which tiers this host can run, and why not
+    Check(check::Check),
+    /// Save a running container (not supported)
+    Checkpoint(Unsupported),
+    /// Create a container, and leave it waiting for `start`
+    Create(create::Create),
+    /// Delete a container and all that it holds
+    Delete {
+        /// Kill it if it is running; a missing container is no error
+        #[arg(short, long)]
+        force: bool,
+        id: String,
+    },
+    /// Print a container's statistics and OOM events
+    Events(events::Events),
+    /// Run a further process in a container
+    Exec(Box<exec::Exec>),
+    /// Print what this runtime supports, as JSON
+    Features,
+    /// Send a signal to a container's first process
+    Kill(kill::Kill),
+    /// List the containers under the state root
+    List(list::List),
+    /// Suspend all of a container's processes
+    Pause { id: String },
+    /// List a container's processes
+    Ps(ps::Ps),
+    /// Restore a saved container (not supported)
+    Restore(Unsupported),
+    /// Resume a paused container
+    Resume { id: String },
+    /// Create and start a container
+    Run(run::Run),
+    /// Write a starting config.json
+    Spec(spec::Spec),
+    /// Start a created container's program
+    Start { id: String },
+    /// Print a container's state, as JSON
+    State { id: String },
+    /// Change a container's resource limits
+    Update(Box<update::Update>),
+}
+
+#[derive(Args)]
+pub struct Unsupported {
+    #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    _arguments: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+impl Command {
+    /// `exec` keeps status 1 for the process itself.
+    pub fn failure_status(&self) -> i32 {
+        if matches!(self, Self::Exec(_)) {
+            255
+        } else {
+            1
+        }
+    }
+
+    /// The commands that fork into a container must run from a file that it cannot write.
+    pub fn protect(&self) -> Result<()> {
+        if matches!(self, Self::Create(_) | Self::Run(_) | Self::Exec(_)) {
+            runtier::executable::seal()?;
+        }
+        Ok(())
+    }
+
+    pub fn run(self, globals: &Globals) -> Result<i32> {
+        match self {
+            Self::Check(check) => return check.run(globals),
+            Self::Checkpoint(_) | Self::Restore(_) => {
+                bail!("checkpoint and restore are not supported by runtier")
+            }
+            Self::Create(create) => create
+                .run(globals)
+                .with_context(|| format!("{} create failed", program_name()))?,
+            Self::Delete { force, id } => globals.runtime()?.delete(&id, force)?,
+            Self::Events(events) => events.run(globals)?,
+            Self::Exec(exec) => return exec.run(globals).context("exec failed"),
+            Self::Features => return print(format_args!("{:#}", runtier::features::report())),
+            Self::Kill(kill) => kill.run(globals)?,
+            Self::List(list) => return list.run(globals),
+            Self::Pause { id } => globals.container(&id)?.pause()?,
+            Self::Ps(ps) => return ps.run(globals),
+            Self::Resume { id } => globals.container(&id)?.resume()?,
+            Self::Run(run) => {
+                return run
+                    .run(globals)
+                    .with_context(|| format!("{} run failed", program_name()));
+            }
+            Self::Spec(spec) => spec.run()?,
+            Self::Start { id } => start(&mut globals.container(&id)?)?,
+            Self::State { id } => {
+                return print(serde_json::to_string_pretty(
+                    &globals.container(&id)?.state()?,
+                )?);
+            }
+            Self::Update(update) => update.run(globals)?,
+        }
+        Ok(0)
+    }
+}
+
+/// Starts a container that we do not stay with. Under systemd, that is not done until it is ready.
+fn start(container: &mut runtier::Container) -> Result<()> {
+    let relay = notify::Relay::listen(container)?;
+    container.start()?;
+    relay.map_or(Ok(()), |relay| relay.forward_ready(None))
+}
+
+/// Prints a line, and returns the exit status. A reader that has had enough is no error to report.
+pub fn print(text: impl Display) -> Result<i32> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(128 + libc::SIGPIPE),
+        other => other.map(|()| 0).context("write to stdout"),
+    }
+}

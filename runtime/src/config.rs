@@ -1,0 +1,77 @@
+//! The operator's configuration.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use runtier_container::describe;
+use serde::Deserialize;
+
+use crate::{Error, Result, Tier};
+
+/// An unknown key is an error: a misspelt `min_tier` would otherwise lift the floor.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub min_tier: Option<Tier>,
+    pub(crate) vm: VmConfig,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct VmConfig {
+    pub kernel: Option<PathBuf>,
+    pub initrd: Option<PathBuf>,
+    pub boot_timeout_seconds: Option<u64>,
+}
+
+impl Config {
+    pub const DEFAULT_PATH: &str = "/etc/runtier/config.toml";
+
+    /// Reads `path`, or else the default file, which alone may be absent.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let file = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
+        let text = match crate::bundle::read_limited(file) {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && path.is_none() && !file.is_symlink() =>
+            {
+                return Ok(Self::default());
+            }
+            other => other.map_err(|error| Error::file(file, describe(&error)))?,
+        };
+        let text = String::from_utf8(text).map_err(|_| Error::file(file, "not UTF-8 text"))?;
+        toml::from_str(&text).map_err(|error| {
+            let line = error
+                .span()
+                .map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+            Error::file(file, format_args!("line {line}: {}", error.message()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Config> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Config::load(Some(file.path()))
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_is_read() {
+        assert_eq!(
+            load("\u{feff}min_tier = \"vm\"\r\n").unwrap().min_tier,
+            Some(Tier::Vm)
+        );
+    }
+
+    #[test]
+    fn an_unknown_key_is_named_with_its_line() {
+        let error = load("\nmin-tier = \"vm\"\n").unwrap_err().to_string();
+        assert!(
+            error.contains("line 2: unknown field `min-tier`"),
+            "{error}"
+        );
+    }
+}

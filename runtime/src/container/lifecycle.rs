@@ -1,0 +1,202 @@
+//! Create, start and delete.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::time::{Duration, SystemTime};
+
+use oci_spec::runtime::{LinuxNamespaceType, Mount};
+use runtier_container::cgroup::Cgroup;
+use runtier_container::hooks::Stage;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Confinement, Context, Launched, ProcessId};
+use rustix::process::Pid;
+
+use super::{Container, Status};
+use crate::store::{
+    CONFINEMENT_FILE, FORMAT_VERSION, Folder, Lock, RECORD_FILE, Record, SPEC_FILE,
+};
+use crate::{Bundle, Config, CreateOptions, Error, Result, Tier};
+
+pub(super) const NOTIFY_DIR: &str = "notify";
+pub(super) const NOTIFY_NAME: &str = "notify.sock";
+/// How long a killed process may take to die, freeing its memory, before `delete` gives up.
+const DEATH_LIMIT: Duration = Duration::from_secs(60);
+
+impl Container {
+    pub(crate) fn create(
+        folder: Folder,
+        id: &str,
+        bundle: Bundle,
+        tier: Tier,
+        confinement: &Confinement,
+        config: &Config,
+        options: CreateOptions,
+    ) -> Result<(Self, Launched)> {
+        let lock = folder.claim()?;
+        // Until this has passed, the cgroup may be another container's and is not ours to clean up.
+        let cgroup = match Cgroup::plan(&bundle.spec, id, options.placement) {
+            Ok(cgroup) => cgroup,
+            Err(error) => return folder.remove(lock).and(Err(error.into())),
+        };
+        let record = Record {
+            version: FORMAT_VERSION,
+            id: id.to_owned(),
+            bundle: bundle.dir,
+            tier,
+            created: humantime::format_rfc3339_nanos(SystemTime::now()).to_string(),
+            cgroup,
+            process: None,
+            complete: false,
+        };
+        let mut container = Self {
+            folder,
+            record,
+            spec: bundle.spec,
+        };
+        match container.build(confinement, config, options) {
+            Ok(launched) => Ok((container, launched)),
+            Err(error) => {
+                if let Err(cleanup) = container.destroy(lock) {
+                    log::warn!("clean up after the failure: {cleanup}");
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Each thing is recorded before it is made, so that `delete` finds it even if we are killed.
+    fn build(
+        &mut self,
+        confinement: &Confinement,
+        config: &Config,
+        options: CreateOptions,
+    ) -> Result<Launched> {
+        if options.notify {
+            self.add_notify_socket();
+        }
+        self.folder.write(SPEC_FILE, &self.spec)?;
+        self.folder.write(CONFINEMENT_FILE, confinement)?;
+        self.save()?;
+        if options.notify {
+            let dir = self.dir().join(NOTIFY_DIR);
+            std::fs::DirBuilder::new()
+                .mode(0o755)
+                .create(&dir)
+                .with_action(|| format!("create {}", dir.display()))?;
+        }
+        self.cgroup().create()?;
+        let launched = self
+            .tier()
+            .backend()
+            .create(self, confinement, options, config)?;
+        self.record.complete = true;
+        self.save()?;
+        Ok(launched)
+    }
+
+    fn add_notify_socket(&mut self) {
+        let mut mount = Mount::default();
+        mount
+            .set_source(Some(self.dir().join(NOTIFY_DIR)))
+            .set_destination("/run/notify".into())
+            .set_options(Some(
+                ["bind", "nosuid", "noexec", "nodev", "ro"]
+                    .map(String::from)
+                    .into(),
+            ));
+        self.spec.mounts_mut().get_or_insert_default().push(mount);
+        if let Some(process) = self.spec.process_mut() {
+            process
+                .env_mut()
+                .get_or_insert_default()
+                .push(format!("NOTIFY_SOCKET=/run/notify/{NOTIFY_NAME}"));
+        }
+    }
+
+    pub(crate) fn record_process(&mut self, pid: Pid) -> Result<()> {
+        self.record.process = Some(ProcessId::of(pid)?);
+        self.save()
+    }
+
+    fn save(&self) -> Result<()> {
+        self.folder.write(RECORD_FILE, &self.record)
+    }
+
+    /// Executes the program, then runs the poststart hooks. If one of them fails, the container is killed.
+    pub fn start(&mut self) -> Result<()> {
+        let lock = self.lock()?;
+        let refusal = match self.settled_status()? {
+            Status::Created => None,
+            Status::Stopped => Some("cannot start a container that has stopped".into()),
+            Status::Running => Some("cannot start an already running container".into()),
+            other => Some(format!("cannot start a container in the {other} state")),
+        };
+        refusal.map_or(Ok(()), |reason| Err(Error::WrongState(reason)))?;
+        self.tier().backend().start(self)?;
+        // A hook may call the runtime.
+        drop(lock);
+        let pid = self
+            .record
+            .process
+            .and_then(|process| Pid::from_raw(process.pid));
+        self.subject()
+            .run_hooks(Stage::Poststart, pid)
+            .map_err(|error| {
+                let _ = self.kill_everything();
+                error.into()
+            })
+    }
+
+    /// Removes all that belongs to the container. Only `force` kills one that has been started.
+    pub fn delete(mut self, force: bool) -> Result<()> {
+        // The lock's holder may be waiting for the container.
+        if force {
+            self.kill_everything()?;
+        }
+        let lock = self.lock()?;
+        match self.settled_status() {
+            _ if force => self.destroy(lock),
+            Ok(Status::Stopped | Status::Created) => self.destroy(lock),
+            status => Err(Error::WrongState(format!(
+                "cannot delete container {} that is not stopped: {}",
+                self.id(),
+                status?
+            ))),
+        }
+    }
+
+    fn destroy(&self, lock: Lock) -> Result<()> {
+        self.kill_everything()?;
+        self.cgroup().remove()?;
+        self.folder.remove(lock)?;
+        // As the spec says, a failure here is only a warning.
+        if let Err(error) = self.subject().run_hooks(Stage::Poststop, None) {
+            log::warn!("{error}");
+        }
+        Ok(())
+    }
+
+    fn kill_everything(&self) -> Result<()> {
+        let process = self.process()?;
+        process
+            .iter()
+            .try_for_each(|process| process.signal(libc::SIGKILL))?;
+        let dies_with_first = self.record.complete
+            && self.tier() != Tier::Vm
+            && self.spec.creates_namespace(LinuxNamespaceType::Pid);
+        if !dies_with_first {
+            self.cgroup().signal_all(libc::SIGKILL)?;
+        }
+        let Some(process) = process else {
+            return Ok(());
+        };
+        self.cgroup().thaw_subtree();
+        if process.exits_within(DEATH_LIMIT)? {
+            Ok(())
+        } else {
+            Err(Error::WrongState(format!(
+                "process {} is still running after SIGKILL",
+                process.pid()
+            )))
+        }
+    }
+}

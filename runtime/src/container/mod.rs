@@ -1,0 +1,101 @@
+//! One container, in any tier.
+
+mod control;
+mod lifecycle;
+mod status;
+
+use std::path::{Path, PathBuf};
+
+use oci_spec::runtime::Spec;
+use runtier_container::cgroup::Cgroup;
+use runtier_container::hooks::Subject;
+use runtier_container::{Confinement, Gate, ProcessHandle, ProcessId};
+
+pub use status::{State, Status};
+
+use crate::store::{CONFINEMENT_FILE, Folder, Lock, Record, SPEC_FILE};
+use crate::{Error, Result, Tier};
+
+#[derive(Clone, Debug)]
+pub struct Container {
+    folder: Folder,
+    record: Record,
+    spec: Spec,
+}
+
+impl Container {
+    pub(crate) fn load(folder: Folder) -> Result<Self> {
+        let (record, spec) = (folder.read_record()?, folder.read(SPEC_FILE)?);
+        Ok(Self {
+            folder,
+            record,
+            spec,
+        })
+    }
+
+    /// Takes the lock, and catches up with what its last holder did.
+    fn lock(&mut self) -> Result<Lock> {
+        let lock = self.folder.lock()?;
+        let record = self.folder.read_record()?;
+        // The ID may since have passed to another container.
+        if record.created != self.record.created {
+            return Err(Error::NotFound);
+        }
+        self.record = record;
+        Ok(lock)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.record.id
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.record.tier
+    }
+
+    /// The spec that is in force.
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The process that the engine sees, unless it has exited.
+    pub fn process(&self) -> Result<Option<ProcessHandle>> {
+        Ok(self
+            .record
+            .process
+            .map(ProcessId::open)
+            .transpose()?
+            .flatten())
+    }
+
+    /// Where the host must listen for what the container sends to its `NOTIFY_SOCKET`, if it has one.
+    pub fn notify_socket(&self) -> Option<PathBuf> {
+        let dir = self.dir().join(lifecycle::NOTIFY_DIR);
+        dir.exists().then(|| dir.join(lifecycle::NOTIFY_NAME))
+    }
+
+    /// The container's private folder, which goes when it is deleted.
+    pub(crate) fn dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn cgroup(&self) -> &Cgroup {
+        &self.record.cgroup
+    }
+
+    pub(crate) fn gate(&self) -> Gate {
+        Gate::in_dir(self.dir())
+    }
+
+    pub(crate) fn confinement(&self) -> Result<Confinement> {
+        self.folder.read(CONFINEMENT_FILE)
+    }
+
+    pub(crate) fn subject(&self) -> Subject<'_> {
+        Subject {
+            id: &self.record.id,
+            bundle: &self.record.bundle,
+            spec: &self.spec,
+        }
+    }
+}

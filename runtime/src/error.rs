@@ -1,0 +1,45 @@
+//! The library's errors. Engines match on the wording of the first few, which is runc's.
+
+use std::path::PathBuf;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("container does not exist")]
+    NotFound,
+    #[error("container with given ID already exists")]
+    Exists,
+    #[error(
+        "invalid container ID format: {0:?} must be 1 to 255 of A-Z, a-z, 0-9, '_', '+', '-' and '.'"
+    )]
+    InvalidId(String),
+    #[error("container not running")]
+    NotRunning,
+    /// The container is not in a state that allows the operation.
+    #[error("{0}")]
+    WrongState(String),
+    /// A bundle, the configuration or the stored state cannot be used.
+    #[error("{}: {reason}", .path.display())]
+    File { path: PathBuf, reason: String },
+    #[error("annotation {key}: {reason}")]
+    Annotation { key: String, reason: String },
+    /// The tier cannot run on this host. No other tier stands in for it.
+    #[error("the {tier} tier is not available: {cause}. {cure}")]
+    Unavailable {
+        tier: crate::Tier,
+        cause: String,
+        cure: String,
+    },
+    #[error("unable to start container process: {0}")]
+    Launch(runtier_container::Error),
+    #[error(transparent)]
+    Container(#[from] runtier_container::Error),
+}
+
+impl Error {
+    pub(crate) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
+        let (path, reason) = (path.into(), reason.to_string());
+        Self::File { path, reason }
+    }
+}

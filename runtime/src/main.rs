@@ -1,0 +1,7 @@
+//! The `runtier` program.
+
+mod cli;
+
+fn main() {
+    std::process::exit(cli::main());
+}

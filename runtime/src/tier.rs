@@ -1,0 +1,163 @@
+//! The isolation tiers, and the choice between them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use oci_spec::runtime::Spec;
+use runtier_container::spec::SpecExt;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, vm};
+
+const PREFIX: &str = "io.runtier.";
+const TIER_ANNOTATION: &str = "io.runtier.tier";
+
+/// Ordered from the weakest boundary to the strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    #[default]
+    Plain,
+    Hardened,
+    Vm,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Hardened, Self::Vm];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Hardened => "hardened",
+            Self::Vm => "vm",
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for Tier {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|tier| tier.name() == name);
+        found.ok_or_else(|| format!("unknown tier {name:?}: the tiers are plain, hardened and vm"))
+    }
+}
+
+/// A tier, and what asked for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Choice {
+    pub tier: Tier,
+    pub reason: String,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self {
+            tier: Tier::default(),
+            reason: "the default".into(),
+        }
+    }
+}
+
+impl Choice {
+    /// The higher of this and `tier`. Nothing can lower a choice.
+    #[must_use]
+    pub fn at_least(self, tier: Option<Tier>, reason: impl fmt::Display) -> Self {
+        match tier {
+            Some(tier) if tier > self.tier => Self {
+                tier,
+                reason: reason.to_string(),
+            },
+            _ => self,
+        }
+    }
+
+    /// Raises the floor to what a program name such as `runtier-vm` stands for.
+    #[must_use]
+    pub fn for_program(self, name: &str) -> Self {
+        let tier = name
+            .strip_prefix("runtier-")
+            .and_then(|suffix| suffix.parse().ok());
+        self.at_least(tier, format_args!("the program name {name}"))
+    }
+
+    /// Raises the floor to what the spec asks for.
+    pub fn for_spec(self, spec: &Spec) -> Result<Self> {
+        let invalid = |key: &str, reason: String| Error::Annotation {
+            key: key.to_owned(),
+            reason,
+        };
+        // A misspelt key must not leave a tenant with less isolation than it believes it has.
+        let mut keys = spec
+            .annotations()
+            .iter()
+            .flat_map(|annotations| annotations.keys());
+        let is_ours = |key: &str| key.trim_start().to_ascii_lowercase().starts_with(PREFIX);
+        if let Some(key) =
+            keys.find(|key| is_ours(key) && !annotations().any(|known| known == *key))
+        {
+            let known = annotations().collect::<Vec<_>>().join(", ");
+            return Err(invalid(
+                key,
+                format!("unknown key; the known ones are {known}"),
+            ));
+        }
+        let asked = spec.annotation(TIER_ANNOTATION).map(str::parse).transpose();
+        let asked = asked.map_err(|reason| invalid(TIER_ANNOTATION, reason))?;
+        Ok(self.at_least(asked, format_args!("the annotation {TIER_ANNOTATION}")))
+    }
+}
+
+/// Every annotation that runtier reads under its own prefix.
+pub(crate) fn annotations() -> impl Iterator<Item = &'static str> {
+    [TIER_ANNOTATION]
+        .into_iter()
+        .chain(vm::ANNOTATIONS.iter().copied())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spec(key: &str, value: &str) -> Spec {
+        let mut spec = Spec::default();
+        spec.set_annotations(Some([(key.into(), value.into())].into()));
+        spec
+    }
+
+    #[test]
+    fn an_annotation_raises_the_floor_and_never_lowers_it() {
+        let floor = Choice::default().for_program("runtier-hardened");
+        for (asked, expected) in [("plain", Tier::Hardened), ("vm", Tier::Vm)] {
+            assert_eq!(
+                floor
+                    .clone()
+                    .for_spec(&spec(TIER_ANNOTATION, asked))
+                    .unwrap()
+                    .tier,
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn misspellings_are_errors() {
+        for (key, value) in [
+            (TIER_ANNOTATION, "VM"),
+            (TIER_ANNOTATION, ""),
+            ("io.runtier.teir", "vm"),
+            ("IO.Runtier.tier", "vm"),
+        ] {
+            assert!(
+                Choice::default().for_spec(&spec(key, value)).is_err(),
+                "{key}={value}"
+            );
+        }
+    }
+}

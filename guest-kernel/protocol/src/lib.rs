@@ -1,1 +1,26 @@
 //! The messages between the supervisor and the guest agent.
+//!
+//! The agent connects to [`CONTROL_PORT`] and both sides say [`HELLO`], which is also the agent's
+//! word that it is ready. From then on the supervisor sends [`Call`]s and the agent [`Notice`]s.
+//! Each process's standard streams are connections of their own, on [`ProcessKey::port`].
+//!
+//! postcard numbers variants and fields by position: any change to them needs a new version.
+
+mod frame;
+mod messages;
+
+pub use frame::{Error, Hello, Json, Message, receive, send};
+pub use messages::{
+    Answer, Call, NewContainer, NewProcess, Notice, ProcessKey, Request, Stream, WindowSize,
+};
+
+pub const HELLO: Hello = Hello {
+    magic: *b"RTAGENT\0",
+    version: 1,
+};
+
+/// The host's vsock port for calls and notices.
+pub const CONTROL_PORT: u32 = 1;
+
+/// Where the agent mounts the host's files. A spec's root and bind sources lie directly below it.
+pub const SHARE: &str = "/share";

@@ -1,0 +1,111 @@
+//! What the two sides say.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CONTROL_PORT, Json, Message};
+
+/// Names a process within a sandbox. The host chooses it, so no guest pid ever crosses over.
+/// A container goes by the key of its first process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessKey(pub u32);
+
+impl ProcessKey {
+    /// The host's vsock port for one of the process's streams.
+    pub fn port(self, stream: Stream) -> u32 {
+        // A port is free again once its connection is made, so the numbers may wrap.
+        CONTROL_PORT + 1 + self.0 % (1 << 28) * 3 + stream as u32
+    }
+}
+
+/// With a terminal, `Output` carries the screen and `Errors` nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Input,
+    Output,
+    Errors,
+}
+
+impl Stream {
+    pub const ALL: [Self; 3] = [Self::Input, Self::Output, Self::Errors];
+}
+
+/// From the supervisor. The agent answers each with a [`Notice::Reply`] that has its number.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub number: u64,
+    pub request: Request,
+}
+
+impl Message for Call {
+    const LIMIT: usize = 16 << 20;
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Builds a container, whose first process then waits for `Start`.
+    Create(ProcessKey, NewContainer),
+    Start(ProcessKey),
+    Exec {
+        container: ProcessKey,
+        key: ProcessKey,
+        process: NewProcess,
+    },
+    Signal(ProcessKey, i32),
+    /// Signals every process of a container.
+    SignalAll(ProcessKey, i32),
+    Resize(ProcessKey, WindowSize),
+    /// Changes the limits that a `LinuxResources` names.
+    Update(ProcessKey, Json),
+    Stats(ProcessKey),
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewContainer {
+    /// The ID and the bundle's path on the host, for the state that hooks read.
+    pub id: String,
+    pub bundle: String,
+    /// A runtime spec in the guest's terms.
+    pub spec: Json,
+    /// The seccomp programs, compiled by the host.
+    pub confinement: Json,
+    /// The names in [`SHARE`](crate::SHARE) that the spec uses.
+    pub sources: Vec<String>,
+    pub no_new_keyring: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewProcess {
+    /// The `process` object of a runtime spec.
+    pub process: Json,
+    pub sub_cgroups: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// From the agent, so nothing in it is to be trusted.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    Reply {
+        call: u64,
+        outcome: Result<Answer, String>,
+    },
+    /// The status is as a shell reports it. The output streams end once they have carried the rest.
+    Exited { process: ProcessKey, status: u8 },
+    /// The kernel has killed a process of this container for want of memory.
+    OutOfMemory(ProcessKey),
+}
+
+impl Message for Notice {
+    const LIMIT: usize = 64 << 10;
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Launched { warnings: Vec<String> },
+    Stats(Json),
+}

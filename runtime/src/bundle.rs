@@ -46,13 +46,18 @@ impl Bundle {
             });
         let rootfs = rootfs.with_action(|| format!("invalid rootfs {}", given.display()))?;
         let mut root = spec.root().clone().unwrap_or_default();
-        root.set_path(rootfs);
+        root.set_path(rootfs.clone());
         spec.set_root(Some(root));
         for mount in spec.mounts_mut().iter_mut().flatten() {
             if MountOptions::of(mount).is_bind() {
                 mount.set_source(mount.source().as_ref().map(|source| dir.join(source)));
             }
-            mount.set_destination(Path::new("/").join(mount.destination()));
+            // runc also takes a destination that is spelt as the host sees it.
+            let inside = mount
+                .destination()
+                .strip_prefix(&rootfs)
+                .unwrap_or(mount.destination());
+            mount.set_destination(Path::new("/").join(inside));
         }
         Ok(Self { dir, spec })
     }

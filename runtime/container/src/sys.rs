@@ -108,6 +108,18 @@ pub fn reset_signals() {
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &zeroes, 0_usize, 8_usize) };
 }
 
+/// Makes the usual requests to stop end the caller until it executes a program. The first
+/// process of a pid namespace never receives a signal that it has no handler for.
+pub(crate) fn exit_on_termination() {
+    extern "C" fn leave(signal: i32) {
+        exit(128 + signal);
+    }
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        // SAFETY: the handler only calls _exit, which is async-signal-safe.
+        unsafe { libc::signal(signal, leave as *const () as libc::sighandler_t) };
+    }
+}
+
 /// Signals through a pidfd. Unlike rustix's, this takes signal 0 and the real-time signals.
 pub fn pidfd_signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
     let fd = pidfd.as_raw_fd();

@@ -42,7 +42,7 @@ fn program_name() -> String {
 
 /// Runs the command, and returns the exit status.
 pub fn main() -> i32 {
-    let mut definition = like_runc(Cli::command().name(program_name())).mut_subcommands(like_runc);
+    let mut definition = definition();
     let parsed = definition
         .try_get_matches_from_mut(std::env::args_os())
         .and_then(|matches| Cli::from_arg_matches(&matches));
@@ -66,6 +66,14 @@ pub fn main() -> i32 {
     outcome.unwrap_or_else(|error| {
         logging::fatal(&format!("{error:#}"));
         failure_status
+    })
+}
+
+fn definition() -> clap::Command {
+    let program = program_name();
+    like_runc(Cli::command().name(&program)).mut_subcommands(|command| {
+        let name = format!("{program} {}", command.get_name());
+        like_runc(command).display_name(name)
     })
 }
 
@@ -129,8 +137,6 @@ mod tests {
 
     #[test]
     fn the_definition_is_consistent() {
-        like_runc(Cli::command())
-            .mut_subcommands(like_runc)
-            .debug_assert();
+        definition().debug_assert();
     }
 }

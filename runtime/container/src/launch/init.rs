@@ -74,6 +74,7 @@ impl Create<'_> {
             parent,
         };
         setup.begin(&self.io, !self.no_new_keyring)?;
+        sys::exit_on_termination();
         configure_namespaces(spec)?;
 
         let rootfs = Rootfs::mount(spec, self.cgroup, &|index| {

@@ -38,7 +38,7 @@ pub fn prepare(spec: &Spec, rootfs: &Path) -> Result<()> {
             // pivot_root refuses a shared parent. A folder that is no mount point gives EINVAL.
             let mut attempts = rootfs
                 .ancestors()
-                .map(|dir| mount_change(dir, Propagation::DOWNSTREAM));
+                .map(|dir| mount_change(dir, Propagation::PRIVATE));
             attempts
                 .find(|outcome| *outcome != Err(Errno::INVAL))
                 .unwrap_or(Ok(()))

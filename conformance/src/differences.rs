@@ -38,9 +38,51 @@ const DIFFERENCES: &[Difference] = &[
         not_for: &[Hardened],
         reason: "hardened adds a filter of its own",
     },
+    Difference {
+        cases: "defences::",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "they attack the code that all tiers share, and an older runc is open to them",
+    },
+    Difference {
+        cases: "linux_features::",
+        not_for: &[Hardened, Vm],
+        reason: "these reach into the host, which the higher tiers refuse or cannot do",
+    },
+    Difference {
+        cases: "linux_features::host_interface_moves_in_with_its_address",
+        not_for: &[Runc],
+        reason: "runc has netDevices only from 1.4",
+    },
+    Difference {
+        cases: "service::",
+        not_for: &[Vm],
+        reason: "neither descriptors nor Unix sockets can cross into a guest",
+    },
+    Difference {
+        cases: "confinement::start_returns_only_after_the_program_is_executed",
+        not_for: &[Runc],
+        reason: "runc 1.1 returns from start before the startContainer hooks have run",
+    },
+    Difference {
+        cases: "confinement::process_file_that_says_little_is_confined_like_pid_1",
+        not_for: &[Runc],
+        reason: "runc 1.1 gives such a process the caller's rlimits",
+    },
+    Difference {
+        cases: "service::readiness_reaches_the_hosts_notify_socket",
+        not_for: &[Runc],
+        reason: "runc sees READY=1 only at the very start of a message",
+    },
 ];
 
+/// Cases that try to get out of a container. They are listed only in the test bed.
+const ESCAPES: &[&str] = &["defences::"];
+
 pub fn applies(case: &str, subject: Subject) -> bool {
+    let is_escape = ESCAPES.iter().any(|start| case.starts_with(start));
+    if is_escape && std::env::var_os("RUNTIER_TESTBED").is_none() {
+        return false;
+    }
     !DIFFERENCES
         .iter()
         .any(|each| case.starts_with(each.cases) && each.not_for.contains(&subject))

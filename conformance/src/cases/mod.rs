@@ -17,7 +17,9 @@ macro_rules! cases {
 
 mod bad_input;
 mod check;
+mod confinement;
 mod control;
+mod defences;
 mod engine_specs;
 mod exec;
 mod files;
@@ -25,8 +27,10 @@ mod floor;
 mod guest_faults;
 mod hooks;
 mod lifecycle;
+mod linux_features;
 mod logging;
 mod process;
+mod service;
 mod signals;
 mod stdio;
 mod terminal;
@@ -56,6 +60,10 @@ pub fn all() -> Vec<Definition> {
         terminal,
         control,
         hooks,
+        confinement,
+        linux_features,
+        service,
+        defences,
     ];
     let mut all = Vec::new();
     for (topic, cases) in topics {

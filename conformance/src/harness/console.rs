@@ -21,7 +21,7 @@ impl ConsoleSocket {
     pub fn listen(case: &Case) -> Self {
         let path = case.path("console.sock");
         let listener = UnixListener::bind(&path).expect("listen on the console socket");
-        let receiver = std::thread::spawn(move || receive_master(&listener));
+        let receiver = std::thread::spawn(move || receive_descriptor(&listener).1);
         Self { path, receiver }
     }
 
@@ -36,16 +36,20 @@ impl ConsoleSocket {
     }
 }
 
-fn receive_master(listener: &UnixListener) -> File {
+/// Accepts one connection, and returns its message and the descriptor that came with it.
+pub fn receive_descriptor(listener: &UnixListener) -> (String, File) {
     let (connection, _) = listener.accept().expect("accept the runtime's connection");
-    let mut name = [0; 4096];
+    let mut text = [0; 4096];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let data = &mut [IoSliceMut::new(&mut name)];
-    recvmsg(&connection, data, &mut control, RecvFlags::CMSG_CLOEXEC).expect("read the message");
+    let data = &mut [IoSliceMut::new(&mut text)];
+    let received = recvmsg(&connection, data, &mut control, RecvFlags::CMSG_CLOEXEC);
+    let text = String::from_utf8_lossy(&text[..received.expect("read the message").bytes]);
     match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(mut files)) => files.next().unwrap().into(),
-        _ => panic!("the message on the console socket has no descriptor"),
+        Some(RecvAncillaryMessage::ScmRights(mut files)) => {
+            (text.into_owned(), files.next().unwrap().into())
+        }
+        _ => panic!("the message has no descriptor"),
     }
 }
 

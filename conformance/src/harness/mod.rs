@@ -16,7 +16,7 @@ pub use serde_json::{Value, json};
 
 pub use bundle::Bundle;
 pub use case::{Case, lab};
-pub use console::ConsoleSocket;
+pub use console::{ConsoleSocket, receive_descriptor};
 pub use container::Container;
 pub use process::{Launch, Outcome, Process};
 pub use reaper::exit_code_of;

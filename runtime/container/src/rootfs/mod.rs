@@ -22,6 +22,7 @@ use rustix::fs::Mode;
 
 pub(crate) use bind::open_source_for;
 pub use bind::{attach, clone_tree};
+pub use pivot::pivot_into;
 pub use root::{Node, Root};
 pub(crate) use sysctl::open_procfs;
 

@@ -112,7 +112,8 @@ impl Mounter<'_> {
             .open_file(destination, OFlags::PATH | OFlags::NOFOLLOW)
             .ok();
         // A link there could move /proc out from under the masks (CVE-2019-19921, CVE-2023-28642).
-        if matches!(kind, "proc" | "sysfs")
+        let is_kernel_view = matches!(kind, "proc" | "sysfs");
+        if is_kernel_view
             && existing
                 .as_ref()
                 .is_some_and(|fd| file_type(fd).ok() != Some(FileType::Directory))
@@ -121,7 +122,12 @@ impl Mounter<'_> {
                 "filesystem {kind:?} must be mounted on ordinary directory"
             )));
         }
-        let target = self.target(destination, Node::Directory, kind == "proc")?;
+        let mut target = self.target(destination, Node::Directory, kind == "proc")?;
+        if is_kernel_view {
+            // The link may have been planted since we looked.
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+            target = self.root.open_file(destination, flags)?;
+        }
         let mut new = NewMount {
             source: mount.source().as_deref().unwrap_or(Path::new(kind)),
             kind,

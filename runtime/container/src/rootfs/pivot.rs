@@ -51,7 +51,6 @@ pub fn prepare(spec: &Spec, rootfs: &Path) -> Result<()> {
 }
 
 pub fn enter(spec: &Spec, root: &Root, no_pivot: bool) -> Result<()> {
-    let old = Root::open(Path::new("/"))?;
     fchdir(root).action("enter the rootfs")?;
     if spec.namespace(LinuxNamespaceType::Mount).is_none() {
         chroot(".").action("chroot")?;
@@ -61,14 +60,22 @@ pub fn enter(spec: &Spec, root: &Root, no_pivot: bool) -> Result<()> {
             .and_then(|()| chroot("."))
             .action("move the rootfs to /")?;
     } else {
-        // The old root ends up on top of the new one. As a slave, its unmounts stay in here.
-        pivot_root(".", ".")
-            .and_then(|()| fchdir(&old))
-            .and_then(|()| mount_change(".", Propagation::DOWNSTREAM | Propagation::REC))
-            .and_then(|()| unmount(".", UnmountFlags::DETACH))
-            .action("pivot_root")?;
+        return pivot_into(root);
     }
     chdir("/").action("enter the new root")
+}
+
+/// Makes `root` the root of the caller's mount namespace, and unmounts the old one.
+pub fn pivot_into(root: &Root) -> Result<()> {
+    let old = Root::open(Path::new("/"))?;
+    // The old root ends up on top of the new one. As a slave, its unmounts stay in here.
+    fchdir(root)
+        .and_then(|()| pivot_root(".", "."))
+        .and_then(|()| fchdir(&old))
+        .and_then(|()| mount_change(".", Propagation::DOWNSTREAM | Propagation::REC))
+        .and_then(|()| unmount(".", UnmountFlags::DETACH))
+        .and_then(|()| chdir("/"))
+        .action("pivot_root")
 }
 
 /// While an unmasked /proc or /sys stays in the namespace, a nested user namespace may mount its own.

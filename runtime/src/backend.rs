@@ -1,7 +1,7 @@
 //! What a tier must provide. The lifecycle around it, with its states, locks, cgroup and
 //! poststart and poststop hooks, is the same for all.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use oci_spec::runtime::{LinuxResources, Process};
 use runtier_container::cgroup::Placement;
@@ -17,6 +17,8 @@ pub struct CreateOptions {
     pub no_new_keyring: bool,
     /// Gives the container a `NOTIFY_SOCKET`, which the caller serves at [`Container::notify_socket`].
     pub notify: bool,
+    /// The file that the logger writes to. A supervisor keeps it open; without it, it logs nothing.
+    pub log: Option<BorrowedFd<'static>>,
 }
 
 #[derive(Debug)]

@@ -22,6 +22,12 @@ pub(crate) struct VmConfig {
     pub kernel: Option<PathBuf>,
     pub initrd: Option<PathBuf>,
     pub boot_timeout_seconds: Option<u64>,
+    /// The size of a guest whose spec has no limit.
+    pub default_cpus: Option<u64>,
+    pub default_memory_mib: Option<u64>,
+    /// The most that a limit or an annotation can get.
+    pub max_cpus: Option<u64>,
+    pub max_memory_mib: Option<u64>,
 }
 
 impl Config {

@@ -34,6 +34,8 @@ pub enum Error {
     #[error("unable to start container process: {0}")]
     Launch(runtier_container::Error),
     #[error(transparent)]
+    Vm(#[from] crate::VmError),
+    #[error(transparent)]
     Container(#[from] runtier_container::Error),
 }
 

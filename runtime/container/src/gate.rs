@@ -26,7 +26,8 @@ impl Gate {
         Self(dir.join("exec.fifo"))
     }
 
-    pub(crate) fn build(&self) -> Result<Waiter> {
+    /// Makes the gate. It holds for as long as the result is open.
+    pub fn build(&self) -> Result<Waiter> {
         mkfifoat(CWD, &self.0, Mode::RUSR | Mode::WUSR)
             .and_then(|()| self.open_end(OFlags::RDWR))
             .map(Waiter)
@@ -70,7 +71,7 @@ impl Gate {
 }
 
 /// The waiting process's end.
-pub(crate) struct Waiter(File);
+pub struct Waiter(File);
 
 impl Waiter {
     pub fn wait(&self) -> Result<()> {

@@ -20,7 +20,8 @@ pub mod spec;
 pub mod sys;
 
 pub use error::{Context, Error, Result, describe};
-pub use gate::Gate;
+pub use gate::{Gate, Waiter};
 pub use launch::{Confinement, Create, Exec, Io, Launched, create, exec};
 pub use pid::{Child, Exit, ProcessHandle, ProcessId};
-pub use process::{capability_names, labels};
+pub use process::terminal::set_console_size;
+pub use process::{CapabilitySets, capability_names, labels};

@@ -4,13 +4,13 @@
 //! it could read their terminal after it has ended, or reopen their files.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
+use runtier::relay::relay;
 use runtier_container::{Child, Exit};
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::signals::Forwarder;
@@ -100,50 +100,6 @@ impl Attached {
     pub fn drain(self) {
         for output in self.outputs {
             let _ = output.join();
-        }
-    }
-}
-
-/// Copies until either end closes, then closes both.
-fn relay(mut from: File, mut to: File) -> Result<JoinHandle<()>> {
-    let copy = move || {
-        let mut buffer = vec![0; 64 << 10];
-        while let Ok(length @ 1..) =
-            when_ready(&mut from, PollFlags::IN, |file| file.read(&mut buffer))
-        {
-            let mut rest = &buffer[..length];
-            while !rest.is_empty() {
-                let Ok(written) = when_ready(&mut to, PollFlags::OUT, |file| file.write(rest))
-                else {
-                    return;
-                };
-                rest = &rest[written..];
-            }
-        }
-    };
-    thread::Builder::new()
-        .stack_size(128 << 10)
-        .spawn(copy)
-        .context("start a thread")
-}
-
-/// The user's descriptors may be non-blocking.
-fn when_ready(
-    file: &mut File,
-    event: PollFlags,
-    mut transfer: impl FnMut(&mut File) -> io::Result<usize>,
-) -> io::Result<usize> {
-    loop {
-        match transfer(file) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) =>
-            {
-                let _ = poll(&mut [PollFd::new(file, event)], None);
-            }
-            other => return other,
         }
     }
 }

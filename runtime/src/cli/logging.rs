@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write, stderr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -39,6 +40,11 @@ pub fn start(globals: &Globals) -> Result<()> {
         LevelFilter::Info
     });
     Ok(())
+}
+
+/// The `--log` file, if there is one.
+pub fn file() -> Option<BorrowedFd<'static>> {
+    LOGGER.get()?.file.as_ref().map(File::as_fd)
 }
 
 /// Reports why the command failed: one line in the log, and one on stderr.

@@ -1,21 +1,149 @@
-//! The vm tier.
+//! The vm tier: a container in its own KVM guest.
+//!
+//! `create` turns the spec into a [`plan`] and forks the [`supervisor`]. That builds the guest's
+//! [`share`], forks the VMM into its [`jail`], and has the guest's agent build the container.
+//! Later commands reach the supervisor through [`control`].
 
-use crate::Config;
-use crate::check::Problem;
-pub(crate) use crate::namespaces::Namespaces as Vm;
+mod control;
+mod error;
+mod exec;
+mod host;
+mod jail;
+mod plan;
+mod proxy;
+mod share;
+mod supervisor;
 
-pub(crate) const ANNOTATIONS: &[&str] = &[];
+use std::time::Duration;
 
-/// Why this host cannot run the tier; empty if it can. `create` refuses on the first.
-pub(crate) fn problems(config: &Config) -> Vec<Problem> {
-    let _ = (
-        &config.vm.kernel,
-        &config.vm.initrd,
-        config.vm.boot_timeout_seconds,
-    );
-    vec![Problem::new(
-        "not-built",
-        "this build has no vm tier",
-        "Use another tier.",
-    )]
+use oci_spec::runtime::LinuxResources;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Confinement, Launched, ProcessHandle, cgroup};
+use serde_json::{Map, Value};
+
+pub use error::Error as VmError;
+pub(crate) use host::problems;
+
+use crate::backend::Backend;
+use crate::namespaces::Namespaces;
+use crate::{Config, Container, CreateOptions, Error, ExecOptions, OomEvents, Result, Status};
+use control::{Client, Order, Report};
+use plan::{limits, size};
+
+pub(crate) const ANNOTATIONS: &[&str] = &[size::CPUS_ANNOTATION, size::MEMORY_ANNOTATION];
+
+/// How long SIGKILL waits for the guest's answer, and then for the last output.
+const KILL_GRACE: Duration = Duration::from_secs(2);
+
+/// The supervisor waits at the same gate as a container's first process, and the host's freezer
+/// stops a guest whether or not it agrees. So some of this is the other back end's.
+pub(crate) struct Vm;
+
+impl Backend for Vm {
+    fn create(
+        &self,
+        container: &mut Container,
+        confinement: &Confinement,
+        options: CreateOptions,
+        config: &Config,
+    ) -> Result<Launched> {
+        supervisor::create(container, confinement, options, config)
+    }
+
+    fn status(&self, container: &Container) -> Result<Status> {
+        Namespaces.status(container)
+    }
+
+    fn start(&self, container: &Container) -> Result<()> {
+        Namespaces.start(container)
+    }
+
+    fn signal(
+        &self,
+        container: &Container,
+        process: Option<&ProcessHandle>,
+        signal: i32,
+        all: bool,
+    ) -> Result<()> {
+        let Some(supervisor) = process else {
+            return if all { Ok(()) } else { Err(Error::NotRunning) };
+        };
+        if signal == libc::SIGKILL {
+            return kill(container, supervisor);
+        }
+        if container.cgroup().is_frozen() && !all && signal != libc::SIGSTOP {
+            // It is forwarded on `resume`.
+            return Ok(supervisor.signal(signal)?);
+        }
+        let order = if all { Order::SignalAll } else { Order::Signal };
+        match ask(container, &order(signal), control::PATIENCE) {
+            Err(_) if supervisor.exits_within(KILL_GRACE)? => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    fn exec(
+        &self,
+        container: &Container,
+        _: &ProcessHandle,
+        options: ExecOptions,
+    ) -> Result<Launched> {
+        exec::exec(container, options)
+    }
+
+    fn pause(&self, container: &Container) -> Result<()> {
+        Namespaces.pause(container)
+    }
+
+    fn resume(&self, container: &Container) -> Result<()> {
+        Namespaces.resume(container)
+    }
+
+    fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
+        let size = match ask(container, &Order::Size, control::PATIENCE)?.0 {
+            Report::Size(size) => size,
+            other => return Err(other.out_of_turn().into()),
+        };
+        let now = container.spec().resources().cloned().unwrap_or_default();
+        let next = cgroup::merge(Some(&now), change)?;
+        size.admit(&now, &next)?;
+        let order = Order::Update(control::json(&limits::for_guest(change)?)?);
+        // The host goes first, so that a guest cannot keep a lower limit from taking hold.
+        let host = container.cgroup();
+        host.set_limits(&limits::for_host(&next, size))?;
+        ask(container, &order, control::PATIENCE).map(drop)
+    }
+
+    fn stats(&self, container: &Container) -> Result<Value> {
+        if container.cgroup().is_frozen() {
+            return Namespaces.stats(container);
+        }
+        let stats = match ask(container, &Order::Stats, control::PATIENCE)?.0 {
+            Report::Stats(stats) => stats.parse::<Map<_, _>>().map_err(VmError::Agent),
+            other => Err(other.out_of_turn()),
+        };
+        Ok(stats?.into())
+    }
+
+    fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
+        let (_, client) = ask(container, &Order::WatchOom, control::PATIENCE)?;
+        Ok(client.into_oom_events()?)
+    }
+}
+
+fn ask(container: &Container, order: &Order, patience: Duration) -> Result<(Report, Client)> {
+    if container.cgroup().is_frozen() {
+        let reason = "a paused guest cannot answer: resume the container first";
+        return Err(Error::WrongState(reason.into()));
+    }
+    Ok(Client::order(container.dir(), order, Some(patience))?)
+}
+
+/// The guest is asked first, so that the last output arrives. It has no way to refuse.
+fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
+    let asked = ask(container, &Order::Signal(libc::SIGKILL), KILL_GRACE);
+    if asked.is_ok() && supervisor.exits_within(KILL_GRACE)? {
+        return Ok(());
+    }
+    Namespaces.signal(container, Some(supervisor), libc::SIGKILL, true)
 }

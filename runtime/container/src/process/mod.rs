@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{chdir, getcwd};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-pub use capabilities::capability_names;
+pub use capabilities::{Sets as CapabilitySets, capability_names};
 pub(crate) use program::Program;
 
 use crate::channel::Channel;

@@ -24,16 +24,7 @@ pub fn attach(process: &Process, parent: &Channel) -> Result<Option<OwnedFd>> {
     let peer = unlockpt(&master)
         .and_then(|()| ioctl_tiocgptpeer(&master, flags))
         .action("open the terminal")?;
-    if let Some(size) = process.console_size() {
-        let clamp = |value: u64| u16::try_from(value).unwrap_or(u16::MAX);
-        let size = Winsize {
-            ws_row: clamp(size.height()),
-            ws_col: clamp(size.width()),
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        tcsetwinsize(&master, size).action("set the terminal's size")?;
-    }
+    set_console_size(&master, process).action("set the terminal's size")?;
     parent.send_with(&Report::Terminal, master.as_fd())?;
     rustix::process::ioctl_tiocsctty(&peer)
         .and_then(|()| dup2_stdin(&peer))
@@ -41,6 +32,21 @@ pub fn attach(process: &Process, parent: &Channel) -> Result<Option<OwnedFd>> {
         .and_then(|()| dup2_stderr(&peer))
         .action("take the terminal")?;
     Ok(Some(peer))
+}
+
+/// Gives a terminal the size that the process asks for, if it asks for one.
+pub fn set_console_size(terminal: impl AsFd, process: &Process) -> rustix::io::Result<()> {
+    let Some(size) = process.console_size() else {
+        return Ok(());
+    };
+    let clamp = |value: u64| u16::try_from(value).unwrap_or(u16::MAX);
+    let size = Winsize {
+        ws_row: clamp(size.height()),
+        ws_col: clamp(size.width()),
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    tcsetwinsize(terminal, size)
 }
 
 fn open_master() -> Result<OwnedFd> {

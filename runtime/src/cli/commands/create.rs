@@ -51,6 +51,7 @@ impl Create {
             no_pivot: self.no_pivot,
             no_new_keyring: self.no_new_keyring,
             notify: notify::host_socket().is_some(),
+            log: crate::cli::logging::file(),
         };
         let (container, launched) = globals
             .runtime()?

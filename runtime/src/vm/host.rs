@@ -1,0 +1,99 @@
+//! What a guest needs from the host: KVM, a kernel and an initrd.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use runtier_container::describe;
+use runtier_vmm::Unusable;
+
+use crate::check::Problem;
+use crate::config::VmConfig;
+use crate::{Config, executable};
+
+/// All open, since the jail has no path to any of it.
+pub struct Equipment {
+    pub kvm: OwnedFd,
+    pub kernel: GuestFile,
+    pub initrd: GuestFile,
+}
+
+pub struct GuestFile {
+    pub path: PathBuf,
+    pub fd: OwnedFd,
+}
+
+/// Why this host cannot run the tier; empty if it can.
+pub(crate) fn problems(config: &Config) -> Vec<Problem> {
+    Equipment::open(&config.vm).err().unwrap_or_default()
+}
+
+impl Equipment {
+    pub fn open(config: &VmConfig) -> Result<Self, Vec<Problem>> {
+        let kernel = GuestFile::open("kernel", "vmlinux", config.kernel.as_ref());
+        let initrd = GuestFile::open("initrd", "initrd", config.initrd.as_ref());
+        match (open_kvm(config), kernel, initrd) {
+            (Ok(kvm), Ok(kernel), Ok(initrd)) => Ok(Self {
+                kvm,
+                kernel,
+                initrd,
+            }),
+            (kvm, kernel, initrd) => {
+                let problems = [kvm.err(), kernel.err(), initrd.err()];
+                Err(problems.into_iter().flatten().collect())
+            }
+        }
+    }
+}
+
+fn open_kvm(config: &VmConfig) -> Result<OwnedFd, Problem> {
+    let opened = match runtier_vmm::probe() {
+        // Only the operator can know that a kernel was built for PVM.
+        Err(Unusable::NoHardwareVirtualization { pvm: true }) if config.kernel.is_some() => {
+            runtier_vmm::open_kvm()
+        }
+        other => other,
+    };
+    opened.map_err(|unusable| {
+        let (code, setting) = match unusable {
+            Unusable::NoDevice { .. } => ("kvm-missing", ""),
+            Unusable::NoPermission => ("kvm-permission", ""),
+            Unusable::NoHardwareVirtualization { pvm: true } => {
+                ("kvm-unusable", " as `kernel` under [vm]")
+            }
+            _ => ("kvm-unusable", ""),
+        };
+        let (initial, rest) = unusable.cure().split_at(1);
+        let cure = format!("{}{rest}{setting}.", initial.to_uppercase());
+        Problem::new(code, unusable, cure)
+    })
+}
+
+impl GuestFile {
+    fn open(key: &str, name: &str, configured: Option<&PathBuf>) -> Result<Self, Problem> {
+        let problem = |cause: String| {
+            let cure = format!("Run `make install`, or set `{key}` under [vm] to the right file.");
+            Problem::new("guest-files-missing", cause, cure)
+        };
+        let path = configured.cloned().map_or_else(|| installed(name), Ok);
+        let path = path.map_err(|error| problem(format!("cannot find this program: {error}")))?;
+        let opened = path.metadata().and_then(|found| match found.is_file() {
+            true => File::open(&path),
+            false => Err(io::Error::other("not a regular file")),
+        });
+        let fd = opened.map(OwnedFd::from).map_err(|error| {
+            let (path, reason) = (path.display(), describe(&error));
+            problem(format!("cannot open the guest's {key} {path}: {reason}"))
+        })?;
+        Ok(Self { path, fd })
+    }
+}
+
+/// For PREFIX/bin/runtier, the file in PREFIX/share/runtier.
+fn installed(name: &str) -> io::Result<PathBuf> {
+    let mut prefix = executable::path()?;
+    prefix.pop();
+    prefix.pop();
+    Ok(prefix.join("share/runtier").join(name))
+}

@@ -1,0 +1,201 @@
+//! The VMM's own process. Whoever breaks the VMM finds here only what the guest already had.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, Scope,
+};
+use oci_spec::runtime::{Capability, LinuxCapabilities, Process};
+use runtier_container::channel::Channel;
+use runtier_container::rootfs::{Root, clone_tree};
+use runtier_container::{CapabilitySets, Child, Context, sys};
+use runtier_vmm::{Config, Machine, Resources, Stop};
+use rustix::fs::CWD;
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use rustix::process::{self, DumpableBehavior, Resource, Signal};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use super::error::{Error, Result};
+use super::host::Equipment;
+use super::plan::size::Size;
+use super::share::SHARE;
+
+const NAMESPACES: i32 = libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS;
+/// What the file server needs to act for any of the guest's users.
+const CAPABILITIES: [Capability; 5] = [
+    Capability::Chown,
+    Capability::DacOverride,
+    Capability::Fowner,
+    Capability::Fsetid,
+    Capability::Setfcap,
+];
+
+/// Every descriptor that enters the jail.
+pub struct Inmate {
+    pub equipment: Equipment,
+    pub console: OwnedFd,
+    pub offers: OwnedFd,
+    /// Takes an empty message at the start, and at the end the reason why the guest stopped.
+    pub supervisor: Channel,
+}
+
+impl Inmate {
+    /// The caller must have one thread, and live in the root that [`super::share`] builds.
+    pub fn fork(self, size: Size) -> Result<Child> {
+        let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
+            let Self {
+                equipment,
+                console,
+                offers,
+                supervisor,
+            } = self;
+            let reason = match run(equipment, console, offers, &supervisor, size) {
+                Ok(stop) => stop.to_string(),
+                Err(error) => error.to_string(),
+            };
+            let _ = supervisor.send(&reason);
+            sys::exit(1);
+        };
+        Ok(Child::adopt(pid)?)
+    }
+}
+
+fn run(
+    equipment: Equipment,
+    console: OwnedFd,
+    offers: OwnedFd,
+    supervisor: &Channel,
+    size: Size,
+) -> Result<Stop> {
+    let Equipment {
+        kvm,
+        kernel,
+        initrd,
+    } = equipment;
+    log::set_max_level(log::LevelFilter::Off);
+    let keep = [&kvm, &kernel.fd, &initrd.fd, &console, &offers].map(AsFd::as_fd);
+    // SAFETY: this forked child never returns to the owners of the others.
+    unsafe { sys::close_from(3, &[&keep[..], &[supervisor.as_fd()]].concat()) }
+        .action("close descriptors")?;
+    // If the VMM panics, its message joins the guest's last words.
+    dup2_stdin(&console)
+        .and_then(|()| dup2_stdout(&console))
+        .and_then(|()| dup2_stderr(&console))
+        .action("replace the standard descriptors")?;
+    part_from_supervisor(supervisor)?;
+
+    let config = Config {
+        memory_mib: size.ram_mib(),
+        vcpus: size.vcpus,
+        cmdline: String::new(),
+    };
+    let proc_self_fd = open_own_descriptors()?;
+    let share = Root::open(SHARE.as_ref())?;
+    let resources = Resources {
+        kvm,
+        kernel: kernel.fd,
+        initrd: initrd.fd,
+        console,
+        offers,
+        share: share.find(".".as_ref())?,
+        proc_self_fd,
+    };
+    let failed = |error: runtier_vmm::Error| {
+        Error::Reported(match error {
+            runtier_vmm::Error::Kernel(_) => format!("{}: {error}", kernel.path.display()),
+            _ => format!("the VMM failed: {error}"),
+        })
+    };
+    let machine = Machine::new(config, resources).map_err(failed)?;
+    drop_capabilities()?;
+    restrict_to(share).map_err(|error| Error::Reported(format!("apply Landlock: {error}")))?;
+    runtier_vmm::confine().map_err(failed)?;
+    machine.run().map_err(failed)
+}
+
+fn part_from_supervisor(supervisor: &Channel) -> Result<()> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))
+        .action("tie the VMM to the supervisor")?;
+    // This fails if the supervisor died a moment too early for that.
+    supervisor.send(&())?;
+    process::setsid().action("leave the supervisor's terminal")?;
+    sys::reset_signals();
+    ignore_broken_pipes();
+    forget_environment();
+    rustix::thread::set_name(c"runtier-vmm").action("name the VMM")?;
+    // A crash must not hand the guest's memory to the host's core dump handler.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).action("forbid core dumps")?;
+    let mut open_files = process::getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    Ok(process::setrlimit(Resource::Nofile, open_files).action("raise the limit on open files")?)
+}
+
+fn ignore_broken_pipes() {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
+/// The engine's environment may hold its secrets, and a fork has a copy.
+fn forget_environment() {
+    // SAFETY: there is one thread, and `environ` is a null-terminated list of writable C strings.
+    unsafe {
+        let mut entry = libc::environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            libc::explicit_bzero((*entry).cast(), libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+        libc::clearenv();
+    }
+}
+
+/// `/proc/self/fd` as a mount of its own, so that `..` does not lead to `/proc/self/mem`.
+fn open_own_descriptors() -> Result<OwnedFd> {
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    // Any folder serves for a moment, since this mount namespace is ours alone.
+    let opened = mount("proc", SHARE, "proc", flags, c"subset=pid")
+        .and_then(|()| clone_tree(CWD, format!("{SHARE}/self/fd"), false))
+        .and_then(|fd| unmount(SHARE, UnmountFlags::DETACH).map(|()| fd));
+    Ok(opened.action("open /proc/self/fd")?)
+}
+
+fn drop_capabilities() -> Result<()> {
+    let kept = Some(CAPABILITIES.into());
+    let mut sets = LinuxCapabilities::default();
+    sets.set_inheritable(None).set_ambient(None);
+    sets.set_bounding(kept.clone());
+    sets.set_permitted(kept.clone()).set_effective(kept);
+    let mut process = Process::default();
+    process.set_capabilities(Some(sets));
+    let sets = CapabilitySets::of(&process);
+    sets.drop_bounding()?;
+    sets.apply()?;
+    Ok(())
+}
+
+/// Landlock, as far as the host has it.
+fn restrict_to(share: Root) -> Result<(), RulesetError> {
+    const NEWEST: ABI = ABI::V6;
+    // Its first version forbids every move between folders, so that one counts as none.
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let Ok(ruleset) = required.handle_access(AccessFs::Refer) else {
+        return Ok(());
+    };
+    let needless = AccessFs::Execute | AccessFs::MakeBlock | AccessFs::IoctlDev;
+    ruleset
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(AccessFs::from_all(NEWEST))?
+        .handle_access(AccessNet::from_all(NEWEST))?
+        .scope(Scope::from_all(NEWEST))?
+        .create()?
+        .add_rule(PathBeneath::new(
+            share,
+            AccessFs::from_all(NEWEST) & !needless,
+        ))?
+        .restrict_self()
+        .map(drop)
+}

@@ -1,0 +1,81 @@
+//! From a spec to what the host and the guest each have to do. Nothing here changes anything.
+
+mod devices;
+pub mod files;
+pub mod limits;
+mod refusals;
+pub mod size;
+
+use oci_spec::runtime::{PosixRlimitBuilder, PosixRlimitType, Process, Spec};
+use runtier_container::spec::SpecExt;
+use rustix::process::{Resource, getrlimit};
+
+pub use refusals::{check_io, check_options};
+
+use super::error::Result;
+use files::Source;
+
+pub struct Plan {
+    /// What the agent builds the container from.
+    pub spec: Spec,
+    /// The host's files, each shared under its index.
+    pub sources: Vec<Source>,
+}
+
+impl Plan {
+    pub fn of(original: &Spec) -> Result<Self> {
+        refusals::check_spec(original)?;
+        let mut spec = original.clone();
+        let sources = files::relocate(&mut spec)?;
+
+        let mut process = without_labels(original.first_process()?);
+        inherit_open_files(&mut process);
+        spec.set_process(Some(process));
+
+        // The others are the host's programs, and run there.
+        if let Some(hooks) = spec.hooks_mut() {
+            hooks.set_prestart(None).set_create_runtime(None);
+            hooks.set_create_container(None);
+            hooks.set_poststart(None).set_poststop(None);
+        }
+        if let Some(linux) = spec.linux_mut() {
+            // The supervisor joins the named network namespace, and the guest makes its own.
+            for namespace in linux.namespaces_mut().iter_mut().flatten() {
+                namespace.set_path(None);
+            }
+            linux
+                .set_devices(Some(devices::for_guest(original)?))
+                .set_resources(original.resources().map(limits::for_guest).transpose()?)
+                .set_cgroups_path(None)
+                .set_intel_rdt(None)
+                .set_mount_label(None)
+                .set_seccomp(None);
+        }
+        Ok(Self { spec, sources })
+    }
+}
+
+/// The guest has neither AppArmor nor SELinux. The jail stands in for them.
+pub fn without_labels(process: &Process) -> Process {
+    let mut process = process.clone();
+    process.set_apparmor_profile(None).set_selinux_label(None);
+    process
+}
+
+/// Engines count on a container inheriting this limit from the runtime.
+fn inherit_open_files(process: &mut Process) {
+    let mut limits = process.rlimits().clone().unwrap_or_default();
+    let kind = PosixRlimitType::RlimitNofile;
+    if limits.iter().all(|limit| limit.typ() != kind) {
+        let own = getrlimit(Resource::Nofile);
+        let limit = PosixRlimitBuilder::default()
+            .typ(kind)
+            .soft(own.current.unwrap_or(u64::MAX))
+            .hard(own.maximum.unwrap_or(u64::MAX));
+        limits.push(limit.build().expect("every field is set"));
+    }
+    process.set_rlimits(Some(limits));
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,172 @@
+//! The engine's pipes or terminal, and the signals, on their way to and from the guest.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::JoinHandle;
+
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use oci_spec::runtime::Process;
+use runtier_container::{Context, Io};
+use runtier_protocol::{Message, ProcessKey, Request, WindowSize};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
+use serde::{Deserialize, Serialize};
+
+use super::spawn_thread;
+use crate::relay::relay;
+use crate::vm::error::Result;
+
+pub struct Stdio {
+    /// Input, output and errors. With a terminal, each is its slave side.
+    ends: [File; 3],
+    is_terminal: bool,
+}
+
+/// What has happened to the proxy, and is meant for its process.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Prompt {
+    Signal(i32),
+    Resize(WindowSize),
+}
+
+impl Message for Prompt {
+    const LIMIT: usize = 16;
+}
+
+impl Prompt {
+    pub fn request(self, process: ProcessKey) -> Request {
+        match self {
+            Self::Signal(signal) => Request::Signal(process, signal),
+            Self::Resize(size) => Request::Resize(process, size),
+        }
+    }
+}
+
+pub struct Outputs([JoinHandle<()>; 2]);
+
+impl Outputs {
+    /// Waits until all output has been passed on, however slow its reader.
+    pub fn drain(self) {
+        self.0.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+pub struct Window(File);
+
+impl Window {
+    pub fn size(&self) -> Option<WindowSize> {
+        tcgetwinsize(&self.0).ok().map(|size| WindowSize {
+            rows: size.ws_row,
+            columns: size.ws_col,
+        })
+    }
+}
+
+impl Stdio {
+    /// Also returns the master side for the engine, if the process asks for a terminal.
+    pub fn prepare(process: &Process, io: Io) -> Result<(Self, Option<OwnedFd>)> {
+        let terminal = (process.terminal() == Some(true)).then(|| open_terminal(process));
+        let (master, slave) = terminal.transpose().action("open a terminal")?.unzip();
+        let ends = match (&slave, &io.stdio) {
+            (Some(slave), _) => [slave.as_fd(); 3],
+            (None, Some(given)) => given.each_ref().map(AsFd::as_fd),
+            (None, None) => [stdin(), stdout(), stderr()],
+        };
+        let [input, output, errors] = ends.map(duplicate);
+        let stdio = Self {
+            ends: [input?, output?, errors?],
+            is_terminal: slave.is_some(),
+        };
+        Ok((stdio, master))
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.ends.iter().map(AsFd::as_fd)
+    }
+
+    /// Starts a session, and leaves the caller with no other copy of the streams.
+    pub(super) fn take_over(&self) -> Result<()> {
+        rustix::process::setsid().action("start a session")?;
+        if self.is_terminal {
+            // This is what turns a resize into SIGWINCH.
+            rustix::process::ioctl_tiocsctty(&self.ends[0]).action("take the terminal")?;
+        }
+        let null = File::options().read(true).write(true).open("/dev/null");
+        let null = null.action("open /dev/null")?;
+        let replaced = dup2_stdin(&null)
+            .and_then(|()| dup2_stdout(&null))
+            .and_then(|()| dup2_stderr(&null));
+        Ok(replaced.action("replace the standard descriptors")?)
+    }
+
+    pub fn errors(&self) -> Result<File> {
+        duplicate(self.ends[2].as_fd())
+    }
+
+    pub fn window(&self) -> Result<Option<Window>> {
+        let terminal = self.is_terminal.then(|| self.errors().map(Window));
+        terminal.transpose()
+    }
+
+    /// Copies between the engine and the guest's `streams`, and gives `forward` every signal.
+    pub fn relay(
+        self,
+        streams: [OwnedFd; 3],
+        forward: impl Fn(Prompt) + Send + 'static,
+    ) -> Result<Outputs> {
+        let window = self.window()?;
+        let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC);
+        let signals = signals.action("catch signals")?;
+        spawn_thread(move || forward_signals(&signals, window.as_ref(), forward))?;
+
+        let [input, output, errors] = self.ends;
+        let [to_input, from_output, from_errors] = streams.map(File::from);
+        let copy = |from, to| relay(from, to).action("start a thread");
+        copy(input, to_input)?;
+        let outputs = [copy(from_output, output)?, copy(from_errors, errors)?];
+        Ok(Outputs(outputs))
+    }
+}
+
+fn forward_signals(signals: &SignalFd, window: Option<&Window>, forward: impl Fn(Prompt)) {
+    loop {
+        let info = match signals.read_signal() {
+            Ok(Some(info)) => info,
+            Ok(None) | Err(nix::Error::EINTR) => continue,
+            Err(_) => return,
+        };
+        match (info.ssi_signo.cast_signed(), window) {
+            (libc::SIGWINCH, Some(window)) => {
+                window
+                    .size()
+                    .map(Prompt::Resize)
+                    .into_iter()
+                    .for_each(&forward);
+            }
+            // The kernel's own are about this process: its child, or its terminal's hang-up.
+            _ if info.ssi_code > 0 => {}
+            (signal, _) => forward(Prompt::Signal(signal)),
+        }
+    }
+}
+
+fn duplicate(fd: BorrowedFd<'_>) -> Result<File> {
+    let copy = fd.try_clone_to_owned().action("duplicate a descriptor")?;
+    Ok(copy.into())
+}
+
+/// It is raw, since the guest's terminal does the echoing and makes the signals.
+fn open_terminal(process: &Process) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = openpt(flags)?;
+    unlockpt(&master)?;
+    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    let mut settings = tcgetattr(&slave)?;
+    settings.make_raw();
+    tcsetattr(&slave, OptionalActions::Now, &settings)?;
+    runtier_container::set_console_size(&master, process)?;
+    Ok((master, slave))
+}

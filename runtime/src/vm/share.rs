@@ -1,0 +1,108 @@
+//! The root that the supervisor and the VMM live in: a read-only tmpfs with the guest's files.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use runtier_container::rootfs::{Node, Root, attach, clone_tree, pivot_into};
+use runtier_container::sys::MountChange;
+use runtier_container::{Context, Result};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, mount};
+
+use super::plan::files::Source;
+
+/// In that root, the folder that the guest mounts.
+pub const SHARE: &str = "/share";
+const EMPTY_FOLDER: &str = "empty-folder";
+const EMPTY_FILE: &str = "empty-file";
+
+/// Builds it on `dir` in the caller's own mount namespace, and leaves the host's root for it.
+///
+/// All names are resolved here, before there is a guest to plant links (CVE-2020-2026).
+pub fn enter(dir: &Path, sources: &[Source], cwd: &Path) -> Result<()> {
+    // First, so that a source above `dir` does not take the new root along.
+    let trees = sources.iter().map(|source| {
+        clone_tree(CWD, &source.path, source.recursive)
+            .with_action(|| format!("open {}", source.path.display()))
+    });
+    let trees = trees.collect::<Result<Vec<_>>>()?;
+
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("runtier", dir, "tmpfs", flags, c"mode=755,size=64k").action("mount the jail's root")?;
+    let jail = Root::open(dir)?;
+    fs::create_dir(dir.join(EMPTY_FOLDER))
+        .and_then(|()| File::create(dir.join(EMPTY_FILE)))
+        .action("fill the jail's root")?;
+
+    for (index, (source, tree)) in sources.iter().zip(trees).enumerate() {
+        let name = Path::new(SHARE).join(index.to_string());
+        let action = || format!("share {}", source.path.display());
+        attach(&tree, jail.ensure(&name, source.node)?).with_action(action)?;
+        if index == 0 {
+            make_mount_points(&Root::open(&dir.join("share/0"))?, source, cwd)?;
+        }
+        cover(&jail, &tree, source).with_action(action)?;
+        restrictions(source)
+            .apply(&tree, true)
+            .with_action(action)?;
+    }
+    MountChange::setting(libc::MOUNT_ATTR_RDONLY)
+        .apply(&jail, false)
+        .action("make the jail's root read-only")?;
+    pivot_into(&jail)
+}
+
+fn make_mount_points(root: &Root, source: &Source, cwd: &Path) -> Result<()> {
+    for (path, node) in &source.mount_points {
+        root.ensure(path, *node)?;
+    }
+    // Whatever is wrong with it shows when the process enters it.
+    let _ = root.ensure(cwd, Node::Directory);
+    Ok(())
+}
+
+/// Enforced here because the guest's kernel is the attacker's (CVE-2020-28914).
+fn restrictions(source: &Source) -> MountChange {
+    let mut change = MountChange::setting(libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOSUID);
+    if source.read_only {
+        change.set |= libc::MOUNT_ATTR_RDONLY;
+    }
+    // A mount that arrived later would come without these flags.
+    if source.read_only || !source.follows_host || !source.protected.is_empty() {
+        change.propagation = libc::MS_PRIVATE;
+    }
+    change
+}
+
+fn cover(jail: &Root, tree: &OwnedFd, source: &Source) -> std::io::Result<()> {
+    let put_read_only = |cover: OwnedFd, target: File| {
+        MountChange::setting(libc::MOUNT_ATTR_RDONLY).apply(&cover, true)?;
+        std::io::Result::Ok(attach(cover, target)?)
+    };
+    for path in &source.protected {
+        if let Some(target) = find_plain(tree, path)? {
+            put_read_only(clone_tree(&target, "", true)?, target)?;
+        }
+    }
+    for path in &source.hidden {
+        if let Some(target) = find_plain(tree, path)? {
+            let is_dir = target.metadata()?.is_dir();
+            let empty = if is_dir { EMPTY_FOLDER } else { EMPTY_FILE };
+            put_read_only(clone_tree(jail, empty, false)?, target)?;
+        }
+    }
+    Ok(())
+}
+
+/// What is at `path`, if no link is on the way: where a link leads depends on the guest's mounts.
+fn find_plain(tree: impl AsFd, path: &Path) -> std::io::Result<Option<File>> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(tree, path, flags, Mode::empty(), resolve) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV) => Ok(None),
+        other => Ok(Some(other?.into())),
+    }
+}

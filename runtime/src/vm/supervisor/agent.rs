@@ -1,0 +1,200 @@
+//! The connection to the guest's agent, which may lie, flood or fall silent.
+//!
+//! Nothing that it sends makes the supervisor hold more memory: a notice that nobody waits for is
+//! dropped.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use runtier_container::Context;
+use runtier_protocol::{
+    self as protocol, Answer, Call, HELLO, Notice, ProcessKey, Request, Stream, receive, send,
+};
+use runtier_vmm::vsock::Offers;
+
+use crate::vm::error::{Error, Result, tamed};
+use crate::vm::proxy::spawn_thread;
+
+/// How long the agent has for one request.
+pub const REQUEST_SECONDS: u64 = 60;
+const MAX_ERROR_CHARS: usize = 4096;
+const MAX_WARNINGS: usize = 48;
+const MAX_WARNING_CHARS: usize = 256;
+
+pub struct Agent {
+    offers: Offers,
+    writer: Mutex<UnixStream>,
+    listeners: Mutex<Listeners>,
+}
+
+#[derive(Default)]
+struct Listeners {
+    last_call: u64,
+    last_process: u32,
+    replies: BTreeMap<u64, Sender<Result<Answer, String>>>,
+    exits: BTreeMap<ProcessKey, Box<dyn FnOnce(u8) + Send>>,
+    /// Each gets a byte for an OOM kill.
+    oom: Vec<UnixStream>,
+}
+
+impl Agent {
+    /// Waits for the guest to boot. `lost` runs once the connection has ended.
+    pub fn greet(
+        offers: Offers,
+        stream: UnixStream,
+        boot_seconds: u64,
+        lost: impl FnOnce(Error) + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let set_limit = |limit| stream.set_read_timeout(limit).action("set a time limit");
+        set_limit(Some(Duration::from_secs(boot_seconds)))?;
+        HELLO.exchange(&stream).map_err(|error| match error {
+            protocol::Error::TimedOut => Error::Silent(boot_seconds),
+            other => Error::Agent(other),
+        })?;
+        set_limit(None)?;
+        let writer = stream
+            .set_write_timeout(Some(Duration::from_secs(REQUEST_SECONDS)))
+            .and_then(|()| stream.try_clone())
+            .action("set up the connection to the agent")?;
+        let agent = Arc::new(Self {
+            offers,
+            writer: Mutex::new(writer),
+            listeners: Mutex::default(),
+        });
+        let listener = agent.clone();
+        spawn_thread(move || lost(listener.listen(&stream)))?;
+        Ok(agent)
+    }
+
+    fn listeners(&self) -> MutexGuard<'_, Listeners> {
+        self.listeners.lock().expect("a panic ends the process")
+    }
+
+    fn listen(&self, stream: &UnixStream) -> Error {
+        let error = loop {
+            match receive(stream) {
+                Ok(notice) => self.dispatch(notice),
+                Err(error) => break error,
+            }
+        };
+        // In this order, every call fails: either it cannot be sent, or its listener is dropped.
+        let _ = stream.shutdown(Shutdown::Both);
+        self.listeners().replies.clear();
+        Error::Agent(error)
+    }
+
+    fn dispatch(&self, notice: Notice) {
+        let mut listeners = self.listeners();
+        match notice {
+            Notice::Reply { call, outcome } => {
+                if let Some(caller) = listeners.replies.remove(&call) {
+                    let _ = caller.send(outcome);
+                }
+            }
+            Notice::Exited { process, status } => {
+                if let Some(exited) = listeners.exits.remove(&process) {
+                    exited(status);
+                }
+            }
+            Notice::OutOfMemory(_) => listeners.tell_oom_watchers(&[0]),
+        }
+    }
+
+    pub fn call(&self, request: Request) -> Result<Answer> {
+        let (sender, reply) = mpsc::channel();
+        let number = {
+            let mut listeners = self.listeners();
+            listeners.last_call += 1;
+            let number = listeners.last_call;
+            listeners.replies.insert(number, sender);
+            number
+        };
+        let outcome = self.send(&Call { number, request }).and_then(|()| {
+            // Counted a second at a time, so that a long `pause` uses up only one.
+            for _ in 0..REQUEST_SECONDS {
+                match reply.recv_timeout(Duration::from_secs(1)) {
+                    Ok(outcome) => return Ok(outcome),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(_) => return Err(Error::Agent(protocol::Error::Closed)),
+                }
+            }
+            Err(Error::Silent(REQUEST_SECONDS))
+        });
+        self.listeners().replies.remove(&number);
+        outcome?.map_err(|reason| Error::Reported(tamed(&reason, MAX_ERROR_CHARS)))
+    }
+
+    fn send(&self, call: &Call) -> Result<()> {
+        let writer = self.writer.lock().expect("a panic ends the process");
+        send(&*writer, call).map_err(|error| {
+            // After half a frame the connection is of no more use.
+            if matches!(error, protocol::Error::TimedOut) {
+                let _ = writer.shutdown(Shutdown::Both);
+            }
+            Error::Agent(error)
+        })
+    }
+
+    /// Names a new process and offers its streams. `exited` must not block.
+    pub fn expect_process(
+        &self,
+        exited: impl FnOnce(u8) + Send + 'static,
+    ) -> Result<(ProcessKey, [OwnedFd; 3])> {
+        let mut listeners = self.listeners();
+        listeners.last_process = listeners.last_process.wrapping_add(1);
+        let key = ProcessKey(listeners.last_process);
+        let offer = |stream| self.offers.offer(key.port(stream)).map(OwnedFd::from);
+        let [input, output, errors] = Stream::ALL.map(|one| offer(one).action("offer a stream"));
+        let streams = [input?, output?, errors?];
+        listeners.exits.insert(key, Box::new(exited));
+        Ok((key, streams))
+    }
+
+    /// Makes a call that starts a process, and returns its warnings.
+    pub fn launch(&self, request: Request) -> Result<Vec<String>> {
+        let Answer::Launched { warnings } = self.call(request)? else {
+            return Err(out_of_turn());
+        };
+        let kept = warnings.iter().take(MAX_WARNINGS);
+        Ok(kept.map(|text| tamed(text, MAX_WARNING_CHARS)).collect())
+    }
+
+    /// Kills a process that nobody waits for any more, unless it has exited.
+    pub fn abandon(&self, key: ProcessKey) {
+        let running = self.listeners().exits.remove(&key).is_some();
+        if running {
+            let _ = self.call(Request::Signal(key, libc::SIGKILL));
+        }
+    }
+
+    pub fn watch_oom(&self, watcher: UnixStream) -> Result<()> {
+        watcher
+            .set_nonblocking(true)
+            .action("watch for OOM kills")?;
+        let mut listeners = self.listeners();
+        // An empty write finds the watchers that have gone.
+        listeners.tell_oom_watchers(&[]);
+        listeners.oom.push(watcher);
+        Ok(())
+    }
+}
+
+impl Listeners {
+    fn tell_oom_watchers(&mut self, bytes: &[u8]) {
+        self.oom.retain_mut(|watcher| match watcher.write(bytes) {
+            Ok(_) => true,
+            Err(error) => error.kind() == ErrorKind::WouldBlock,
+        });
+    }
+}
+
+pub fn out_of_turn() -> Error {
+    let reason = "the answer does not fit the request".into();
+    Error::Agent(protocol::Error::Malformed(reason))
+}

@@ -1,0 +1,92 @@
+//! The runtime's side of `create`: it plans, forks the supervisor, and waits until that is ready.
+
+use oci_spec::runtime::{Linux, LinuxResources, Spec};
+use runtier_container::hooks::Stage;
+use runtier_container::namespaces::Namespace;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Confinement, Launched};
+use runtier_protocol::NewContainer;
+
+use super::{Brief, Workload};
+use crate::vm::control::{self, json};
+use crate::vm::host::Equipment;
+use crate::vm::plan::size::Size;
+use crate::vm::plan::{self, Plan, limits};
+use crate::vm::proxy::{Proxy, Stdio};
+use crate::{Config, Container, CreateOptions, Error, Result, Tier};
+
+const DEFAULT_BOOT_SECONDS: u64 = 60;
+
+pub fn create(
+    container: &mut Container,
+    confinement: &Confinement,
+    options: CreateOptions,
+    config: &Config,
+) -> Result<Launched> {
+    let planned = container.clone();
+    let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
+    plan::check_options(&options, confinement)?;
+    let plan = Plan::of(spec)?;
+    let size = Size::choose(spec, &config.vm, Size::of_host())?;
+    let host_limits = limits::for_host(&spec.resources().cloned().unwrap_or_default(), size);
+    let equipment = Equipment::open(&config.vm).map_err(|mut problems| {
+        let problem = problems.remove(0);
+        Error::Unavailable {
+            tier: Tier::Vm,
+            cause: problem.cause,
+            cure: problem.cure,
+        }
+    })?;
+
+    let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
+    let boot_seconds = config.vm.boot_timeout_seconds;
+    let brief = Brief {
+        subject,
+        state_dir: planned.dir(),
+        network: Namespace::named_by(spec)?.pop(),
+        equipment,
+        size,
+        boot_seconds: boot_seconds.unwrap_or(DEFAULT_BOOT_SECONDS).max(1),
+        guest: Workload {
+            container: NewContainer {
+                id: subject.id.to_owned(),
+                bundle: subject.bundle.to_string_lossy().into_owned(),
+                spec: json(&plan.spec)?,
+                confinement: json(confinement)?,
+                sources: (0..plan.sources.len()).map(|n| n.to_string()).collect(),
+                no_new_keyring: options.no_new_keyring,
+            },
+            stdio,
+            gate: planned.gate().build()?,
+            orders: control::listen(planned.dir())?,
+        },
+        sources: plan.sources,
+        log: options.log,
+    };
+    let logs = options.log.is_some();
+    let supervisor = Proxy::fork(&cgroup.first_entrance(), logs, |creator| brief.run(creator))?;
+    let pid = supervisor.pid();
+    container.record_process(pid)?;
+    let child = supervisor.until_ready(|| {
+        cgroup.confine(&while_booting(spec, &host_limits), pid)?;
+        subject.run_hooks(Stage::Prestart, Some(pid))?;
+        subject.run_hooks(Stage::CreateRuntime, Some(pid))
+    })?;
+    cgroup.set_limits(&host_limits)?;
+    Ok(Launched { child, terminal })
+}
+
+/// What the host's cgroup is first set up from. The CPU quota comes after the boot, which it would
+/// only slow down: none of the workload has run by then.
+fn while_booting(spec: &Spec, limits: &LinuxResources) -> Spec {
+    let mut limits = limits.clone();
+    if let Some(cpu) = limits.cpu_mut() {
+        cpu.set_quota(None).set_period(None).set_burst(None);
+    }
+    let mut linux = Linux::default();
+    linux.set_resources(Some(limits));
+    linux.set_intel_rdt(spec.linux_field(Linux::intel_rdt).cloned());
+    let mut host = Spec::default();
+    host.set_mounts(None).set_linux(Some(linux));
+    host
+}

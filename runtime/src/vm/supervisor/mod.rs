@@ -1,0 +1,179 @@
+//! The supervisor: the process that the engine takes for the container.
+
+mod agent;
+mod create;
+mod orders;
+mod vmm;
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use oci_spec::runtime::Spec;
+use runtier_container::hooks::{Stage, Subject};
+use runtier_container::namespaces::Namespace;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Context, Waiter, sys};
+use runtier_protocol::{CONTROL_PORT, NewContainer, Request};
+use runtier_vmm::vsock::Offers;
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::getpid;
+
+pub use agent::REQUEST_SECONDS;
+pub use create::create;
+
+use super::error::{Error, Result};
+use super::host::Equipment;
+use super::plan::files::Source;
+use super::plan::size::Size;
+use super::proxy::{Creator, Outputs, Stdio, spawn_thread};
+use super::share;
+use agent::Agent;
+use orders::Desk;
+use vmm::Vmm;
+
+/// All that the runtime hands to the supervisor.
+struct Brief<'a> {
+    subject: Subject<'a>,
+    state_dir: &'a std::path::Path,
+    /// The network namespace to join, if the spec names one.
+    network: Option<Namespace>,
+    sources: Vec<Source>,
+    equipment: Equipment,
+    size: Size,
+    boot_seconds: u64,
+    guest: Workload,
+    log: Option<BorrowedFd<'static>>,
+}
+
+/// What is needed once the guest is up.
+struct Workload {
+    container: NewContainer,
+    stdio: Stdio,
+    gate: Waiter,
+    orders: UnixListener,
+}
+
+/// The workload's status, or why there will be none.
+type Ending = Result<u8>;
+
+impl Brief<'_> {
+    /// The whole life of the supervisor. Returns its exit status.
+    fn run(self, creator: &Creator) -> Result<i32> {
+        let (equipment, guest) = (&self.equipment, &self.guest);
+        let mut keep = vec![guest.gate.as_fd(), guest.orders.as_fd()];
+        keep.extend([&equipment.kvm, &equipment.kernel.fd, &equipment.initrd.fd].map(AsFd::as_fd));
+        keep.extend(self.network.iter().map(AsFd::as_fd).chain(self.log));
+        // SAFETY: this forked child owns only these, and never returns to the owners of the others.
+        unsafe { creator.part(&guest.stdio, keep) }?;
+
+        enter_namespaces(self.subject.spec, self.network)?;
+        creator.run_hooks()?;
+        self.subject
+            .run_hooks(Stage::CreateContainer, Some(getpid()))?;
+        let cwd = self.subject.spec.first_process()?.cwd();
+        share::enter(self.state_dir, &self.sources, cwd)?;
+
+        let (offers, inbox) = Offers::pair().action("create a socket pair")?;
+        let control = offers.offer(CONTROL_PORT).action("offer a stream")?;
+        let vmm = Vmm::start(self.equipment, inbox, self.size)?;
+        let mut last_words = self.guest.stdio.errors()?;
+        let (end, ending) = mpsc::channel();
+        let lost = end.clone();
+        let lost = move |error| drop(lost.send(Err(error)));
+        let created = Agent::greet(offers, control, self.boot_seconds, lost)
+            .and_then(|agent| self.guest.create(agent, self.size, end, creator));
+        let (outputs, desk) = match created {
+            Ok(running) => running,
+            Err(error @ (Error::Agent(_) | Error::Silent(_))) => {
+                return Err(vmm.post_mortem(error).cause);
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(wait(&ending, vmm, outputs, &desk).unwrap_or_else(|death| {
+            log::error!("{}", death.cause);
+            let _ = writeln!(last_words, "runtier: {}", death.cause);
+            death.status
+        }))
+    }
+}
+
+impl Workload {
+    fn create(
+        self,
+        agent: Arc<Agent>,
+        size: Size,
+        end: Sender<Ending>,
+        creator: &Creator,
+    ) -> Result<(Outputs, Arc<Desk>)> {
+        let exited = end.clone();
+        let (key, streams) = agent.expect_process(move |status| drop(exited.send(Ok(status))))?;
+        let warnings = agent.launch(Request::Create(key, self.container))?;
+
+        let (window, prompted) = (self.stdio.window()?, agent.clone());
+        let forward = move |prompt: super::proxy::Prompt| drop(prompted.call(prompt.request(key)));
+        let outputs = self.stdio.relay(streams, forward)?;
+        let desk = Desk::open(self.orders, agent.clone(), key, size)?;
+        let gate = self.gate;
+        spawn_thread(move || {
+            let started = gate.wait().map_err(Error::from).and_then(|()| {
+                // The signal for a resize just before `start` may still be on its way.
+                if let Some(size) = window.and_then(|window| window.size()) {
+                    let _ = agent.call(Request::Resize(key, size));
+                }
+                agent.call(Request::Start(key))
+            });
+            if let Err(error) = started {
+                gate.report(&runtier_container::Error::Reported(error.to_string()));
+                if matches!(error, Error::Silent(_)) {
+                    let _ = end.send(Err(error));
+                }
+            }
+        })?;
+        creator.ready(warnings)?;
+        Ok((outputs, desk))
+    }
+}
+
+/// Engines and their hooks find the container's namespaces through the supervisor's pid.
+fn enter_namespaces(spec: &Spec, network: Option<Namespace>) -> Result<()> {
+    if let Some(score) = spec.first_process()?.oom_score_adj() {
+        std::fs::write("/proc/self/oom_score_adj", score.to_string()).action("set oomScoreAdj")?;
+    }
+    let mut new = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+    match network {
+        Some(network) => network.join()?,
+        None => new |= libc::CLONE_NEWNET,
+    }
+    sys::unshare(new.cast_unsigned()).action("create the supervisor's namespaces")?;
+    let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    Ok(mount_change("/", downstream).action("keep mounts from the host")?)
+}
+
+/// Waits for the workload's status and for all of its output, then ends the guest.
+fn wait(
+    ending: &Receiver<Ending>,
+    vmm: Vmm,
+    outputs: Outputs,
+    desk: &Desk,
+) -> Result<i32, vmm::Death> {
+    let closed = || Error::Agent(runtier_protocol::Error::Closed);
+    match ending.recv().unwrap_or_else(|_| Err(closed())) {
+        Ok(status) => {
+            outputs.drain();
+            // Then the streams may have been cut short, which must not look like success.
+            if vmm.has_exited() {
+                return Err(vmm.post_mortem(closed()));
+            }
+            desk.wait_for_execs();
+            Ok(status.into())
+        }
+        Err(symptom) => {
+            let death = vmm.post_mortem(symptom);
+            outputs.drain();
+            Err(death)
+        }
+    }
+}

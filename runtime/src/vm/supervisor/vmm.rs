@@ -1,0 +1,104 @@
+//! The VMM as the supervisor sees it: a child that is not to be believed.
+
+use std::collections::VecDeque;
+use std::io::{PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use runtier_container::channel::Channel;
+use runtier_container::{Child, Context, Exit};
+
+use crate::vm::error::{Error, Result, tamed};
+use crate::vm::host::Equipment;
+use crate::vm::jail::Inmate;
+use crate::vm::plan::size::Size;
+use crate::vm::proxy::spawn_thread;
+
+const CONSOLE_BYTES: usize = 16 << 10;
+const CONSOLE_LINES: usize = 60;
+const LINE_CHARS: usize = 512;
+/// How long a VMM whose guest has gone may take to say why.
+const LAST_WORDS_LIMIT: Duration = Duration::from_secs(10);
+
+/// Dropping it ends the guest.
+pub struct Vmm {
+    child: Child,
+    channel: Channel,
+    console: JoinHandle<Vec<u8>>,
+}
+
+pub struct Death {
+    pub cause: Error,
+    /// What the supervisor exits with.
+    pub status: i32,
+}
+
+impl Vmm {
+    /// `offers` is the VMM's half of the pair for vsock offers. The caller must have one thread.
+    pub fn start(equipment: Equipment, offers: OwnedFd, size: Size) -> Result<Self> {
+        let (channel, supervisor) = Channel::pair()?;
+        let (reader, console) = std::io::pipe().action("create the console's pipe")?;
+        let inmate = Inmate {
+            equipment,
+            console: console.into(),
+            offers,
+            supervisor,
+        };
+        Ok(Self {
+            child: inmate.fork(size)?,
+            channel,
+            console: spawn_thread(move || tail(reader))?,
+        })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.child.handle().has_exited().unwrap_or(true)
+    }
+
+    /// Ends the guest after `symptom` has shown, logs its console, and finds the real cause.
+    pub fn post_mortem(self, symptom: Error) -> Death {
+        let handle = self.child.handle();
+        // A guest that stops closes its connections just before the VMM exits.
+        let closed = matches!(symptom, Error::Agent(runtier_protocol::Error::Closed));
+        let patience = LAST_WORDS_LIMIT * u32::from(closed);
+        let exit = match handle.exits_within(patience) {
+            Ok(true) => self.child.wait().ok(),
+            _ => {
+                drop(self.child);
+                None
+            }
+        };
+        let console = self.console.join().unwrap_or_default();
+        let console = String::from_utf8_lossy(&console);
+        let lines: Vec<&str> = console.lines().collect();
+        for line in &lines[lines.len().saturating_sub(CONSOLE_LINES)..] {
+            log::warn!("guest console: {}", tamed(line, LINE_CHARS));
+        }
+
+        let message = || Some(self.channel.receive::<Option<String>>().ok()??.0);
+        let said = std::iter::from_fn(message).take(2).flatten().next();
+        let (cause, status) = match (exit, said) {
+            (Some(Exit::Signal(signal)), _) => (
+                Error::Reported(format!("the VMM was killed by signal {signal}")),
+                Exit::Signal(signal).status(),
+            ),
+            (_, Some(reason)) => (Error::Reported(tamed(&reason, LINE_CHARS)), FAILURE),
+            (_, None) => (symptom, FAILURE),
+        };
+        Death { cause, status }
+    }
+}
+
+/// The status of a sandbox that has lost its guest.
+const FAILURE: i32 = 255;
+
+/// Reads to the end, and keeps only the last of it.
+fn tail(mut console: PipeReader) -> Vec<u8> {
+    let (mut kept, mut chunk) = (VecDeque::new(), [0; 4096]);
+    while let Ok(length @ 1..) = console.read(&mut chunk) {
+        kept.extend(&chunk[..length]);
+        kept.drain(..kept.len().saturating_sub(CONSOLE_BYTES));
+    }
+    kept.into()
+}

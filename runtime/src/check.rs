@@ -28,12 +28,7 @@ impl Problem {
 pub fn problems(tier: Tier, config: &Config) -> Vec<Problem> {
     let mut problems = host_problems();
     match tier {
-        Tier::Plain => {}
-        Tier::Hardened => problems.push(Problem::new(
-            "not-built",
-            "this build has no hardened tier",
-            "Use the vm tier.",
-        )),
+        Tier::Plain | Tier::Hardened => {}
         Tier::Vm => problems.extend(vm::problems(config)),
     }
     problems

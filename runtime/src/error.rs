@@ -31,6 +31,12 @@ pub enum Error {
         cause: String,
         cure: String,
     },
+    /// The spec asks for more of the host than the tier gives.
+    #[error("the {tier} tier refuses {}", one_line(.refusals))]
+    Refused {
+        tier: crate::Tier,
+        refusals: Vec<crate::Finding>,
+    },
     #[error("unable to start container process: {0}")]
     Launch(runtier_container::Error),
     #[error(transparent)]
@@ -39,7 +45,16 @@ pub enum Error {
     Container(#[from] runtier_container::Error),
 }
 
+fn one_line(refusals: &[crate::Finding]) -> String {
+    let each: Vec<_> = refusals.iter().map(ToString::to_string).collect();
+    each.join("; ")
+}
+
 impl Error {
+    pub(crate) fn refused(tier: crate::Tier, refusals: Vec<crate::Finding>) -> Self {
+        Self::Refused { tier, refusals }
+    }
+
     pub(crate) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
         let (path, reason) = (path.into(), reason.to_string());
         Self::File { path, reason }

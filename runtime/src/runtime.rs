@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 
 use runtier_container::{Confinement, Context, Launched};
 
+use crate::hardened::{self, Explanation, Facts};
 use crate::store::Folder;
-use crate::{Bundle, Choice, Config, Container, CreateOptions, Error, Result, check};
+use crate::{
+    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
+};
 
 #[derive(Clone, Debug)]
 pub struct Runtime {
@@ -34,8 +37,56 @@ impl Runtime {
         let Choice { tier, reason } = floor.for_spec(&bundle.spec)?;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
         check::require(tier, config)?;
-        let confinement = Confinement::of(&bundle.spec)?;
-        Container::create(folder, id, bundle, tier, &confinement, config, options)
+        if tier == Tier::Plain {
+            let confinement = Confinement::of(&bundle.spec)?;
+            return Container::create(folder, id, bundle, tier, &confinement, config, options);
+        }
+
+        let settings = &config.hardened;
+        let facts = Facts::gather(&bundle.spec, id, &self.root, options.placement, settings)?;
+        let accepted = hardened::judge(tier, &bundle.spec, &facts, settings)
+            .map_err(|refusals| Error::refused(tier, refusals))?;
+        let confinement = accepted.confinement()?;
+        let bundle = Bundle {
+            spec: accepted.spec,
+            ..bundle
+        };
+        let (container, launched) =
+            Container::create(folder, id, bundle, tier, &confinement, config, options)?;
+        if tier == Tier::Hardened {
+            hardened::verify(&container, &facts, settings).inspect_err(|_| {
+                if let Err(cleanup) = container.clone().delete(true) {
+                    log::warn!("clean up after the failure: {cleanup}");
+                }
+            })?;
+        }
+        Ok((container, launched))
+    }
+
+    /// The tier that [`Self::create`] would choose, and what it would change or refuse. Changes nothing.
+    pub fn explain(
+        &self,
+        bundle: &Bundle,
+        floor: Choice,
+        config: &Config,
+        placement: Placement,
+    ) -> Result<Explanation> {
+        let Choice { tier, reason } = floor.for_spec(&bundle.spec)?;
+        let (spec, settings) = (&bundle.spec, &config.hardened);
+        let (mut changes, mut refusals) = (Vec::new(), Vec::new());
+        if tier > Tier::Plain {
+            let facts = Facts::gather(spec, "explain", &self.root, placement, settings)?;
+            match hardened::judge(tier, spec, &facts, settings) {
+                Ok(accepted) => changes = accepted.changes,
+                Err(found) => refusals = found,
+            }
+        }
+        Ok(Explanation {
+            tier,
+            reason,
+            changes,
+            refusals,
+        })
     }
 
     pub fn load(&self, id: &str) -> Result<Container> {

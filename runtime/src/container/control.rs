@@ -6,7 +6,7 @@ use runtier_container::{Launched, cgroup};
 
 use super::{Container, Status};
 use crate::store::SPEC_FILE;
-use crate::{Error, ExecOptions, OomEvents, Result};
+use crate::{Error, ExecOptions, OomEvents, Result, Tier, hardened};
 
 impl Container {
     /// Signals the first process. With `all`, it signals every process, and a stopped container is no error.
@@ -17,8 +17,11 @@ impl Container {
     }
 
     /// Starts a further process. It takes no lock, since it may have to wait for a `resume`.
-    pub fn exec(&self, options: ExecOptions) -> Result<Launched> {
+    pub fn exec(&self, mut options: ExecOptions) -> Result<Launched> {
         validate_process(&options.process)?;
+        if self.tier() == Tier::Hardened {
+            hardened::confine_exec(&mut options.process, self.spec.first_process()?);
+        }
         match (self.process()?, self.status()?) {
             (_, Status::Paused) if !options.ignore_paused => Err(Error::WrongState(
                 "cannot exec in a paused container (use --ignore-paused to override)".into(),
@@ -56,8 +59,11 @@ impl Container {
             return Err(Error::NotRunning);
         }
         self.spec = self.folder.read(SPEC_FILE)?;
-        let merged = cgroup::merge(self.spec.resources(), change)?;
-        let mut change = change.clone();
+        let mut change = match self.tier() {
+            Tier::Hardened => hardened::confine_update(&self.spec, change)?,
+            Tier::Plain | Tier::Vm => change.clone(),
+        };
+        let merged = cgroup::merge(self.spec.resources(), &change)?;
         // Swap is given as a sum with memory, so it cannot be set without knowing both.
         if let Some(memory) = change
             .memory_mut()

@@ -41,6 +41,14 @@ impl Io {
 pub struct Confinement {
     /// Loaded in this order.
     pub filters: Vec<Filter>,
+    /// A tier's own BPF program, or nothing. It goes in before `filters`, which may forbid loading it.
+    #[serde(default)]
+    pub base_filter: Vec<u64>,
+    /// Landlock: no signals to, and no abstract sockets of, any but the process and its descendants.
+    #[serde(default)]
+    pub scope_signals: bool,
+    #[serde(default)]
+    pub scope_abstract_sockets: bool,
 }
 
 impl Confinement {
@@ -53,6 +61,7 @@ impl Confinement {
                 .transpose()?
                 .into_iter()
                 .collect(),
+            ..Self::default()
         })
     }
 }

@@ -3,6 +3,7 @@
 
 mod capabilities;
 pub mod labels;
+mod landlock;
 pub(crate) mod limits;
 mod program;
 pub(crate) mod scheduling;
@@ -108,6 +109,11 @@ impl Setup<'_> {
     }
 
     fn load_filters(&self) -> Result<()> {
+        self.confinement.enter_scopes()?;
+        if !self.confinement.base_filter.is_empty() {
+            sys::seccomp_filter(&self.confinement.base_filter, 0)
+                .action("load the tier's seccomp filter")?;
+        }
         for filter in &self.confinement.filters {
             if let Some(listener) = filter.load()? {
                 self.parent.send(&Report::Listener(listener))?;

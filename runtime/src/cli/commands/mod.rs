@@ -4,6 +4,7 @@ mod check;
 mod create;
 mod events;
 mod exec;
+mod explain;
 mod kill;
 mod list;
 mod ps;
@@ -39,6 +40,8 @@ pub enum Command {
     Events(events::Events),
     /// Run a further process in a container
     Exec(Box<exec::Exec>),
+    /// Show a bundle's tier, and what that tier would change or refuse
+    Explain(explain::Explain),
     /// Print what this runtime supports, as JSON
     Features,
     /// Send a signal to a container's first process
@@ -107,6 +110,7 @@ impl Command {
             Self::Delete { force, id } => globals.runtime()?.delete(&id, force)?,
             Self::Events(events) => events.run(globals)?,
             Self::Exec(exec) => return exec.run(globals).context("exec failed"),
+            Self::Explain(explain) => return explain.run(globals),
             Self::Features => return print(format_args!("{:#}", runtier::features::report())),
             Self::Kill(kill) => kill.run(globals)?,
             Self::List(list) => return list.run(globals),

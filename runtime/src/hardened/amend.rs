@@ -1,0 +1,57 @@
+//! `exec` and `update` on a hardened container.
+//!
+//! Both are held to the stored spec and never read the configuration, which may have changed.
+
+use oci_spec::runtime::{LinuxResources, Process, Spec};
+use runtier_container::spec::SpecExt;
+
+use super::tighten::{capability_list, lifts_pids_file, retain_capabilities, rlimit};
+use super::{Finding, Rule};
+use crate::{Error, Result, Tier};
+
+/// Takes from `process` whatever the first process lacks. What is left unset is inherited from it.
+pub(crate) fn confine_exec(process: &mut Process, first: &Process) {
+    let dropped = retain_capabilities(process, |set, one| {
+        let held = (first.capabilities().as_ref()).and_then(|sets| set(sets).as_ref());
+        held.is_some_and(|held| held.contains(one))
+    });
+    if let Some(names) = capability_list(&dropped) {
+        log::warn!("not granting {names} beyond what the container's first process has");
+    }
+    let mut limits = first.rlimits().clone().unwrap_or_default();
+    for limit in &mut limits {
+        let mut given = process.rlimits().iter().flatten();
+        if let Some(given) = given.find(|given| given.typ() == limit.typ()) {
+            *limit = rlimit(limit.typ(), given.soft(), given.hard().min(limit.hard()));
+        }
+    }
+    let no_new_privileges = process.no_new_privileges().max(first.no_new_privileges());
+    let oom_floor = first.oom_score_adj().unwrap_or(0);
+    let oom_score = process.oom_score_adj().filter(|score| *score >= oom_floor);
+    process
+        .set_no_new_privileges(no_new_privileges)
+        .set_rlimits(Some(limits))
+        .set_oom_score_adj(oom_score)
+        .set_apparmor_profile(None)
+        .set_selinux_label(None)
+        .set_scheduler(None)
+        .set_io_priority(None);
+}
+
+/// The change to apply in place of `change`. A pids limit can move, but not go.
+pub(crate) fn confine_update(spec: &Spec, change: &LinuxResources) -> Result<LinuxResources> {
+    let limit = |resources: &LinuxResources| resources.pids().map(|pids| pids.limit());
+    let mut change = change.clone();
+    if spec.resources().and_then(limit) <= Some(0) {
+        return Ok(change);
+    }
+    if limit(&change).is_some_and(|limit| limit < 0) || lifts_pids_file(&change) {
+        let refusal = Finding::new(Rule::PidsLimit, "pids.limit", "lifts the limit");
+        return Err(Error::refused(Tier::Hardened, vec![refusal]));
+    }
+    // Engines send zero for a limit that they do not mean to change.
+    if limit(&change) == Some(0) {
+        change.set_pids(None);
+    }
+    Ok(change)
+}

@@ -1,0 +1,93 @@
+//! Judges what the root and the binds show of the host.
+
+use std::path::Path;
+
+use super::guarded::Guarded;
+use super::mount_table::{Inode, Place};
+use super::{Finding, Rule};
+
+/// File systems whose files are the kernel's controls.
+const KERNEL_FILE_SYSTEMS: [&str; 19] = [
+    "binfmt_misc",
+    "bpf",
+    "cgroup",
+    "cgroup2",
+    "configfs",
+    "cpuset",
+    "debugfs",
+    "devpts",
+    "devtmpfs",
+    "efivarfs",
+    "fusectl",
+    "nsfs",
+    "proc",
+    "pstore",
+    "resctrl",
+    "securityfs",
+    "selinuxfs",
+    "sysfs",
+    "tracefs",
+];
+/// In devtmpfs. Through a writable bind, root could still change their mode for the whole host.
+const HARMLESS_DEVICES: [&str; 5] = ["/null", "/zero", "/full", "/random", "/urandom"];
+
+pub const ROOT_FIELD: &str = "root.path";
+
+/// One tree of the host's files that the container gets.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub field: String,
+    pub place: Place,
+    pub inode: Option<Inode>,
+    pub kind: String,
+    pub writable: bool,
+}
+
+pub fn is_kernel_file_system(kind: &str) -> bool {
+    KERNEL_FILE_SYSTEMS.contains(&kind)
+}
+
+/// At most one for each rule and field.
+pub fn refusals(views: &[View], guarded: &[Guarded]) -> Vec<Finding> {
+    let mut found: Vec<Finding> = Vec::new();
+    for view in views {
+        let exposed = guarded.iter().filter_map(|each| view.exposes(each));
+        for (rule, detail) in exposed.chain(view.kernel_files()) {
+            if !(found.iter()).any(|known| known.rule == rule && known.field == view.field) {
+                found.push(Finding::new(rule, &view.field, detail));
+            }
+        }
+    }
+    found
+}
+
+impl View {
+    fn exposes(&self, guarded: &Guarded) -> Option<(Rule, String)> {
+        let whole = self.place.contains(&guarded.place)
+            || self.inode.is_some() && self.inode == guarded.inode;
+        // An image may well be unpacked somewhere in /usr.
+        let part =
+            guarded.with_parts && self.field != ROOT_FIELD && guarded.place.contains(&self.place);
+        if !whole && !part {
+            return None;
+        }
+        let name = guarded.name.display();
+        let detail = match guarded.rule {
+            Rule::HostRoot => "exposes the host's root".into(),
+            Rule::SystemFiles if !self.writable => return None,
+            Rule::SystemFiles => format!("can write in the host's {name}"),
+            _ => format!("exposes the host's {name}"),
+        };
+        Some((guarded.rule, detail))
+    }
+
+    fn kernel_files(&self) -> Option<(Rule, String)> {
+        let harmless = self.kind == "devtmpfs"
+            && !self.writable
+            && HARMLESS_DEVICES.map(Path::new).contains(&&*self.place.path);
+        (is_kernel_file_system(&self.kind) && !harmless).then(|| {
+            let detail = format!("exposes the host's {} file system", self.kind);
+            (Rule::KernelFiles, detail)
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! The host's files that no mount may hand over.
+
+use std::path::{Path, PathBuf};
+
+use runtier_container::Result;
+
+use super::mount_table::{Inode, MountTable, Place};
+use super::{Rule, Settings};
+
+/// Sockets, and folders of sockets, whose clients can start a privileged process.
+const ENGINE_SOCKETS: [&str; 19] = [
+    "/run/docker.sock",
+    "/var/run/docker.sock",
+    "/run/docker/containerd/containerd.sock",
+    "/run/containerd/containerd.sock",
+    "/run/containerd/containerd.sock.ttrpc",
+    "/run/containerd/s",
+    "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/run/crio/crio.sock",
+    "/run/cri-dockerd.sock",
+    "/run/podman/podman.sock",
+    "/run/buildkit/buildkitd.sock",
+    "/run/nri/nri.sock",
+    "/run/libvirt/libvirt-sock",
+    "/run/systemd/private",
+    "/run/dbus/system_bus_socket",
+    "/var/lib/incus/unix.socket",
+    "/var/snap/lxd/common/lxd/unix.socket",
+    "/var/snap/microk8s/common/run/containerd.sock",
+];
+/// The same in each user's folder under /run/user.
+const USER_SOCKETS: [&str; 4] = [
+    "docker.sock",
+    "podman/podman.sock",
+    "systemd/private",
+    "bus",
+];
+/// The host runs or trusts what is in these.
+const SYSTEM_FOLDERS: [&str; 10] = [
+    "/bin",
+    "/boot",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/sbin",
+    "/usr",
+    "/root/.ssh",
+    "/run/systemd/system",
+    "/var/spool/cron",
+];
+/// Engines bind parts of these into every container, but the whole holds all other containers.
+const ENGINE_FOLDERS: [&str; 4] = [
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/kubelet",
+];
+
+#[derive(Clone, Debug)]
+pub struct Guarded {
+    pub rule: Rule,
+    pub name: PathBuf,
+    pub place: Place,
+    pub inode: Option<Inode>,
+    /// Whether a part of it is refused too, and not only the whole.
+    pub with_parts: bool,
+}
+
+pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Result<Vec<Guarded>> {
+    let users = Path::new("/run/user").read_dir().into_iter().flatten();
+    let sockets = (ENGINE_SOCKETS.map(PathBuf::from).into_iter())
+        .chain(
+            users
+                .flatten()
+                .flat_map(|user| USER_SOCKETS.map(|name| user.path().join(name))),
+        )
+        .chain(settings.engine_sockets.iter().map(|path| path.0.clone()))
+        // It holds the sockets and the stored confinement of other containers.
+        .chain([state_root.to_owned()]);
+    let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
+    let groups = [
+        (Rule::HostRoot, fixed(&["/"]), false),
+        (Rule::KernelFiles, fixed(&["/dev"]), false),
+        (Rule::EngineSockets, sockets.collect(), true),
+        (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
+        (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),
+    ];
+    let mut all = Vec::new();
+    for (rule, names, with_parts) in groups {
+        for name in names {
+            let (place, inode) = table.place_of(&name)?;
+            all.push(Guarded {
+                rule,
+                name,
+                place,
+                inode,
+                with_parts,
+            });
+        }
+    }
+    Ok(all)
+}

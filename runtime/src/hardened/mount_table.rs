@@ -1,0 +1,146 @@
+//! Where a file really is, whatever links and bind mounts lead to it.
+
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use runtier_container::{Context, Error, Result};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
+use rustix::io::Errno;
+
+/// A file system, and the one path that a file has from the top of that file system.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub device: String,
+    pub path: PathBuf,
+}
+
+impl Place {
+    /// Whether `other` is this place or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.device == other.device && other.path.starts_with(&self.path)
+    }
+}
+
+/// The device's numbers and the inode's, which every hard link shares.
+pub type Inode = (u32, u32, u64);
+
+/// One line of `mountinfo`. Its paths keep the kernel's escapes.
+#[derive(Clone, Debug)]
+pub struct Mounted {
+    id: u64,
+    parent: u64,
+    pub point: PathBuf,
+    pub place: Place,
+    pub kind: String,
+    pub writable: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct MountTable(pub Vec<Mounted>);
+
+impl MountTable {
+    /// The mounts that `process`, a pid or "self", can see.
+    pub fn of(process: impl std::fmt::Display) -> Result<Self> {
+        let path = format!("/proc/{process}/mountinfo");
+        let table = std::fs::read(&path).with_action(|| format!("read {path}"))?;
+        let lines = table
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty());
+        let mounts = lines.map(parse).collect::<Option<_>>();
+        mounts
+            .map(Self)
+            .ok_or_else(|| Error::Refused(format!("cannot understand {path}")))
+    }
+
+    /// What a bind of `path` would mount, or `None` if there is no such file.
+    pub fn find(&self, path: &Path) -> Result<Option<(Mounted, Inode)>> {
+        match open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            file => {
+                let file = file.with_action(|| format!("stat {}", path.display()))?;
+                self.locate(&file, path).map(Some)
+            }
+        }
+    }
+
+    fn locate(&self, file: &OwnedFd, name: &Path) -> Result<(Mounted, Inode)> {
+        let action = || format!("locate {}", name.display());
+        let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
+        let stat = statx(file, "", AtFlags::EMPTY_PATH, wanted).with_action(action)?;
+        let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let point = escape(&real.with_action(action)?);
+        let found = self.0.iter().find(|mount| mount.id == stat.stx_mnt_id);
+        let found = found.and_then(|mount| Some((mount, point.strip_prefix(&mount.point).ok()?)));
+        let Some((mount, below)) = found else {
+            return Err(Error::Refused(format!(
+                "{name:?} is on no mount of the runtime's namespace"
+            )));
+        };
+        let mut mount = mount.clone();
+        mount.place.path.extend(below);
+        mount.point = point;
+        let inode = (stat.stx_dev_major, stat.stx_dev_minor, stat.stx_ino);
+        Ok((mount, inode))
+    }
+
+    /// The place of `path`, or the one that it will have once it exists.
+    pub fn place_of(&self, path: &Path) -> Result<(Place, Option<Inode>)> {
+        match (self.find(path), path.parent().zip(path.file_name())) {
+            (Ok(Some((mount, inode))), _) => Ok((mount.place, Some(inode))),
+            // Another user's folder is closed to a rootless runtime, and so to its containers.
+            (Err(error), _) if !error.is(Errno::ACCESS) => Err(error),
+            (_, Some((parent, name))) => {
+                let (mut place, _) = self.place_of(parent)?;
+                place.path.push(escape(Path::new(name)));
+                Ok((place, None))
+            }
+            (_, None) => Err(Errno::NOENT).with_action(|| format!("locate {}", path.display())),
+        }
+    }
+
+    /// The mounts that a recursive bind of `top` takes along.
+    pub fn below(&self, top: &Mounted) -> Vec<&Mounted> {
+        let inside: Vec<_> = (self.0.iter())
+            .filter(|mount| mount.point.starts_with(&top.point) && mount.id != top.id)
+            .collect();
+        let (mut found, mut parents) = (Vec::new(), vec![top.id]);
+        while let Some(parent) = parents.pop() {
+            for child in inside.iter().filter(|mount| mount.parent == parent) {
+                parents.push(child.id);
+                found.push(*child);
+            }
+        }
+        found
+    }
+}
+
+fn parse(line: &[u8]) -> Option<Mounted> {
+    let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
+    let [id, parent, device, root, point, flags, .., kind, _, _] = fields[..] else {
+        return None;
+    };
+    let text = |field| String::from_utf8_lossy(field).into_owned();
+    let path = |field: &[u8]| PathBuf::from(OsString::from_vec(field.to_vec()));
+    Some(Mounted {
+        id: text(id).parse().ok()?,
+        parent: text(parent).parse().ok()?,
+        point: path(point),
+        place: Place {
+            device: text(device),
+            path: path(root),
+        },
+        kind: text(kind),
+        writable: !flags.starts_with(b"ro"),
+    })
+}
+
+/// A path as `mountinfo` spells it.
+fn escape(path: &Path) -> PathBuf {
+    let spell = |byte: &u8| match byte {
+        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+        _ => vec![*byte],
+    };
+    OsString::from_vec(path.as_os_str().as_bytes().iter().flat_map(spell).collect()).into()
+}

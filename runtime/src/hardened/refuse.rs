@@ -1,0 +1,201 @@
+//! Specs that ask for too much. Loosened rules are filtered out by the caller.
+
+use std::path::Path;
+
+use oci_spec::runtime::{
+    Capability, Linux, LinuxDeviceCgroup, LinuxDeviceType, LinuxNamespaceType as Kind, Mount, Spec,
+};
+use runtier_container::cgroup::CGROUP_ROOT;
+use runtier_container::rootfs::options::{MountOptions, propagation};
+use runtier_container::spec::SpecExt;
+
+use super::exposure::is_kernel_file_system;
+use super::facts::is_writable;
+use super::tighten::{CAPABILITY_SETS, capability_list, opens_console};
+use super::{Facts, Finding, Rule};
+
+/// A workload that asks for one of these expects power over the host, so dropping it would mislead.
+const ADMIN_CAPABILITIES: [Capability; 15] = [
+    Capability::AuditControl,
+    Capability::Bpf,
+    Capability::CheckpointRestore,
+    Capability::DacReadSearch,
+    Capability::MacAdmin,
+    Capability::MacOverride,
+    Capability::NetAdmin,
+    Capability::Perfmon,
+    Capability::SysAdmin,
+    Capability::SysBoot,
+    Capability::SysModule,
+    Capability::SysPtrace,
+    Capability::SysRawio,
+    Capability::SysTime,
+    Capability::Syslog,
+];
+
+pub fn host_namespaces(spec: &Spec, shared: &[Kind]) -> Vec<Finding> {
+    let rules = [
+        (Kind::Pid, Rule::HostPid, "pid"),
+        (Kind::Ipc, Rule::HostIpc, "ipc"),
+        (Kind::Network, Rule::HostNetwork, "network"),
+        (Kind::Uts, Rule::HostUts, "uts"),
+        (Kind::Mount, Rule::HostMount, "mount"),
+    ];
+    let refusal = |(kind, rule, name)| {
+        let detail = if shared.contains(&kind) {
+            format!("shares the host's {name} namespace")
+        } else if kind == Kind::Mount && !spec.creates_namespace(kind) {
+            // A copy of the host's is as good as the host's, and the sources would be looked up in it.
+            "joins an existing mount namespace".into()
+        } else {
+            return None;
+        };
+        Some(Finding::new(rule, namespace_field(spec, kind), detail))
+    };
+    rules.into_iter().filter_map(refusal).collect()
+}
+
+fn namespace_field(spec: &Spec, kind: Kind) -> String {
+    let listed = spec.linux_list(Linux::namespaces);
+    match listed.iter().position(|entry| entry.typ() == kind) {
+        Some(index) => format!("linux.namespaces[{index}].path"),
+        None => "linux.namespaces".into(),
+    }
+}
+
+/// What matters only on the host's own kernel.
+pub fn privileges(spec: &Spec, facts: &Facts) -> Vec<Finding> {
+    let mounts = spec.mount_list().iter().enumerate();
+    let mounts = mounts.filter_map(|(index, mount)| {
+        let (rule, detail) = new_mount(mount)?;
+        Some(Finding::new(rule, format!("mounts[{index}]"), detail))
+    });
+    (capabilities(spec).into_iter())
+        .chain(devices(spec))
+        .chain(mounts)
+        .chain(shared_mounts(spec))
+        .chain(user_namespace(spec, &facts.host_namespaces))
+        .collect()
+}
+
+fn capabilities(spec: &Spec) -> Option<Finding> {
+    let sets = spec.process().as_ref()?.capabilities().as_ref()?;
+    CAPABILITY_SETS.into_iter().find_map(|(name, get, _)| {
+        let set = get(sets).as_ref()?;
+        let asked = capability_list(ADMIN_CAPABILITIES.iter().filter(|one| set.contains(one)))?;
+        let field = format!("process.capabilities.{name}");
+        Some(Finding::new(
+            Rule::AdminCapabilities,
+            field,
+            format!("asks for {asked}"),
+        ))
+    })
+}
+
+fn devices(spec: &Spec) -> Vec<Finding> {
+    let rules = spec.resources().and_then(|all| all.devices().as_ref());
+    let mut found = Vec::new();
+    for (index, rule) in rules.into_iter().flatten().enumerate() {
+        let field = format!("linux.resources.devices[{index}]");
+        found.extend(device_rule(rule).map(|(rule, detail)| Finding::new(rule, field, detail)));
+    }
+    for (index, node) in spec.linux_list(Linux::devices).iter().enumerate() {
+        if !is_standard_device(node.typ(), node.major(), Some(node.minor())) {
+            let field = format!("linux.devices[{index}]");
+            let detail = format!("is the host's device {}:{}", node.major(), node.minor());
+            found.push(Finding::new(Rule::HostDevices, field, detail));
+        }
+    }
+    if (spec.linux_field(Linux::net_devices)).is_some_and(|devices| !devices.is_empty()) {
+        let detail = "takes network interfaces from the host";
+        found.push(Finding::new(Rule::HostDevices, "linux.netDevices", detail));
+    }
+    found
+}
+
+fn device_rule(rule: &LinuxDeviceCgroup) -> Option<(Rule, String)> {
+    let opens = (rule.access().as_ref()).is_none_or(|access| access.contains(['r', 'w']));
+    if !rule.allow() || !opens || opens_console(rule) {
+        return None;
+    }
+    let Some(major) = rule.major().filter(|major| *major != -1) else {
+        return Some((Rule::AllDevices, "allows devices of any driver".into()));
+    };
+    let kind = rule.typ().unwrap_or(LinuxDeviceType::A);
+    (!is_standard_device(kind, major, rule.minor())).then(|| {
+        let detail = format!("allows the host's device {}", rule.to_string());
+        (Rule::HostDevices, detail)
+    })
+}
+
+/// null, zero, full, random, urandom, tty, ptmx, tun and the pseudo-terminals, which every container has.
+fn is_standard_device(kind: LinuxDeviceType, major: i64, minor: Option<i64>) -> bool {
+    match kind {
+        LinuxDeviceType::P => true,
+        LinuxDeviceType::A | LinuxDeviceType::B => false,
+        LinuxDeviceType::C | LinuxDeviceType::U => matches!(
+            (major, minor),
+            (1, Some(3 | 5 | 7 | 8 | 9)) | (5, Some(0 | 2)) | (10, Some(200)) | (136, _)
+        ),
+    }
+}
+
+fn new_mount(mount: &Mount) -> Option<(Rule, String)> {
+    let options = MountOptions::of(mount);
+    // It could lift `ro`, or change a superblock that the host uses too.
+    if options.flags & libc::MS_REMOUNT != 0 {
+        return Some((Rule::MountTypes, "is a remount".into()));
+    }
+    if options.is_bind() {
+        return None;
+    }
+    let kind = mount.typ().as_deref().unwrap_or_default();
+    let usual = match kind {
+        "tmpfs" | "devpts" | "mqueue" => return None,
+        "proc" => "/proc",
+        "sysfs" => "/sys",
+        "cgroup" | "cgroup2" => CGROUP_ROOT,
+        _ if is_kernel_file_system(kind) => {
+            return Some((Rule::KernelFiles, format!("mounts the kernel's {kind}")));
+        }
+        // A disk, or an overlay whose layers are the host's folders, would bypass the rules on binds.
+        _ => return Some((Rule::MountTypes, format!("has the type {kind:?}"))),
+    };
+    let detail = if mount.destination() != Path::new(usual) {
+        format!("mounts {kind} away from {usual}, where no mask covers it")
+    } else if kind != "proc" && is_writable(&options) {
+        format!("mounts {kind} writable")
+    } else {
+        return None;
+    };
+    Some((Rule::KernelFiles, detail))
+}
+
+fn shared_mounts(spec: &Spec) -> Option<Finding> {
+    let (flag, _) = propagation(spec.linux_field(Linux::rootfs_propagation)?)?;
+    let detail = "lets the container's mounts appear on the host";
+    (flag == libc::MS_SHARED)
+        .then(|| Finding::new(Rule::SharedMounts, "linux.rootfsPropagation", detail))
+}
+
+pub fn user_namespace(spec: &Spec, shared: &[Kind]) -> Option<Finding> {
+    if shared.contains(&Kind::User) {
+        let field = namespace_field(spec, Kind::User);
+        let detail = "shares the host's user namespace";
+        return Some(Finding::new(Rule::RequireUserNamespace, field, detail));
+    }
+    let maps = [
+        ("uid", spec.linux_list(Linux::uid_mappings)),
+        ("gid", spec.linux_list(Linux::gid_mappings)),
+    ];
+    let (kind, _) = maps
+        .into_iter()
+        .find(|(_, map)| map.iter().any(|range| range.host_id() == 0))?;
+    Some(maps_host_root(kind))
+}
+
+/// `kind` is "uid" or "gid".
+pub fn maps_host_root(kind: &str) -> Finding {
+    let field = format!("linux.{kind}Mappings");
+    Finding::new(Rule::RequireUserNamespace, field, "maps the host's root")
+}

@@ -1,0 +1,130 @@
+//! The rules by name, and the operator's say in them.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    NoNewPrivs,
+    Capabilities,
+    MaskedPaths,
+    ReadOnlyPaths,
+    PidsLimit,
+    Landlock,
+
+    IoUring,
+    Userfaultfd,
+    Bpf,
+    PerfEvents,
+    Keyrings,
+    UserNamespaces,
+    Mounting,
+    Modules,
+    Kexec,
+    SocketFamilies,
+    TerminalInjection,
+    RareCalls,
+    UnknownCalls,
+
+    HostPid,
+    HostIpc,
+    HostNetwork,
+    HostUts,
+    HostMount,
+    HostRoot,
+    EngineSockets,
+    KernelFiles,
+    SystemFiles,
+    MountTypes,
+    SharedMounts,
+    AdminCapabilities,
+    AllDevices,
+    HostDevices,
+    /// Off until `require_user_namespace` turns it on, so there is nothing to loosen.
+    #[serde(skip_deserializing)]
+    RequireUserNamespace,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// `[hardened]` in the configuration. No annotation reaches any of it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub loosen: Vec<Rule>,
+    pub require_user_namespace: bool,
+    pub pids_limit: NonZeroU32,
+    /// In addition to the well-known ones.
+    pub engine_sockets: Vec<AbsolutePath>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            loosen: Vec::new(),
+            require_user_namespace: false,
+            pids_limit: const { NonZeroU32::new(4096).unwrap() },
+            engine_sockets: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn enforces(&self, rule: Rule) -> bool {
+        match rule {
+            Rule::RequireUserNamespace => self.require_user_namespace,
+            _ => !self.loosen.contains(&rule),
+        }
+    }
+}
+
+/// A relative path would guard something else in each working directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub(crate) struct AbsolutePath(pub PathBuf);
+
+impl TryFrom<PathBuf> for AbsolutePath {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        if path.is_absolute() {
+            Ok(Self(path))
+        } else {
+            Err(format!("{path:?} is not an absolute path"))
+        }
+    }
+}
+
+/// What a rule changed or refused, and in which field of the spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub rule: Rule,
+    pub field: String,
+    pub detail: String,
+}
+
+impl Finding {
+    pub(super) fn new(rule: Rule, field: impl ToString, detail: impl ToString) -> Self {
+        let (field, detail) = (field.to_string(), detail.to_string());
+        Self {
+            rule,
+            field,
+            detail,
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (field, detail) = (&self.field, &self.detail);
+        write!(formatter, "{field}: {detail} (rule {})", self.rule)
+    }
+}

@@ -1,0 +1,94 @@
+//! Judges the container that was built, while its process still waits for `start`.
+//!
+//! A link that is swapped between the check and the mount gets past the check of paths, as in
+//! CVE-2021-30465. It cannot change what the kernel then says is mounted.
+
+use std::path::Path;
+
+use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
+use runtier_container::cgroup::CGROUP_ROOT;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Context, ProcessHandle};
+
+use super::exposure::{self, View};
+use super::facts::{NAMESPACES, is_host_namespace};
+use super::mount_table::{MountTable, Mounted};
+use super::{Facts, Finding, Rule, Settings, enforced, refuse};
+use crate::{Container, Error, Result};
+
+pub(crate) fn verify(container: &Container, facts: &Facts, settings: &Settings) -> Result<()> {
+    let process = container.process()?.ok_or(Error::NotRunning)?;
+    let mut refusals = joined_namespaces(container.spec(), &process, settings)?;
+
+    // The runtime binds the folder of the notify socket from here.
+    let (own_folder, _) = facts.host_mounts.place_of(container.dir())?;
+    let mounts = MountTable::of(process.pid())?.0.into_iter();
+    let views: Vec<_> = mounts
+        .filter(|mount| !was_judged(mount, facts) && !is_runtimes_own(mount, facts))
+        .filter(|mount| mount.writable || !own_folder.contains(&mount.place))
+        .map(|mount| View {
+            field: format!("the mount at {}", mount.point.display()),
+            place: mount.place,
+            inode: None,
+            kind: mount.kind,
+            writable: mount.writable,
+        })
+        .collect();
+    refusals.extend(exposure::refusals(&views, &facts.guarded));
+    // Only while the process lives is its pid sure to have been its own.
+    if process.has_exited()? {
+        return Err(Error::NotRunning);
+    }
+    enforced(refusals, settings).map_err(|refusals| Error::refused(container.tier(), refusals))
+}
+
+fn joined_namespaces(
+    spec: &Spec,
+    process: &ProcessHandle,
+    settings: &Settings,
+) -> Result<Vec<Finding>> {
+    let own = Path::new("/proc").join(process.pid().to_string());
+    let joins = |kind| spec.namespace(kind).is_some() && !spec.creates_namespace(kind);
+    let mut shared = Vec::new();
+    for (kind, name) in NAMESPACES {
+        if joins(kind) && is_host_namespace(&own.join("ns").join(name), name)? {
+            shared.push(kind);
+        }
+    }
+    let mut refusals = refuse::host_namespaces(spec, &shared);
+    // The maps of a joined namespace are not the spec's to state.
+    if joins(Kind::User) && settings.enforces(Rule::RequireUserNamespace) {
+        for kind in ["uid", "gid"] {
+            let map = std::fs::read_to_string(own.join(format!("{kind}_map")))
+                .with_action(|| format!("read the {kind} mappings"))?;
+            if (map.lines()).any(|range| range.split_whitespace().nth(1) == Some("0")) {
+                refusals.push(refuse::maps_host_root(kind));
+            }
+        }
+        refusals.extend(refuse::user_namespace(spec, &shared));
+    }
+    Ok(refusals)
+}
+
+/// Whether it shows no more than a source that was accepted.
+fn was_judged(mount: &Mounted, facts: &Facts) -> bool {
+    (facts.views.iter())
+        .any(|view| view.place.contains(&mount.place) && (view.writable || !mount.writable))
+}
+
+/// Whether it is one of the kernel's file systems just as every container gets it.
+fn is_runtimes_own(mount: &Mounted, facts: &Facts) -> bool {
+    let inside = &mount.place.path;
+    let in_place = |top| (mount.point.strip_prefix(top).ok()) == inside.strip_prefix("/").ok();
+    let mut host = facts.host_mounts.0.iter();
+    let fresh = host.all(|known| known.place.device != mount.place.device);
+    match mount.kind.as_str() {
+        "proc" => fresh && in_place("/proc"),
+        "devpts" => fresh,
+        "sysfs" => !mount.writable && in_place("/sys"),
+        "cgroup" | "cgroup2" => !mount.writable && mount.point.starts_with(CGROUP_ROOT),
+        // A user namespace borrows the host's nodes, and masks files with its /dev/null.
+        "devtmpfs" => inside == Path::new("/null") || inside.parent().is_some() && in_place("/dev"),
+        _ => false,
+    }
+}

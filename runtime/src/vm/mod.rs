@@ -19,6 +19,7 @@ use std::time::Duration;
 use oci_spec::runtime::LinuxResources;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Launched, ProcessHandle, cgroup};
+use runtier_protocol::Json;
 use serde_json::{Map, Value};
 
 pub use error::Error as VmError;
@@ -118,11 +119,10 @@ impl Backend for Vm {
         if container.cgroup().is_frozen() {
             return Namespaces.stats(container);
         }
-        let stats = match ask(container, &Order::Stats, control::PATIENCE)?.0 {
-            Report::Stats(stats) => stats.parse::<Map<_, _>>().map_err(VmError::Agent),
-            other => Err(other.out_of_turn()),
-        };
-        Ok(stats?.into())
+        match ask(container, &Order::Stats, control::PATIENCE)?.0 {
+            Report::Stats(stats) => Ok(tamed_stats(&stats)?),
+            other => Err(other.out_of_turn().into()),
+        }
     }
 
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
@@ -146,4 +146,11 @@ fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
         return Ok(());
     }
     Namespaces.signal(container, Some(supervisor), libc::SIGKILL, true)
+}
+
+/// The guest's figures. JSON's own escapes leave some control characters as they are.
+fn tamed_stats(stats: &Json) -> error::Result<Value> {
+    let object: Map<String, Value> = stats.parse().map_err(VmError::Agent)?;
+    let text = error::tamed(&Value::from(object).to_string(), usize::MAX);
+    serde_json::from_str(&text).map_err(|error| VmError::Reported(error.to_string()))
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use runtier_container::rootfs::{Node, Root, attach, clone_tree, pivot_into};
+use runtier_container::rootfs::{Root, attach, clone_tree, pivot_into};
 use runtier_container::sys::MountChange;
 use runtier_container::{Context, Result};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
@@ -21,7 +21,7 @@ const EMPTY_FILE: &str = "empty-file";
 /// Builds it on `dir` in the caller's own mount namespace, and leaves the host's root for it.
 ///
 /// All names are resolved here, before there is a guest to plant links (CVE-2020-2026).
-pub fn enter(dir: &Path, sources: &[Source], cwd: &Path) -> Result<()> {
+pub fn enter(dir: &Path, sources: &[Source]) -> Result<()> {
     // First, so that a source above `dir` does not take the new root along.
     let trees = sources.iter().map(|source| {
         clone_tree(CWD, &source.path, source.recursive)
@@ -38,11 +38,11 @@ pub fn enter(dir: &Path, sources: &[Source], cwd: &Path) -> Result<()> {
         .action("fill the jail's root")?;
 
     for (index, (source, tree)) in sources.iter().zip(trees).enumerate() {
-        let name = Path::new(SHARE).join(index.to_string());
+        let name = Path::new(SHARE.trim_start_matches('/')).join(index.to_string());
         let action = || format!("share {}", source.path.display());
         attach(&tree, jail.ensure(&name, source.node)?).with_action(action)?;
-        if index == 0 {
-            make_mount_points(&Root::open(&dir.join("share/0"))?, source, cwd)?;
+        for (path, node) in &source.mount_points {
+            Root::open(&dir.join(&name))?.ensure(path, *node)?;
         }
         cover(&jail, &tree, source).with_action(action)?;
         restrictions(source)
@@ -53,15 +53,6 @@ pub fn enter(dir: &Path, sources: &[Source], cwd: &Path) -> Result<()> {
         .apply(&jail, false)
         .action("make the jail's root read-only")?;
     pivot_into(&jail)
-}
-
-fn make_mount_points(root: &Root, source: &Source, cwd: &Path) -> Result<()> {
-    for (path, node) in &source.mount_points {
-        root.ensure(path, *node)?;
-    }
-    // Whatever is wrong with it shows when the process enters it.
-    let _ = root.ensure(cwd, Node::Directory);
-    Ok(())
 }
 
 /// Enforced here because the guest's kernel is the attacker's (CVE-2020-28914).

@@ -50,7 +50,7 @@ pub struct Source {
     pub read_only: bool,
     /// Whether the host's later mounts appear in it.
     pub follows_host: bool,
-    /// Only the root has these. The guest cannot make them in a read-only one.
+    /// With the working directory. Only the root has these: the guest cannot make them if it is read-only.
     pub mount_points: Vec<(PathBuf, Node)>,
     /// What the spec covers up or write-protects inside it. A guest's kernel could undo its own mounts.
     pub hidden: Vec<PathBuf>,
@@ -77,6 +77,9 @@ pub fn relocate(spec: &mut Spec) -> Result<Vec<Source>> {
     for mount in &mut mounts {
         let (source, node) = translate(mount)?;
         tree.mount(mount, source, node);
+    }
+    if let Some((root, true, inner)) = tree.holder(spec.first_process()?.cwd()) {
+        root.mount_points.push((inner, Node::Directory));
     }
     for path in spec.linux_list(Linux::readonly_paths) {
         tree.protect(Path::new(path));

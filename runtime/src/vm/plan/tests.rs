@@ -110,11 +110,8 @@ fn mounts_that_cannot_cross_are_refused_by_name() {
 #[test]
 fn namespaces_that_cannot_cross_are_refused_by_name() {
     let with = |last: Value| {
-        let others = ["pid", "uts", "mount"].map(|kind| json!({"type": kind}));
-        refusal(
-            json!([]),
-            json!({"namespaces": [&others[..], &[last]].concat()}),
-        )
+        let all = json!([{"type": "pid"}, {"type": "uts"}, {"type": "mount"}, last]);
+        refusal(json!([]), json!({"namespaces": all}))
     };
     let own_network = json!({"type": "network", "path": "/proc/self/ns/net"});
     assert!(with(json!({"type": "ipc"})).contains("the host's network namespace"));

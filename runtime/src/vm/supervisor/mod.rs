@@ -8,6 +8,7 @@ mod vmm;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -28,16 +29,16 @@ use super::error::{Error, Result};
 use super::host::Equipment;
 use super::plan::files::Source;
 use super::plan::size::Size;
-use super::proxy::{Creator, Outputs, Stdio, spawn_thread};
+use super::proxy::{Creator, Outputs, Prompt, Stdio, spawn_thread};
 use super::share;
 use agent::Agent;
 use orders::Desk;
-use vmm::Vmm;
+use vmm::{Death, Vmm};
 
 /// All that the runtime hands to the supervisor.
 struct Brief<'a> {
     subject: Subject<'a>,
-    state_dir: &'a std::path::Path,
+    state_dir: &'a Path,
     /// The network namespace to join, if the spec names one.
     network: Option<Namespace>,
     sources: Vec<Source>,
@@ -73,8 +74,7 @@ impl Brief<'_> {
         creator.run_hooks()?;
         self.subject
             .run_hooks(Stage::CreateContainer, Some(getpid()))?;
-        let cwd = self.subject.spec.first_process()?.cwd();
-        share::enter(self.state_dir, &self.sources, cwd)?;
+        share::enter(self.state_dir, &self.sources)?;
 
         let (offers, inbox) = Offers::pair().action("create a socket pair")?;
         let control = offers.offer(CONTROL_PORT).action("offer a stream")?;
@@ -113,7 +113,7 @@ impl Workload {
         let warnings = agent.launch(Request::Create(key, self.container))?;
 
         let (window, prompted) = (self.stdio.window()?, agent.clone());
-        let forward = move |prompt: super::proxy::Prompt| drop(prompted.call(prompt.request(key)));
+        let forward = move |prompt: Prompt| drop(prompted.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;
         let desk = Desk::open(self.orders, agent.clone(), key, size)?;
         let gate = self.gate;
@@ -153,22 +153,15 @@ fn enter_namespaces(spec: &Spec, network: Option<Namespace>) -> Result<()> {
 }
 
 /// Waits for the workload's status and for all of its output, then ends the guest.
-fn wait(
-    ending: &Receiver<Ending>,
-    vmm: Vmm,
-    outputs: Outputs,
-    desk: &Desk,
-) -> Result<i32, vmm::Death> {
-    let closed = || Error::Agent(runtier_protocol::Error::Closed);
-    match ending.recv().unwrap_or_else(|_| Err(closed())) {
+fn wait(ending: &Receiver<Ending>, vmm: Vmm, outputs: Outputs, desk: &Desk) -> Result<i32, Death> {
+    let closed = Error::Agent(runtier_protocol::Error::Closed);
+    match ending.recv().unwrap_or(Err(closed)) {
         Ok(status) => {
             outputs.drain();
-            // Then the streams may have been cut short, which must not look like success.
-            if vmm.has_exited() {
-                return Err(vmm.post_mortem(closed()));
+            match desk.close() {
+                Ok(()) => Ok(status.into()),
+                Err(symptom) => Err(vmm.post_mortem(symptom)),
             }
-            desk.wait_for_execs();
-            Ok(status.into())
         }
         Err(symptom) => {
             let death = vmm.post_mortem(symptom);

@@ -55,10 +55,14 @@ impl Desk {
         Ok(desk)
     }
 
-    pub fn wait_for_execs(&self) {
+    /// Lets the execs finish, once the container's output has ended.
+    pub fn close(&self) -> Result<()> {
+        // A guest that dies also ends its streams, and output cut short must not look like success.
+        self.agent.call(Request::Signal(self.container, 0))?;
         let execs = self.execs.lock().expect("a panic ends the process");
         let ended = &self.exec_ended;
         drop(ended.wait_timeout_while(execs, EXEC_GRACE, |count| *count > 0));
+        Ok(())
     }
 
     fn serve(&self, client: &UnixStream) {

@@ -15,6 +15,8 @@ use crate::vm::jail::Inmate;
 use crate::vm::plan::size::Size;
 use crate::vm::proxy::spawn_thread;
 
+/// The status of a sandbox that has lost its guest.
+const FAILURE: i32 = 255;
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
 const LINE_CHARS: usize = 512;
@@ -52,10 +54,6 @@ impl Vmm {
         })
     }
 
-    pub fn has_exited(&self) -> bool {
-        self.child.handle().has_exited().unwrap_or(true)
-    }
-
     /// Ends the guest after `symptom` has shown, logs its console, and finds the real cause.
     pub fn post_mortem(self, symptom: Error) -> Death {
         let handle = self.child.handle();
@@ -89,9 +87,6 @@ impl Vmm {
         Death { cause, status }
     }
 }
-
-/// The status of a sandbox that has lost its guest.
-const FAILURE: i32 = 255;
 
 /// Reads to the end, and keeps only the last of it.
 fn tail(mut console: PipeReader) -> Vec<u8> {

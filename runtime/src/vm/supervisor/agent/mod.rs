@@ -198,3 +198,6 @@ pub fn out_of_turn() -> Error {
     let reason = "the answer does not fit the request".into();
     Error::Agent(protocol::Error::Malformed(reason))
 }
+
+#[cfg(test)]
+mod tests;

@@ -35,7 +35,7 @@ pub fn report() -> Value {
         "linux": {
             "namespaces": namespaces::supported().collect::<Vec<_>>(),
             "capabilities": capability_names(),
-            "cgroup": { "v1": true, "v2": true, "systemd": false, "systemdUser": false, "rdma": true },
+            "cgroup": { "v1": true, "v2": true, "systemd": true, "systemdUser": true, "rdma": true },
             "seccomp": {
                 "enabled": true,
                 "actions": prefixed("SCMP_ACT_", &["ALLOW", "ERRNO", "KILL", "KILL_PROCESS", "KILL_THREAD", "LOG", "NOTIFY", "TRACE", "TRAP"]),

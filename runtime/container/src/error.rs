@@ -25,6 +25,9 @@ pub enum Error {
     /// A forked process failed, and this is what it said.
     #[error("{0}")]
     Reported(String),
+    /// systemd answered with the D-Bus error `name`.
+    #[error("{reason}")]
+    Systemd { name: String, reason: String },
     /// A step that a library carries out failed.
     #[error("{action}: {cause}")]
     Library { action: String, cause: String },
@@ -42,6 +45,11 @@ impl Error {
         }
         let action = action.to_string();
         Self::Library { action, cause }
+    }
+
+    /// Whether systemd answered with its error of this name, such as `NoSuchUnit`.
+    pub(crate) fn is_from_systemd(&self, error: &str) -> bool {
+        matches!(self, Self::Systemd { name, .. } if name.rsplit('.').next() == Some(error))
     }
 
     /// Whether the kernel answered with `errno`.

@@ -4,7 +4,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::time::{Duration, SystemTime};
 
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
-use runtier_container::cgroup::Cgroup;
+use runtier_container::cgroup::{Cgroup, check_harmless_properties};
 use runtier_container::hooks::Stage;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Context, Launched, ProcessId};
@@ -31,6 +31,9 @@ impl Container {
         config: &Config,
         options: CreateOptions,
     ) -> Result<(Self, Launched)> {
+        if options.placement.systemd && tier > Tier::Plain {
+            check_harmless_properties(&bundle.spec)?;
+        }
         let lock = folder.claim()?;
         // Until this has passed, the cgroup may be another container's and is not ours to clean up.
         let cgroup = match Cgroup::plan(&bundle.spec, id, options.placement) {

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
+use rustix::io::Errno;
 
+use super::device_filter::compile;
 use super::{Cgroup, write};
 use crate::{Context, Error, Result, sys};
 
@@ -13,7 +15,7 @@ const CHARACTER: u8 = 2;
 /// The kernel's bits for mknod, read and write.
 const ACCESS: [(char, u8); 3] = [('m', 1), ('r', 2), ('w', 4)];
 const MKNOD: u8 = 1;
-const ALL_ACCESS: u8 = 7;
+pub(super) const ALL_ACCESS: u8 = 7;
 /// null, zero, full, random, urandom, tty, ptmx and tun, which runc also allows to every container.
 const ALWAYS_ALLOWED: [(u32, u32); 8] = [
     (1, 3),
@@ -29,12 +31,12 @@ const PTS_MAJOR: u32 = 136;
 
 /// `None` matches anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Rule {
-    allow: bool,
-    kind: Option<u8>,
-    major: Option<u32>,
-    minor: Option<u32>,
-    access: u8,
+pub(super) struct Rule {
+    pub allow: bool,
+    pub kind: Option<u8>,
+    pub major: Option<u32>,
+    pub minor: Option<u32>,
+    pub access: u8,
 }
 
 impl Rule {
@@ -147,28 +149,48 @@ impl Cgroup {
     /// Denies every device but the usual ones and those that `given` allows.
     pub fn restrict_devices(&self, given: &[LinuxDeviceCgroup]) -> Result<()> {
         let rules = effective_rules(given)?;
-        // Only the host's root may set rules. Anyone else's container can open no more than that user can.
-        if self.rootless {
+        if self.rootless && self.dir("devices").is_none() {
             return Ok(());
         }
+        match self.enforce(&rules) {
+            // Only the host's root may set rules. Anyone else's container can open no more than that user can.
+            Err(error) if self.rootless && (error.is(Errno::PERM) || error.is(Errno::ACCESS)) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn enforce(&self, rules: &[Rule]) -> Result<()> {
         let dir = self.required_dir("devices")?;
         if self.unified {
             return File::open(dir)
-                .and_then(|dir| sys::attach_device_filter(dir.as_fd(), &compile(&rules)))
+                .and_then(|dir| sys::attach_device_filter(dir.as_fd(), &compile(rules)))
                 .action("attach the device filter");
         }
-        check_expressible_on_v1(&rules)?;
-        for rule in &rules {
-            let file = if rule.allow {
-                "devices.allow"
-            } else {
-                "devices.deny"
-            };
-            rule.lines()
-                .iter()
-                .try_for_each(|line| write(dir, file, line))?;
+        check_expressible_on_v1(rules)?;
+        let write_rules = || {
+            rules.iter().try_for_each(|rule| {
+                let file = if rule.allow {
+                    "devices.allow"
+                } else {
+                    "devices.deny"
+                };
+                rule.lines()
+                    .iter()
+                    .try_for_each(|line| write(dir, file, line))
+            })
+        };
+        if !rules[0].allow {
+            return self.keep_device_list(write_rules);
         }
-        Ok(())
+        // It has only lists of allowances, and its next reload would allow everything.
+        if self.scope.is_some() && rules.iter().any(|rule| !rule.allow) {
+            return Err(Error::Spec(
+                "systemd cannot keep a device denial after an allow-all rule on cgroup v1".into(),
+            ));
+        }
+        write_rules()
     }
 }
 
@@ -193,67 +215,6 @@ fn check_expressible_on_v1(rules: &[Rule]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A program in which the last rule that matches decides, for each kind of access.
-fn compile(rules: &[Rule]) -> Vec<u64> {
-    const LOAD_WORD: u8 = 0x61;
-    const MOVE: u8 = 0xb7;
-    const AND: u8 = 0x57;
-    const OR: u8 = 0x47;
-    const SHIFT_RIGHT: u8 = 0x77;
-    const AND_REGISTER: u8 = 0x5f;
-    const SKIP_UNLESS_EQUAL: u8 = 0x55;
-    const EXIT: u8 = 0x95;
-    // Registers: the verdict, the request, its four fields, and the kinds of access denied so far.
-    let (verdict, request, kind, access, major, minor, denied) = (0, 1, 2, 3, 4, 5, 6);
-    let op = |code: u8, target: u8, source: u8, offset: usize, operand: u32| {
-        u64::from(code)
-            | u64::from(source << 4 | target) << 8
-            | (offset as u64) << 16
-            | u64::from(operand) << 32
-    };
-    let mut program = vec![
-        op(LOAD_WORD, kind, request, 0, 0),
-        op(AND, kind, 0, 0, 0xffff),
-        op(LOAD_WORD, access, request, 0, 0),
-        op(SHIFT_RIGHT, access, 0, 0, 16),
-        op(LOAD_WORD, major, request, 4, 0),
-        op(LOAD_WORD, minor, request, 8, 0),
-        op(MOVE, denied, 0, 0, ALL_ACCESS.into()),
-    ];
-    for rule in rules {
-        let tests = [
-            (kind, rule.kind.map(u32::from)),
-            (major, rule.major),
-            (minor, rule.minor),
-        ];
-        let tests: Vec<(u8, u32)> = tests
-            .into_iter()
-            .filter_map(|(register, value)| Some((register, value?)))
-            .collect();
-        for (index, (register, value)) in tests.iter().enumerate() {
-            program.push(op(
-                SKIP_UNLESS_EQUAL,
-                *register,
-                0,
-                tests.len() - index,
-                *value,
-            ));
-        }
-        program.push(match rule.allow {
-            true => op(AND, denied, 0, 0, (ALL_ACCESS & !rule.access).into()),
-            false => op(OR, denied, 0, 0, rule.access.into()),
-        });
-    }
-    program.extend([
-        op(MOVE, verdict, 0, 0, 0),
-        op(AND_REGISTER, denied, access, 0, 0),
-        op(SKIP_UNLESS_EQUAL, denied, 0, 1, 0),
-        op(MOVE, verdict, 0, 0, 1),
-        op(EXIT, 0, 0, 0, 0),
-    ]);
-    program
 }
 
 #[cfg(test)]

@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
-use rustix::process::getpid;
+use rustix::process::{Pid, getpid};
 
 use super::layout::hierarchies_of;
 use super::{Cgroup, write};
+use crate::channel::Channel;
 use crate::{Child, Context, Error, ProcessHandle, Result, sys};
 
 /// The way into a container's cgroups.
@@ -81,6 +82,17 @@ impl Entrance<'_> {
     /// Forks. The child runs `child`, telling it whether it got into the cgroups, and exits with
     /// what that returns. The caller must have one thread.
     pub fn fork(&self, child: impl FnOnce(Result<()>) -> i32) -> Result<Child> {
+        if let Some(scope) = &self.cgroup.scope {
+            if self.is_first && self.cgroup.pids()?.is_empty() {
+                return self.fork_and_admit(child, |pid| {
+                    scope.start(pid)?;
+                    // systemd leaves out the controllers and v1 hierarchies that it does not know.
+                    self.cgroup.make_dirs()
+                });
+            } else if scope.needs_attaching() {
+                return self.fork_and_admit(child, |pid| scope.attach(pid, &self.landing()?));
+            }
+        }
         let v2 = self
             .cgroup
             .hierarchies
@@ -101,6 +113,38 @@ impl Entrance<'_> {
         }
     }
 
+    /// Holds the child back until `admit` has had systemd move it.
+    fn fork_and_admit(
+        &self,
+        child: impl FnOnce(Result<()>) -> i32,
+        admit: impl FnOnce(Pid) -> Result<()>,
+    ) -> Result<Child> {
+        let (ours, theirs) = Channel::pair()?;
+        let Some(pid) = sys::fork(0).action("fork")? else {
+            drop(ours);
+            let admitted = theirs.wait();
+            drop(theirs);
+            sys::exit(child(admitted.and_then(|()| self.join(None))));
+        };
+        let forked = Child::adopt(pid)?;
+        admit(pid)?;
+        ours.send(&())?;
+        Ok(forked)
+    }
+
+    /// A place that can hold a process, from the top of the container's v2 cgroup.
+    fn landing(&self) -> Result<PathBuf> {
+        let top = self.cgroup.required_dir("unified")?;
+        let dir = match self.follow {
+            Some(first) => cgroup_of(first, top)?,
+            None => self.dirs[0].clone(),
+        };
+        Ok(dir
+            .strip_prefix(top)
+            .map(Path::to_owned)
+            .unwrap_or_default())
+    }
+
     fn join(&self, already_in: Option<usize>) -> Result<()> {
         for (index, dir) in self
             .dirs
@@ -116,7 +160,9 @@ impl Entrance<'_> {
             }
             let joined = match (write(dir, "cgroup.procs", 0), self.follow) {
                 // The container has enabled controllers for its own sub-cgroups.
-                (Err(error), Some(first)) if error.is(Errno::BUSY) => join_cgroup_of(first, dir),
+                (Err(error), Some(first)) if error.is(Errno::BUSY) => {
+                    write(&cgroup_of(first, dir)?, "cgroup.procs", 0)
+                }
                 (outcome, _) => outcome,
             };
             joined.map_err(|error| {
@@ -130,14 +176,11 @@ impl Entrance<'_> {
     }
 }
 
-fn join_cgroup_of(process: &ProcessHandle, top: &Path) -> Result<()> {
+/// The v2 cgroup that a process is in, or `top` if that is not below it.
+fn cgroup_of(process: &ProcessHandle, top: &Path) -> Result<PathBuf> {
     let found = hierarchies_of(&process.pid().to_string(), true)?;
-    let inside = found
-        .iter()
-        .find(|hierarchy| hierarchy.dir.starts_with(top));
-    write(
-        inside.map_or(top, |hierarchy| &hierarchy.dir),
-        "cgroup.procs",
-        0,
-    )
+    let mut dirs = found.into_iter().map(|hierarchy| hierarchy.dir);
+    Ok(dirs
+        .find(|dir| dir.starts_with(top))
+        .unwrap_or_else(|| top.to_owned()))
 }

@@ -7,6 +7,7 @@ use oci_spec::runtime::{Linux, Spec};
 use rustix::fs::{Access, access, statfs};
 use rustix::io::Errno;
 
+use super::systemd::Scope;
 use super::{Cgroup, Hierarchy, rdt, read, write};
 use crate::spec::SpecExt;
 use crate::{Context, Error, Result, mountinfo};
@@ -30,13 +31,13 @@ impl Cgroup {
     /// Chooses the folders and checks that they are free, but makes nothing, so that the caller
     /// can record them first.
     pub fn plan(spec: &Spec, id: &str, placement: Placement) -> Result<Self> {
-        if placement.systemd {
-            return Err(Error::Spec(
-                "the systemd cgroup driver is not supported".into(),
-            ));
-        }
         let named = spec.linux_field(Linux::cgroups_path);
-        let path = named.map_or(Path::new(id), PathBuf::as_path);
+        let (scope, path) = if placement.systemd {
+            let (scope, folder) = Scope::plan(spec, id, placement.rootless)?;
+            (Some(scope), &Path::new("/").join(folder))
+        } else {
+            (None, &named.cloned().unwrap_or_else(|| id.into()))
+        };
         let below = without_dots(path);
         if below.as_os_str().is_empty() {
             return Err(Error::Spec(format!(
@@ -54,7 +55,7 @@ impl Cgroup {
             };
             hierarchy.dir = base.join(&below);
         }
-        if placement.rootless {
+        if placement.rootless && scope.is_none() {
             let mounted = hierarchies.len();
             hierarchies.retain(|hierarchy| may_create(&hierarchy.dir));
             if named.is_some() && hierarchies.is_empty() && mounted > 0 {
@@ -71,6 +72,7 @@ impl Cgroup {
                 .linux_field(Linux::intel_rdt)
                 .map(|rdt| rdt::Group::plan(rdt, id))
                 .transpose()?,
+            scope,
         };
         cgroup.check_unused()?;
         Ok(cgroup)
@@ -92,7 +94,15 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Under the systemd driver the folders appear only when the first process is forked.
     pub fn create(&self) -> Result<()> {
+        match self.scope {
+            Some(_) => Ok(()),
+            None => self.make_dirs(),
+        }
+    }
+
+    pub(super) fn make_dirs(&self) -> Result<()> {
         for hierarchy in &self.hierarchies {
             fs::create_dir_all(&hierarchy.dir).with_action(|| {
                 format!(

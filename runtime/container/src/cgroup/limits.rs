@@ -20,6 +20,13 @@ impl Cgroup {
             return Ok(());
         }
         self.check_memory_usage(&resources)?;
+        self.keep_limits(|| {
+            self.end_idleness_for_weight(&resources)?;
+            self.write_limits(&resources)
+        })
+    }
+
+    fn write_limits(&self, resources: &LinuxResources) -> Result<()> {
         if self.unified {
             self.set_v2(resources.clone())?;
         } else if resources.unified().is_some() {
@@ -27,7 +34,7 @@ impl Cgroup {
                 "invalid configuration: cannot use unified on cgroup v1".into(),
             ));
         } else {
-            self.set_v1(&resources)?;
+            self.set_v1(resources)?;
         }
         for limit in resources.hugepage_limits().iter().flatten() {
             let (dir, size) = (self.required_dir("hugetlb")?, limit.page_size());
@@ -62,7 +69,10 @@ impl Cgroup {
             )?;
         }
         // Last, so that they override. The kernel takes one line in each write.
-        for (file, value) in resources.unified().iter().flatten() {
+        let mut files: Vec<_> = resources.unified().iter().flatten().collect();
+        // An idle cgroup takes no weight.
+        files.sort_by_key(|(file, _)| (*file == "cpu.idle", *file));
+        for (file, value) in files {
             let dir = self.required_dir("unified")?;
             value
                 .trim_end()

@@ -1,5 +1,6 @@
 //! A container's cgroups, on v1, hybrid and v2 hosts.
 
+mod device_filter;
 mod devices;
 mod entrance;
 mod freezer;
@@ -10,6 +11,7 @@ mod oom;
 mod rdt;
 mod removal;
 mod stats;
+mod systemd;
 
 use std::fs;
 use std::io::Write;
@@ -23,6 +25,7 @@ pub use entrance::Entrance;
 pub use layout::{CGROUP_ROOT, Placement, host_is_unified};
 pub use limits::merge;
 pub use oom::OomWatch;
+pub use systemd::check_harmless_properties;
 
 use crate::rootfs::options::MountOptions;
 use crate::spec::SpecExt;
@@ -49,6 +52,9 @@ pub struct Cgroup {
     /// The container's own group in the resctrl file system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rdt: Option<rdt::Group>,
+    /// The unit that owns the folders, under the systemd driver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    scope: Option<systemd::Scope>,
 }
 
 impl Cgroup {

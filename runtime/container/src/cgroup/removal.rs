@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::freezer::settle;
+use super::systemd::Scope;
 use super::{Cgroup, subtree, write};
 use crate::{Context, ProcessHandle, Result};
 
@@ -59,6 +60,7 @@ impl Cgroup {
 
     /// Removes the folders, waiting for the processes in them to finish dying.
     pub fn remove(&self) -> Result<()> {
+        self.scope.iter().try_for_each(Scope::stop)?;
         for hierarchy in &self.hierarchies {
             let dir = &hierarchy.dir;
             let removed = settle(REMOVAL_LIMIT, || {

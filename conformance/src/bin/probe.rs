@@ -2,6 +2,9 @@
 //!
 //! `probe fork clone-newuser` prints one line per action: `fork: ok`, `clone-newuser: errno 1`.
 
+#[path = "probe/raw.rs"]
+mod raw;
+
 use std::io;
 use std::process::ExitCode;
 
@@ -12,10 +15,13 @@ fn main() -> ExitCode {
         let outcome = match action.as_str() {
             "fork" => clone_and_wait(0),
             "clone-newuser" => clone_and_wait(libc::CLONE_NEWUSER),
-            _ => {
-                eprintln!("probe: unknown action {action}");
-                return ExitCode::FAILURE;
-            }
+            other => match raw::run(other) {
+                Some(outcome) => outcome,
+                None => {
+                    eprintln!("probe: unknown action {action}");
+                    return ExitCode::FAILURE;
+                }
+            },
         };
         match outcome {
             Ok(()) => println!("{action}: ok"),

@@ -5,7 +5,7 @@ use crate::harness::{Bundle, Case, assert_expected_kernel, json, lines, read};
 cases![python_script_writes_a_file_that_appears_on_the_host];
 
 /// A bundle on the cached Debian root, under an overlay that keeps the cache clean.
-fn debian<'a>(case: &'a Case, arguments: &[&str]) -> Bundle<'a> {
+pub(super) fn debian<'a>(case: &'a Case, arguments: &[&str]) -> Bundle<'a> {
     let cached = std::env::var("RUNTIER_DEBIAN_ROOT").expect("set by conformance/suite");
     case.mount(&["-t", "tmpfs", "tmpfs", &case.folder("layers")]);
     let [upper, work, root] =

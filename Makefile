@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 
 # What the black-box suite runs against. runc is the reference.
-SUBJECTS ?= runc plain vm
+SUBJECTS ?= runc plain hardened vm
 
 .PHONY: build demo test install conformance lint
 .NOTPARALLEL:
@@ -22,6 +22,7 @@ install: build
 
 # Slower suites. CONFORMANCE_FLAGS=--nested runs them on cgroup v2 in the test bed.
 conformance: build
+	@for layout in v2 hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/runc-suite/run $(CONFORMANCE_FLAGS)
 
 lint:

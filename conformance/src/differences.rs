@@ -29,7 +29,7 @@ const DIFFERENCES: &[Difference] = &[
         reason: "these cases take KVM or the guest away, and are the same whatever the subject",
     },
     Difference {
-        cases: "guest_faults::",
+        cases: "guest_",
         not_for: &[Runc, Plain, Hardened],
         reason: "only the vm tier has a guest",
     },
@@ -37,6 +37,21 @@ const DIFFERENCES: &[Difference] = &[
         cases: "engine_specs::user_namespaces_work_without_a_filter",
         not_for: &[Hardened],
         reason: "hardened adds a filter of its own",
+    },
+    Difference {
+        cases: "hardened_",
+        not_for: &[Runc, Plain, Vm],
+        reason: "each runs its bundle under both plain and hardened by itself",
+    },
+    Difference {
+        cases: "tier_refusals::",
+        not_for: &[Runc, Plain],
+        reason: "these give a bundle whatever it asks of the host",
+    },
+    Difference {
+        cases: "toolchains::",
+        not_for: &[Runc, Plain, Vm],
+        reason: "they look for programs that the hardened tier's filter breaks",
     },
     Difference {
         cases: "defences::",
@@ -52,6 +67,56 @@ const DIFFERENCES: &[Difference] = &[
         cases: "linux_features::host_interface_moves_in_with_its_address",
         not_for: &[Runc],
         reason: "runc has netDevices only from 1.4",
+    },
+    Difference {
+        cases: "linux_features::exec_is_pinned_to_its_cpus",
+        not_for: &[Runc],
+        reason: "runc has execCPUAffinity only from 1.3",
+    },
+    Difference {
+        cases: "devices::",
+        not_for: &[Hardened, Vm],
+        reason: "the higher tiers refuse host devices",
+    },
+    Difference {
+        cases: "rootless::",
+        not_for: &[Hardened, Vm],
+        reason: "a generated spec names no tier",
+    },
+    Difference {
+        cases: "host_rootless::",
+        not_for: &[Hardened, Vm],
+        reason: "a generated spec names no tier",
+    },
+    Difference {
+        cases: "host_apparmor::",
+        not_for: &[Vm],
+        reason: "the jail stands in for a profile",
+    },
+    Difference {
+        cases: "host_systemd::device_rules",
+        not_for: &[Hardened, Vm],
+        reason: "the higher tiers refuse host devices",
+    },
+    Difference {
+        cases: "host_systemd::v1_device_rules",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "runc only warns, and the higher tiers refuse host devices",
+    },
+    Difference {
+        cases: "host_systemd::v2_memory",
+        not_for: &[Runc, Vm],
+        reason: "runc lets a reload undo some keys, and a guest's limits are set inside it",
+    },
+    Difference {
+        cases: "host_systemd::limits",
+        not_for: &[Vm],
+        reason: "a guest's limits are set inside it",
+    },
+    Difference {
+        cases: "host_systemd::tenants",
+        not_for: &[Runc, Plain],
+        reason: "the plain tier passes every property on, as runc does",
     },
     Difference {
         cases: "service::",
@@ -83,9 +148,22 @@ pub fn applies(case: &str, subject: Subject) -> bool {
     if is_escape && std::env::var_os("RUNTIER_TESTBED").is_none() {
         return false;
     }
+    if !host_is_ready_for(case) {
+        return false;
+    }
     !DIFFERENCES
         .iter()
         .any(|each| case.starts_with(each.cases) && each.not_for.contains(&subject))
+}
+
+/// The `host_*` topics need what `suite --systemd` boots, and `v1_*` and `v2_*` in them that layout.
+fn host_is_ready_for(case: &str) -> bool {
+    match std::env::var("RUNTIER_SYSTEMD").as_deref() {
+        _ if !case.starts_with("host_") => true,
+        Ok("v2") => !case.contains("::v1_"),
+        Ok(_) => !case.contains("::v2_"),
+        Err(_) => false,
+    }
 }
 
 /// Keeps the table from outliving a case that was renamed or removed.

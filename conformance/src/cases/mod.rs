@@ -20,22 +20,35 @@ mod check;
 mod confinement;
 mod control;
 mod defences;
+mod devices;
 mod engine_specs;
 mod exec;
 mod files;
 mod floor;
+mod guest_bounds;
 mod guest_faults;
+mod guest_jail;
+mod hardened;
 mod hooks;
+mod host_apparmor;
+mod host_rootless;
+mod host_systemd;
 mod lifecycle;
 mod linux_features;
 mod logging;
 mod process;
+mod rootless;
 mod service;
 mod signals;
 mod stdio;
 mod terminal;
 mod tiers;
+mod toolchains;
 mod workloads;
+
+use hardened::{
+    hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
+};
 
 macro_rules! topics {
     ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
@@ -54,6 +67,8 @@ pub fn all() -> Vec<Definition> {
         floor,
         check,
         guest_faults,
+        guest_jail,
+        guest_bounds,
         engine_specs,
         workloads,
         exec,
@@ -64,6 +79,17 @@ pub fn all() -> Vec<Definition> {
         linux_features,
         service,
         defences,
+        hardened_calls,
+        hardened_changes,
+        hardened_commands,
+        hardened_refusals,
+        tier_refusals,
+        toolchains,
+        devices,
+        rootless,
+        host_systemd,
+        host_rootless,
+        host_apparmor,
     ];
     let mut all = Vec::new();
     for (topic, cases) in topics {

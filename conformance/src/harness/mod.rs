@@ -2,6 +2,7 @@
 
 mod bundle;
 mod case;
+pub mod cgroups;
 mod console;
 mod container;
 pub mod isolation;
@@ -10,6 +11,7 @@ mod process;
 mod reaper;
 mod stream;
 mod subject;
+mod user;
 mod wait;
 
 pub use serde_json::{Value, json};
@@ -21,6 +23,7 @@ pub use container::Container;
 pub use process::{Launch, Outcome, Process};
 pub use reaper::exit_code_of;
 pub use subject::Subject;
+pub use user::{USER_ID, User, give_to_user};
 pub use wait::wait_until;
 
 /// Keeps a container running. It prints `ready` once the traps before it are set.

@@ -20,7 +20,7 @@ impl Container {
     pub fn exec(&self, mut options: ExecOptions) -> Result<Launched> {
         validate_process(&options.process)?;
         if self.tier() == Tier::Hardened {
-            hardened::confine_exec(&mut options.process, self.spec.first_process()?);
+            hardened::confine_exec(&mut options.process, self.spec.first_process()?)?;
         }
         match (self.process()?, self.status()?) {
             (_, Status::Paused) if !options.ignore_paused => Err(Error::WrongState(

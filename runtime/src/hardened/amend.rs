@@ -10,7 +10,7 @@ use super::{Finding, Rule};
 use crate::{Error, Result, Tier};
 
 /// Takes from `process` whatever the first process lacks. What is left unset is inherited from it.
-pub(crate) fn confine_exec(process: &mut Process, first: &Process) {
+pub(crate) fn confine_exec(process: &mut Process, first: &Process) -> Result<()> {
     let dropped = retain_capabilities(process, |set, one| {
         let held = (first.capabilities().as_ref()).and_then(|sets| set(sets).as_ref());
         held.is_some_and(|held| held.contains(one))
@@ -19,11 +19,14 @@ pub(crate) fn confine_exec(process: &mut Process, first: &Process) {
         log::warn!("not granting {names} beyond what the container's first process has");
     }
     let mut limits = first.rlimits().clone().unwrap_or_default();
-    for limit in &mut limits {
-        let mut given = process.rlimits().iter().flatten();
-        if let Some(given) = given.find(|given| given.typ() == limit.typ()) {
-            *limit = rlimit(limit.typ(), given.soft(), given.hard().min(limit.hard()));
-        }
+    for given in process.rlimits().iter().flatten() {
+        // With nothing to compare it to, it may be a gain, or a restriction that must not be dropped.
+        let limit = limits.iter_mut().find(|limit| limit.typ() == given.typ());
+        let limit = limit.ok_or_else(|| {
+            let reason = format!("rlimits: the first process has no {}", given.typ());
+            runtier_container::Error::Refused(reason)
+        })?;
+        *limit = rlimit(limit.typ(), given.soft(), given.hard().min(limit.hard()));
     }
     let no_new_privileges = process.no_new_privileges().max(first.no_new_privileges());
     let oom_floor = first.oom_score_adj().unwrap_or(0);
@@ -36,6 +39,7 @@ pub(crate) fn confine_exec(process: &mut Process, first: &Process) {
         .set_selinux_label(None)
         .set_scheduler(None)
         .set_io_priority(None);
+    Ok(())
 }
 
 /// The change to apply in place of `change`. A pids limit can move, but not go.

@@ -28,7 +28,7 @@ const KERNEL_FILE_SYSTEMS: [&str; 19] = [
     "sysfs",
     "tracefs",
 ];
-/// In devtmpfs. Through a writable bind, root could still change their mode for the whole host.
+/// As paths in devtmpfs.
 const HARMLESS_DEVICES: [&str; 5] = ["/null", "/zero", "/full", "/random", "/urandom"];
 
 pub const ROOT_FIELD: &str = "root.path";
@@ -41,6 +41,10 @@ pub struct View {
     pub inode: Option<Inode>,
     pub kind: String,
     pub writable: bool,
+}
+
+pub fn source_field(index: usize) -> String {
+    format!("mounts[{index}].source")
 }
 
 pub fn is_kernel_file_system(kind: &str) -> bool {
@@ -81,11 +85,13 @@ impl View {
         Some((guarded.rule, detail))
     }
 
+    /// Binding /dev/null over a file is a common way to hide it.
+    pub fn is_harmless_device(&self) -> bool {
+        self.kind == "devtmpfs" && HARMLESS_DEVICES.map(Path::new).contains(&&*self.place.path)
+    }
+
     fn kernel_files(&self) -> Option<(Rule, String)> {
-        let harmless = self.kind == "devtmpfs"
-            && !self.writable
-            && HARMLESS_DEVICES.map(Path::new).contains(&&*self.place.path);
-        (is_kernel_file_system(&self.kind) && !harmless).then(|| {
+        (is_kernel_file_system(&self.kind) && !self.is_harmless_device()).then(|| {
             let detail = format!("exposes the host's {} file system", self.kind);
             (Rule::KernelFiles, detail)
         })

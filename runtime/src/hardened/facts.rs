@@ -12,7 +12,7 @@ use runtier_container::{Confinement, Context, Result};
 use rustix::process::{Resource, getrlimit};
 
 use super::Settings;
-use super::exposure::{ROOT_FIELD, View};
+use super::exposure::{ROOT_FIELD, View, source_field};
 use super::guarded::{self, Guarded};
 use super::mount_table::MountTable;
 
@@ -96,8 +96,7 @@ fn views(spec: &Spec, table: &MountTable) -> Result<Vec<View>> {
     for (index, mount) in spec.mount_list().iter().enumerate() {
         let options = MountOptions::of(mount);
         if let Some(source) = mount.source().as_ref().filter(|_| options.is_bind()) {
-            let field = format!("mounts[{index}].source");
-            views.extend(views_of(&field, source, &options, table)?);
+            views.extend(views_of(&source_field(index), source, &options, table)?);
         }
     }
     Ok(views)

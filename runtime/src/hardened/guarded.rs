@@ -68,13 +68,7 @@ pub struct Guarded {
 }
 
 pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Result<Vec<Guarded>> {
-    let users = Path::new("/run/user").read_dir().into_iter().flatten();
     let sockets = (ENGINE_SOCKETS.map(PathBuf::from).into_iter())
-        .chain(
-            users
-                .flatten()
-                .flat_map(|user| USER_SOCKETS.map(|name| user.path().join(name))),
-        )
         .chain(settings.engine_sockets.iter().map(|path| path.0.clone()))
         // It holds the sockets and the stored confinement of other containers.
         .chain([state_root.to_owned()]);
@@ -86,7 +80,7 @@ pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Res
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),
     ];
-    let mut all = Vec::new();
+    let mut all = user_sockets(table)?;
     for (rule, names, with_parts) in groups {
         for name in names {
             let (place, inode) = table.place_of(&name)?;
@@ -98,6 +92,30 @@ pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Res
                 with_parts,
             });
         }
+    }
+    Ok(all)
+}
+
+/// Nothing below a user's folder is looked up: a link there could get every container refused.
+fn user_sockets(table: &MountTable) -> Result<Vec<Guarded>> {
+    let mut all = Vec::new();
+    for user in Path::new("/run/user")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let (folder, _) = table.place_of(&user.path())?;
+        all.extend(USER_SOCKETS.map(|name| Guarded {
+            rule: Rule::EngineSockets,
+            name: user.path().join(name),
+            place: Place {
+                device: folder.device.clone(),
+                path: folder.path.join(name),
+            },
+            inode: None,
+            with_parts: false,
+        }));
     }
     Ok(all)
 }

@@ -123,7 +123,7 @@ fn device_rule(rule: &LinuxDeviceCgroup) -> Option<(Rule, String)> {
     };
     let kind = rule.typ().unwrap_or(LinuxDeviceType::A);
     (!is_standard_device(kind, major, rule.minor())).then(|| {
-        let detail = format!("allows the host's device {}", rule.to_string());
+        let detail = format!("allows the host's device {rule}");
         (Rule::HostDevices, detail)
     })
 }

@@ -5,6 +5,7 @@ use oci_spec::runtime::{
     LinuxResources, PosixRlimit, PosixRlimitBuilder, PosixRlimitType, Process, Spec,
 };
 
+use super::exposure::source_field;
 use super::{Facts, Finding, Rule, Settings, filter};
 
 /// Docker's default set, less NET_RAW and MKNOD.
@@ -67,6 +68,17 @@ pub fn apply(spec: &mut Spec, facts: &Facts, settings: &Settings) -> Vec<Finding
         if let Some(ceiling) = facts.nproc_without_cgroup {
             step(Rule::PidsLimit, "process.rlimits", &mut || {
                 limit_processes(process, ceiling.min(pids.into()))
+            });
+        }
+    }
+    for (index, mount) in spec.mounts_mut().iter_mut().flatten().enumerate() {
+        let field = source_field(index);
+        let mut views = facts.views.iter().filter(|view| view.field == field);
+        // The device still works, but root can no longer change its mode for the whole host.
+        if views.any(|view| view.writable && view.is_harmless_device()) {
+            step(Rule::KernelFiles, &field, &mut || {
+                (mount.options_mut().get_or_insert_default()).push("rro".into());
+                Some("is bound read-only".into())
             });
         }
     }

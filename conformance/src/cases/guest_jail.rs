@@ -1,0 +1,133 @@
+//! The VMM's jail, as the host sees it in /proc.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::{Case, Container, IDLE, Launch, json, lines, read};
+
+cases![
+    vmm_has_only_its_own_namespaces_files_and_capabilities,
+    host_enforces_read_only_and_hides_what_is_covered,
+    killed_vmm_is_a_failure_with_a_message,
+    stopped_vmm_cannot_hold_off_sigkill,
+];
+
+fn vmm_of(container: &Container) -> i32 {
+    let listed = container.apply(&["ps", "--format", "json"]).succeeds();
+    let pids: Vec<i32> = serde_json::from_str(&listed).expect("a list of numbers");
+    let is_vmm = |pid: &i32| read(&format!("/proc/{pid}/comm")) == "runtier-vmm\n";
+    pids.into_iter().find(is_vmm).expect("the VMM is listed")
+}
+
+fn names_in(folder: &str) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name()).collect();
+    names.sort();
+    names
+        .iter()
+        .map(|name| name.display().to_string())
+        .collect()
+}
+
+fn link(path: &str) -> String {
+    fs::read_link(path).unwrap().display().to_string()
+}
+
+fn vmm_has_only_its_own_namespaces_files_and_capabilities(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let vmm = format!("/proc/{}", vmm_of(&container));
+    let supervisor = format!("/proc/{}", container.pid);
+
+    for thread in names_in(&format!("{vmm}/task")) {
+        let status = lines(&read(&format!("{vmm}/task/{thread}/status")));
+        // CHOWN, DAC_OVERRIDE, FOWNER, FSETID and SETFCAP.
+        let sets = ["CapEff", "CapPrm", "CapBnd"].map(|set| format!("{set}: 000000008000001b"));
+        let others = ["NoNewPrivs: 1", "Seccomp: 2"].map(String::from);
+        // KVM's own helper runs in the kernel only.
+        if status[0].contains("kvm-") {
+            continue;
+        }
+        for line in sets.iter().chain(&others) {
+            assert!(status.contains(line), "{line} is not in {status:?}");
+        }
+    }
+    for kind in ["mnt", "pid", "net", "ipc", "uts"] {
+        let of = |process: &str| link(&format!("{process}/ns/{kind}"));
+        assert_ne!(of(&vmm), of("/proc/self"));
+        assert_ne!(of(&vmm), of(&supervisor));
+    }
+    let root = names_in(&format!("{vmm}/root"));
+    assert_eq!(root, ["empty-file", "empty-folder", "share"]);
+    assert_eq!(names_in(&format!("{vmm}/root/share")), ["0"]);
+    let mounts = lines(&read(&format!("{vmm}/mounts")));
+    assert_eq!(mounts.len(), 2, "{mounts:?}");
+    assert!(mounts.iter().all(|mount| mount.contains("nosuid,nodev")));
+    assert_eq!(read(&format!("{vmm}/environ")).trim_matches('\0'), "");
+
+    let descriptors = |process: &str| -> Vec<String> {
+        let numbers = names_in(&format!("{process}/fd"));
+        let open = |number| fs::read_link(format!("{process}/fd/{number}")).ok();
+        let targets = numbers.iter().filter_map(open);
+        targets.map(|path| path.display().to_string()).collect()
+    };
+    let (engines, console) = (descriptors("/proc/self"), link(&format!("{vmm}/fd/1")));
+    assert!(!engines.contains(&console));
+    for target in descriptors(&vmm) {
+        // "/" is the mount of its own descriptors.
+        let kinds = ["anon_inode:", "socket:", "/share"];
+        let own = kinds.iter().any(|kind| target.starts_with(kind));
+        assert!(own || target == console || target == "/", "{target}");
+    }
+}
+
+/// Goes where a guest that has taken over its kernel, or the VMM, could go.
+fn host_enforces_read_only_and_hides_what_is_covered(case: &Case) {
+    case.mount(&["-t", "tmpfs", "tmpfs", &case.folder("sealed/inner")]);
+    case.file("work/.git/config", "settings\n");
+    case.file("work/.env", "secret\n");
+    case.file("work/keys/key", "secret\n");
+    let script = "cd /work; cat .env .git/config; ls keys; touch new; touch .git/new 2>/dev/null";
+    let container = case
+        .shell(&format!("{script}; {IDLE}"))
+        .set("/root/readonly", true)
+        .bind(&case.path("sealed"), "/sealed", "ro")
+        .bind(&case.path("work"), "/work", "rw")
+        .bind(&case.path("work/.git"), "/work/.git", "ro")
+        .bind("/dev/null", "/work/.env", "ro")
+        .set("/linux/maskedPaths", json!(["/work/keys"]))
+        .start();
+    assert_eq!(container.stdio.stdout.so_far(), "settings\nready\n");
+
+    let share = format!("/proc/{}/root/share", vmm_of(&container));
+    for folder in ["", "0", "1", "1/inner", "2/.git", "3"] {
+        let refused = fs::write(format!("{share}/{folder}/new"), "").unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::ReadOnlyFilesystem, "{folder}");
+    }
+    assert_eq!(read(&format!("{share}/2/.env")), "");
+    assert!(names_in(&format!("{share}/2/keys")).is_empty());
+    assert_eq!(read(&case.path("work/new")), "");
+}
+
+fn signal_vmm(container: &Container, signal: Signal) {
+    kill_process(Pid::from_raw(vmm_of(container)).unwrap(), signal).unwrap();
+}
+
+fn killed_vmm_is_a_failure_with_a_message(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let exec = ["exec", &container.id, "sh", "-c", IDLE];
+    let exec = case.command(&exec).launch();
+    exec.wait_for("ready\n");
+    signal_vmm(&container, Signal::KILL);
+    assert_eq!((container.exit_code(), exec.exit_code()), (137, 137));
+    let message = container.stdio.stderr.whole();
+    assert_eq!(message, "runtier: the VMM was killed by signal 9\n");
+}
+
+fn stopped_vmm_cannot_hold_off_sigkill(case: &Case) {
+    let container = case.shell(IDLE).start();
+    signal_vmm(&container, Signal::STOP);
+    container.kill("KILL").succeeds();
+    assert_eq!(container.exit_code(), 137);
+}

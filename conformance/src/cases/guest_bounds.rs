@@ -15,7 +15,7 @@ const MIB: u64 = 1 << 20;
 
 fn memory_limit_is_usable_and_a_kill_above_it_is_reported(case: &Case) {
     let fill = |mib: u32| format!("dd if=/dev/zero of=/dev/null bs={mib}M count=1 2>/dev/null");
-    let script = format!("{} && echo ready; read go; exec {}", fill(60), fill(70));
+    let script = format!("{} && echo ready; read go; exec {}", fill(60), fill(500));
     let mut container = case
         .shell(&script)
         .set("/linux/resources/memory/limit", 64 * MIB)

@@ -31,6 +31,8 @@ pub fn prepare() -> Result<()> {
     mount_new("sysfs", "sysfs", "/sys", c"")?;
     mount_new("cgroup", "cgroup2", CGROUP_ROOT, c"nsdelegate")?;
 
+    // By default one mapping may not exceed the RAM, which here is barely more than the limit.
+    fs::write("/proc/sys/vm/overcommit_memory", "1").context("allow overcommit")?;
     fs::write("/proc/sys/fs/nr_open", MAX_OPEN_FILES).context("raise fs.nr_open")?;
     let limit = Rlimit {
         current: Some(OWN_OPEN_FILES),

@@ -118,6 +118,11 @@ impl Scope {
             io,
         ];
         properties.extend(enabled.map(|name| property(name, true)));
+        if !host_is_unified() {
+            // systemd moves processes out of a v1 devices cgroup for which it knows of no policy,
+            // and out of their rules. This one allows everything until the real rules are set.
+            properties.extend(limits::device_properties("b *:* rwm\nc *:* rwm")?);
+        }
         let oom_policy = property("OOMPolicy", "kill");
         properties.extend(self.oom_group.then(|| oom_policy.clone()));
         properties.extend(self.annotated()?);

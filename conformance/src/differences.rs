@@ -119,6 +119,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "the plain tier passes every property on, as runc does",
     },
     Difference {
+        cases: "linux_features::restriction_that_would_be_ignored_is_an_error",
+        not_for: &[Runc],
+        reason: "runc ignores them",
+    },
+    Difference {
         cases: "service::",
         not_for: &[Vm],
         reason: "neither descriptors nor Unix sockets can cross into a guest",

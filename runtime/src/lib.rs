@@ -3,6 +3,7 @@
 //! [`Runtime`] creates and finds containers, and [`Container`] manages one in whichever tier it
 //! runs. Creating a container and adding a process both fork, so the caller must have one thread.
 
+mod admission;
 mod backend;
 mod bundle;
 pub mod check;

@@ -3,8 +3,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use runtier_container::{Confinement, Context, Launched};
+use runtier_container::{Context, Launched};
 
+use crate::admission::Admission;
 use crate::hardened::{self, Explanation, Facts};
 use crate::store::Folder;
 use crate::{
@@ -37,30 +38,8 @@ impl Runtime {
         let Choice { tier, reason } = floor.for_spec(&bundle.spec)?;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
         check::require(tier, config)?;
-        if tier == Tier::Plain {
-            let confinement = Confinement::of(&bundle.spec)?;
-            return Container::create(folder, id, bundle, tier, &confinement, config, options);
-        }
-
-        let settings = &config.hardened;
-        let facts = Facts::gather(&bundle.spec, id, &self.root, options.placement, settings)?;
-        let accepted = hardened::judge(tier, &bundle.spec, &facts, settings)
-            .map_err(|refusals| Error::refused(tier, refusals))?;
-        let confinement = accepted.confinement()?;
-        let bundle = Bundle {
-            spec: accepted.spec,
-            ..bundle
-        };
-        let (container, launched) =
-            Container::create(folder, id, bundle, tier, &confinement, config, options)?;
-        if tier == Tier::Hardened {
-            hardened::verify(&container, &facts, settings).inspect_err(|_| {
-                if let Err(cleanup) = container.clone().delete(true) {
-                    log::warn!("clean up after the failure: {cleanup}");
-                }
-            })?;
-        }
-        Ok((container, launched))
+        let admission = Admission::of(bundle, tier, id, &self.root, options.placement, config)?;
+        Container::create(folder, id, admission, config, options)
     }
 
     /// The tier that [`Self::create`] would choose, and what it would change or refuse. Changes nothing.
@@ -118,26 +97,25 @@ impl Runtime {
     /// Deletes a stopped or created container. With `force`, it kills a running one, and a missing one is no error.
     pub fn delete(&self, id: &str, force: bool) -> Result<()> {
         let folder = Folder::of(&self.root, id)?;
-        let outcome = match Container::load(folder.clone()) {
-            // Either a `create` has only just begun, and we wait for it, or it was killed there.
-            Err(Error::NotFound) => {
-                folder
-                    .lock()
-                    .and_then(|lock| match Container::load(folder.clone()) {
-                        Err(Error::NotFound) if folder.is_unrecorded_leftover() => {
-                            folder.remove(lock).and(Err(Error::NotFound))
-                        }
-                        loaded => {
-                            drop(lock);
-                            loaded?.delete(force)
-                        }
-                    })
-            }
-            loaded => loaded?.delete(force),
+        let found = match Container::load(folder.clone()) {
+            Err(Error::NotFound) => await_record(folder),
+            loaded => loaded,
         };
-        match outcome {
+        match found.and_then(|container| container.delete(force)) {
             Err(Error::NotFound) if force => Ok(()),
             other => other,
         }
+    }
+}
+
+/// For a folder with no record. Either a `create` has only just begun, and we wait for it, or it
+/// was killed there, and we remove what it left.
+fn await_record(folder: Folder) -> Result<Container> {
+    let lock = folder.lock()?;
+    match Container::load(folder.clone()) {
+        Err(Error::NotFound) if folder.is_unrecorded_leftover() => {
+            folder.remove(lock).and(Err(Error::NotFound))
+        }
+        loaded => loaded,
     }
 }

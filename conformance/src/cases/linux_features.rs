@@ -12,6 +12,8 @@ cases![
     no_pivot_hides_the_hosts_files_too,
     session_keyring_is_new_unless_declined,
     label_that_the_host_cannot_apply_is_an_error,
+    exec_is_pinned_to_its_cpus,
+    restriction_that_would_be_ignored_is_an_error,
 ];
 
 /// Refuses the next system call that the listener reports, with `errno`.
@@ -122,4 +124,32 @@ fn label_that_the_host_cannot_apply_is_an_error(case: &Case) {
         .set("/process/selinuxLabel", "no_u:no_r:no_t:s0");
     bundle.run().fails_naming(&["selinux", "attr/exec"]);
     assert!(!std::path::Path::new(&bundle.in_root("/ran")).exists());
+}
+
+fn exec_is_pinned_to_its_cpus(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let allowed = "grep Cpus_allowed_list /proc/self/status | cut -f2";
+    let all = container.exec(allowed).succeeds();
+    let last = all.trim().rsplit([',', '-']).next().unwrap();
+    let exec_with = |affinity| {
+        let args = ["/bin/sh", "-c", allowed];
+        let process = json!({"cwd": "/", "args": args, "execCPUAffinity": affinity});
+        let file = case.file("process.json", &process.to_string());
+        container.apply(&["exec", "--process", &file])
+    };
+    assert_eq!(exec_with(json!({"final": last})).succeeds().trim(), last);
+    let widened = json!({"initial": last, "final": all.trim()});
+    assert_eq!(exec_with(widened).succeeds(), all);
+    exec_with(json!({"initial": "1023"})).fails_naming(&["execCPUAffinity"]);
+}
+
+fn restriction_that_would_be_ignored_is_an_error(case: &Case) {
+    let kernel_memory = case
+        .shell("true")
+        .set("/linux/resources/memory/kernel", 1 << 30);
+    kernel_memory.run().fails_naming(&["memory.kernel"]);
+    let rule = json!({"names": ["mkdri"], "action": "SCMP_ACT_ERRNO"});
+    let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]});
+    let misspelt = case.shell("true").set("/linux/seccomp", profile);
+    misspelt.run().fails_naming(&["mkdri"]);
 }

@@ -9,7 +9,7 @@ mod error;
 mod gate;
 pub mod hooks;
 mod launch;
-mod mountinfo;
+pub mod mountinfo;
 pub mod namespaces;
 mod network;
 mod pid;

@@ -1,45 +1,69 @@
-//! The caller's mount table.
+//! A process's mount table.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct MountEntry {
+    pub id: u64,
+    pub parent: u64,
+    /// `MAJOR:MINOR`.
+    pub device: String,
     /// The folder of the file system that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
+    pub writable: bool,
     pub kind: String,
     /// The superblock's options.
-    pub options: Vec<String>,
+    pub options: String,
 }
 
-/// The mounts of these file system types, in the order they were made.
-pub fn read(kinds: &[&str]) -> Result<Vec<MountEntry>> {
-    let table = std::fs::read("/proc/self/mountinfo").action("read /proc/self/mountinfo")?;
-    Ok(table
+/// The mounts that `process`, a pid or "self", can see, in the order they were made.
+pub fn of(process: impl Display) -> Result<Vec<MountEntry>> {
+    read_where(process, |_| true)
+}
+
+/// The caller's mounts of these file system types.
+pub(crate) fn read(kinds: &[&str]) -> Result<Vec<MountEntry>> {
+    read_where("self", |mount| kinds.contains(&mount.kind.as_str()))
+}
+
+fn read_where(
+    process: impl Display,
+    wanted: impl Fn(&MountEntry) -> bool,
+) -> Result<Vec<MountEntry>> {
+    let path = format!("/proc/{process}/mountinfo");
+    let table = std::fs::read(&path).with_action(|| format!("read {path}"))?;
+    let lines = table
         .split(|byte| *byte == b'\n')
-        .filter_map(|line| parse(line, kinds))
-        .collect())
+        .filter(|line| !line.is_empty());
+    let mounts = lines
+        .map(parse)
+        .filter(|mount| mount.as_ref().is_none_or(&wanted));
+    let mounts: Option<_> = mounts.collect();
+    mounts.ok_or_else(|| Error::Refused(format!("cannot understand {path}")))
 }
 
 /// Works on bytes: any user can mount at a path that is not UTF-8.
-fn parse(line: &[u8], kinds: &[&str]) -> Option<MountEntry> {
+fn parse(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let [_, _, _, root, point, .., kind, _, options] = fields[..] else {
+    let [id, parent, device, root, point, flags, .., kind, _, options] = fields[..] else {
         return None;
     };
-    let kind = kinds.iter().find(|wanted| wanted.as_bytes() == kind)?;
+    let text = |field| String::from_utf8_lossy(field).into_owned();
     Some(MountEntry {
+        id: text(id).parse().ok()?,
+        parent: text(parent).parse().ok()?,
+        device: text(device),
         root: unescape(root),
         point: unescape(point),
-        kind: (*kind).to_owned(),
-        options: String::from_utf8_lossy(options)
-            .split(',')
-            .map(str::to_owned)
-            .collect(),
+        writable: !flags.starts_with(b"ro"),
+        kind: text(kind),
+        options: text(options),
     })
 }
 
@@ -61,11 +85,11 @@ mod tests {
     fn escapes_and_optional_fields_are_read() {
         let line =
             br"30 25 0:26 /box /sys/my\040cpu rw shared:9 master:1 - cgroup cgroup rw,cpu,cpuacct";
-        let entry = super::parse(line, &["cgroup"]).unwrap();
+        let entry = super::parse(line).unwrap();
         assert_eq!(
             (entry.root.to_str(), entry.point.to_str()),
             (Some("/box"), Some("/sys/my cpu"))
         );
-        assert_eq!(entry.options, ["rw", "cpu", "cpuacct"]);
+        assert_eq!(entry.options, "rw,cpu,cpuacct");
     }
 }

@@ -18,7 +18,7 @@ use runtier_container::spec::OCI_VERSION;
 use commands::Command;
 use globals::Globals;
 
-const HELP_LAYOUT: &str = "NAME:\n   {bin} - {about}\n\nUSAGE:\n   {usage}\n\n{all-args}";
+const HELP_LAYOUT: &str = "NAME:\n   {name} - {about}\n\nUSAGE:\n   {usage}\n\n{all-args}";
 
 /// Open Container Initiative runtime that runs each bundle in namespaces or in its own KVM guest
 #[derive(Parser)]

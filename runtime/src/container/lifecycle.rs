@@ -4,17 +4,19 @@ use std::os::unix::fs::DirBuilderExt;
 use std::time::{Duration, SystemTime};
 
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
-use runtier_container::cgroup::{Cgroup, check_harmless_properties};
+use runtier_container::cgroup::Cgroup;
 use runtier_container::hooks::Stage;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Context, Launched, ProcessId};
 use rustix::process::Pid;
 
 use super::{Container, Status};
+use crate::admission::Admission;
+use crate::hardened::{self, Facts};
 use crate::store::{
     CONFINEMENT_FILE, FORMAT_VERSION, Folder, Lock, RECORD_FILE, Record, SPEC_FILE,
 };
-use crate::{Bundle, Config, CreateOptions, Error, Result, Tier};
+use crate::{Config, CreateOptions, Error, Result, Tier};
 
 pub(super) const NOTIFY_DIR: &str = "notify";
 pub(super) const NOTIFY_NAME: &str = "notify.sock";
@@ -25,15 +27,16 @@ impl Container {
     pub(crate) fn create(
         folder: Folder,
         id: &str,
-        bundle: Bundle,
-        tier: Tier,
-        confinement: &Confinement,
+        admission: Admission,
         config: &Config,
         options: CreateOptions,
     ) -> Result<(Self, Launched)> {
-        if options.placement.systemd && tier > Tier::Plain {
-            check_harmless_properties(&bundle.spec)?;
-        }
+        let Admission {
+            tier,
+            bundle,
+            confinement,
+            facts,
+        } = admission;
         let lock = folder.claim()?;
         // Until this has passed, the cgroup may be another container's and is not ours to clean up.
         let cgroup = match Cgroup::plan(&bundle.spec, id, options.placement) {
@@ -55,7 +58,7 @@ impl Container {
             record,
             spec: bundle.spec,
         };
-        match container.build(confinement, config, options) {
+        match container.build(&confinement, facts.as_ref(), config, options) {
             Ok(launched) => Ok((container, launched)),
             Err(error) => {
                 if let Err(cleanup) = container.destroy(lock) {
@@ -70,6 +73,7 @@ impl Container {
     fn build(
         &mut self,
         confinement: &Confinement,
+        facts: Option<&Facts>,
         config: &Config,
         options: CreateOptions,
     ) -> Result<Launched> {
@@ -91,6 +95,10 @@ impl Container {
             .tier()
             .backend()
             .create(self, confinement, options, config)?;
+        // Before it counts as created, so that nobody can start it unjudged.
+        if let Some(facts) = facts {
+            hardened::verify(self, facts, &config.hardened)?;
+        }
         self.record.complete = true;
         self.save()?;
         Ok(launched)

@@ -1,11 +1,9 @@
 //! Where a file really is, whatever links and bind mounts lead to it.
 
-use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use runtier_container::{Context, Error, Result};
+use runtier_container::{Context, Error, Result, mountinfo};
 use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
 use rustix::io::Errno;
 
@@ -26,7 +24,7 @@ impl Place {
 /// The device's numbers and the inode's, which every hard link shares.
 pub type Inode = (u32, u32, u64);
 
-/// One line of `mountinfo`. Its paths keep the kernel's escapes.
+/// A mount, or what a bind of a part of it would be.
 #[derive(Clone, Debug)]
 pub struct Mounted {
     id: u64,
@@ -43,15 +41,18 @@ pub struct MountTable(pub Vec<Mounted>);
 impl MountTable {
     /// The mounts that `process`, a pid or "self", can see.
     pub fn of(process: impl std::fmt::Display) -> Result<Self> {
-        let path = format!("/proc/{process}/mountinfo");
-        let table = std::fs::read(&path).with_action(|| format!("read {path}"))?;
-        let lines = table
-            .split(|byte| *byte == b'\n')
-            .filter(|line| !line.is_empty());
-        let mounts = lines.map(parse).collect::<Option<_>>();
-        mounts
-            .map(Self)
-            .ok_or_else(|| Error::Refused(format!("cannot understand {path}")))
+        let mounts = mountinfo::of(process)?.into_iter().map(|mount| Mounted {
+            id: mount.id,
+            parent: mount.parent,
+            point: mount.point,
+            place: Place {
+                device: mount.device,
+                path: mount.root,
+            },
+            kind: mount.kind,
+            writable: mount.writable,
+        });
+        Ok(Self(mounts.collect()))
     }
 
     /// What a bind of `path` would mount, or `None` if there is no such file.
@@ -70,7 +71,7 @@ impl MountTable {
         let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
         let stat = statx(file, "", AtFlags::EMPTY_PATH, wanted).with_action(action)?;
         let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
-        let point = escape(&real.with_action(action)?);
+        let point = real.with_action(action)?;
         let found = self.0.iter().find(|mount| mount.id == stat.stx_mnt_id);
         let found = found.and_then(|mount| Some((mount, point.strip_prefix(&mount.point).ok()?)));
         let Some((mount, below)) = found else {
@@ -93,7 +94,7 @@ impl MountTable {
             (Err(error), _) if !error.is(Errno::ACCESS) => Err(error),
             (_, Some((parent, name))) => {
                 let (mut place, _) = self.place_of(parent)?;
-                place.path.push(escape(Path::new(name)));
+                place.path.push(name);
                 Ok((place, None))
             }
             (_, None) => Err(Errno::NOENT).with_action(|| format!("locate {}", path.display())),
@@ -114,33 +115,4 @@ impl MountTable {
         }
         found
     }
-}
-
-fn parse(line: &[u8]) -> Option<Mounted> {
-    let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let [id, parent, device, root, point, flags, .., kind, _, _] = fields[..] else {
-        return None;
-    };
-    let text = |field| String::from_utf8_lossy(field).into_owned();
-    let path = |field: &[u8]| PathBuf::from(OsString::from_vec(field.to_vec()));
-    Some(Mounted {
-        id: text(id).parse().ok()?,
-        parent: text(parent).parse().ok()?,
-        point: path(point),
-        place: Place {
-            device: text(device),
-            path: path(root),
-        },
-        kind: text(kind),
-        writable: !flags.starts_with(b"ro"),
-    })
-}
-
-/// A path as `mountinfo` spells it.
-fn escape(path: &Path) -> PathBuf {
-    let spell = |byte: &u8| match byte {
-        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-        _ => vec![*byte],
-    };
-    OsString::from_vec(path.as_os_str().as_bytes().iter().flat_map(spell).collect()).into()
 }

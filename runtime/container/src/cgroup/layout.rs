@@ -161,7 +161,9 @@ pub(super) fn hierarchies_of(process: &str, unified: bool) -> Result<Vec<Hierarc
             let mount = mounts.iter().rfind(|mount| {
                 mount.point.parent() == Some(Path::new(CGROUP_ROOT))
                     && (mount.kind == "cgroup2") == controllers.is_empty()
-                    && controllers.iter().all(|name| mount.options.contains(name))
+                    && controllers
+                        .iter()
+                        .all(|name| mount.options.split(',').any(|option| option == name))
             })?;
             (mount.point.as_path(), mount.root.as_path())
         };

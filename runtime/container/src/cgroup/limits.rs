@@ -19,6 +19,7 @@ impl Cgroup {
         if resources == LinuxResources::default() {
             return Ok(());
         }
+        self.check_applicable(&resources)?;
         self.check_memory_usage(&resources)?;
         self.keep_limits(|| {
             self.end_idleness_for_weight(&resources)?;
@@ -131,6 +132,29 @@ impl Cgroup {
         libcgroups::v2::manager::Manager::new(dir.to_owned(), "".into())
             .and_then(|manager| manager.apply(&options))
             .map_err(|error| Error::library("unable to set the cgroup's limits", &error))
+    }
+
+    /// A limit that the kernel would not enforce is an error, never passed over.
+    fn check_applicable(&self, resources: &LinuxResources) -> Result<()> {
+        let (memory, io) = (resources.memory().unwrap_or_default(), resources.block_io());
+        let limits = |value: Option<i64>| value.is_some_and(|bytes| bytes > 0);
+        let lacking = [
+            ("memory.kernel", limits(memory.kernel())),
+            (
+                "memory.kernelTCP",
+                self.unified && limits(memory.kernel_tcp()),
+            ),
+            (
+                "blockIO.leafWeight",
+                self.unified && io.as_ref().is_some_and(|io| io.leaf_weight().is_some()),
+            ),
+        ];
+        match lacking.into_iter().find(|(_, asked)| *asked) {
+            Some((field, _)) => Err(Error::Spec(format!(
+                "linux.resources.{field} cannot be applied: this host's cgroups have no such limit"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// With `checkBeforeUpdate`, a limit that would cause an OOM kill at once is refused.

@@ -85,11 +85,6 @@ impl Cgroup {
                 None => error,
             },
         )?;
-        if memory.kernel().is_some() {
-            log::warn!(
-                "linux.resources.memory.kernel has no effect: the kernel no longer has that limit"
-            );
-        }
         self.set("memory.kmem.tcp.limit_in_bytes", memory.kernel_tcp())?;
         self.set("memory.soft_limit_in_bytes", memory.reservation())?;
         self.set(

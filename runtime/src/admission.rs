@@ -1,0 +1,55 @@
+//! From a bundle to what its tier will really run.
+
+use std::path::Path;
+
+use runtier_container::Confinement;
+use runtier_container::cgroup::check_harmless_properties;
+
+use crate::hardened::{self, Facts};
+use crate::{Bundle, Config, Error, Placement, Result, Tier};
+
+pub(crate) struct Admission {
+    pub tier: Tier,
+    /// With the tier's changes made.
+    pub bundle: Bundle,
+    pub confinement: Confinement,
+    /// What a hardened container is judged against once more, when it has been built.
+    pub facts: Option<Facts>,
+}
+
+impl Admission {
+    pub fn of(
+        mut bundle: Bundle,
+        tier: Tier,
+        id: &str,
+        state_root: &Path,
+        placement: Placement,
+        config: &Config,
+    ) -> Result<Self> {
+        if tier == Tier::Plain {
+            let confinement = Confinement::of(&bundle.spec)?;
+            return Ok(Self {
+                tier,
+                bundle,
+                confinement,
+                facts: None,
+            });
+        }
+        if placement.systemd {
+            check_harmless_properties(&bundle.spec)?;
+        }
+        let settings = &config.hardened;
+        let facts = Facts::gather(&bundle.spec, id, state_root, placement, settings)?;
+        let accepted = hardened::judge(tier, &bundle.spec, &facts, settings)
+            .map_err(|refusals| Error::refused(tier, refusals))?;
+        let confinement = accepted.confinement()?;
+        bundle.spec = accepted.spec;
+        let facts = (tier == Tier::Hardened).then_some(facts);
+        Ok(Self {
+            tier,
+            bundle,
+            confinement,
+            facts,
+        })
+    }
+}

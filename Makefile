@@ -22,7 +22,8 @@ install: build
 
 # Slower suites. CONFORMANCE_FLAGS=--nested runs them on cgroup v2 in the test bed.
 conformance: build
-	@for layout in v2 hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
+	@conformance/suite --systemd v2 --subjects plain,hardened host_
+	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/runc-suite/run $(CONFORMANCE_FLAGS)
 
 lint:

@@ -89,6 +89,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "a generated spec names no tier",
     },
     Difference {
+        cases: "host_apparmor::unknown_profile_for_exec",
+        not_for: &[Hardened],
+        reason: "there an exec has the container's profile, whatever it asks for",
+    },
+    Difference {
         cases: "host_apparmor::",
         not_for: &[Vm],
         reason: "the jail stands in for a profile",

@@ -6,6 +6,7 @@ use crate::harness::{Bundle, Case, IDLE, Launch, json};
 
 cases![
     profile_binds_the_first_process_and_exec,
+    unknown_profile_for_exec_is_an_error,
     unknown_profile_is_an_error,
 ];
 
@@ -44,7 +45,10 @@ fn profile_binds_the_first_process_and_exec(case: &Case) {
         container.apply(&["exec", "--process", &file]).succeeds(),
         expected
     );
+}
 
+fn unknown_profile_for_exec_is_an_error(case: &Case) {
+    let container = case.shell(IDLE).start();
     let outcome = case.runtime(&["exec", "--apparmor", "absent", &container.id, "echo", "ran"]);
     assert_eq!(outcome.stdout, "");
     outcome.fails_naming(&["apparmor"]);

@@ -31,6 +31,13 @@ fn main() -> ExitCode {
         }
     }
 
+    // Several test beds can each take a share of the cases.
+    if let Ok(share) = std::env::var("RUNTIER_SHARE") {
+        let (own, count) = share.split_once('/').expect("a share such as 1/2");
+        let [own, count]: [usize; 2] = [own, count].map(|text| text.parse().expect("a number"));
+        trials = trials.into_iter().skip(own - 1).step_by(count).collect();
+    }
+
     let arguments = Arguments::from_args();
     let conclusion = libtest_mimic::run(&arguments, trials);
     if !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {

@@ -99,3 +99,42 @@ impl Container {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use runtier_container::spec::SpecExt;
+
+    use super::*;
+    use crate::Runtime;
+
+    const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-1");
+
+    /// The fixture is what a release wrote. It never changes: a new format gets a new one.
+    #[test]
+    fn state_of_format_1_opens_whole() {
+        let container = Runtime::new(FORMAT_1.as_ref())
+            .unwrap()
+            .load("job")
+            .unwrap();
+        assert_eq!(
+            (container.tier(), container.status().unwrap()),
+            (Tier::Hardened, Status::Stopped)
+        );
+        assert_eq!(container.spec().rootfs().unwrap(), "/srv/job/rootfs");
+        assert_eq!(
+            container.cgroup().dir("pids").unwrap(),
+            "/sys/fs/cgroup/pids/job"
+        );
+        let confinement = container.confinement().unwrap();
+        assert!(confinement.filters.len() == 1 && !confinement.base_filter.is_empty());
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("job")).unwrap();
+        std::fs::write(root.path().join("job/state.json"), r#"{"version":2}"#).unwrap();
+        let error = Runtime::new(root.path()).unwrap().load("job").unwrap_err();
+        assert!(error.to_string().contains("state format 2"), "{error}");
+    }
+}

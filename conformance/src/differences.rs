@@ -64,16 +64,6 @@ const DIFFERENCES: &[Difference] = &[
         reason: "these reach into the host, which the higher tiers refuse or cannot do",
     },
     Difference {
-        cases: "linux_features::host_interface_moves_in_with_its_address",
-        not_for: &[Runc],
-        reason: "runc has netDevices only from 1.4",
-    },
-    Difference {
-        cases: "linux_features::exec_is_pinned_to_its_cpus",
-        not_for: &[Runc],
-        reason: "runc has execCPUAffinity only from 1.3",
-    },
-    Difference {
         cases: "devices::",
         not_for: &[Hardened, Vm],
         reason: "the higher tiers refuse host devices",
@@ -124,9 +114,9 @@ const DIFFERENCES: &[Difference] = &[
         reason: "the plain tier passes every property on, as runc does",
     },
     Difference {
-        cases: "linux_features::restriction_that_would_be_ignored_is_an_error",
-        not_for: &[Runc],
-        reason: "runc ignores them",
+        cases: "beyond_runc::",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "runc 1.1 lacks these features or has these faults, and they reach into the host",
     },
     Difference {
         cases: "service::",

@@ -95,6 +95,7 @@ impl Backend for Namespaces {
             first,
             process: &options.process,
             io: options.io,
+            no_new_keyring: container.no_new_keyring(),
         };
         runtier_container::exec(request).map_err(Error::Launch)
     }

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use runtier_container::cgroup::check_harmless_properties;
 use runtier_container::{Context, Launched};
 
 use crate::admission::Admission;
@@ -54,6 +55,9 @@ impl Runtime {
         let (spec, settings) = (&bundle.spec, &config.hardened);
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
+            if placement.systemd {
+                check_harmless_properties(spec)?;
+            }
             let facts = Facts::gather(spec, "explain", &self.root, placement, settings)?;
             match hardened::judge(tier, spec, &facts, settings) {
                 Ok(accepted) => changes = accepted.changes,

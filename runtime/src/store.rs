@@ -34,6 +34,8 @@ pub struct Record {
     pub cgroup: Cgroup,
     /// The process that the engine sees: the workload's first, or a guest's supervisor.
     pub process: Option<ProcessId>,
+    #[serde(default)]
+    pub no_new_keyring: bool,
     /// Whether `create` ran to its end.
     pub complete: bool,
 }
@@ -121,7 +123,11 @@ impl Folder {
         }
         let json = self.read_bytes(RECORD_FILE)?;
         match self.decode::<Header>(RECORD_FILE, &json)?.version {
-            FORMAT_VERSION => self.decode(RECORD_FILE, &json),
+            FORMAT_VERSION => {
+                let mut record: Record = self.decode(RECORD_FILE, &json)?;
+                record.cgroup.forget_if_taken();
+                Ok(record)
+            }
             other => Err(Error::file(
                 self.0.join(RECORD_FILE),
                 format_args!(

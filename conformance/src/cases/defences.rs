@@ -15,6 +15,8 @@ cases![
     mounts_cannot_redirect_writes_to_proc,
     link_for_proc_is_refused,
     links_cannot_lead_mount_points_out_of_the_root,
+    links_cannot_divert_a_mounts_flags,
+    link_cannot_put_a_mount_on_the_root,
 ];
 
 fn without_mounts_on<'a>(mut bundle: Bundle<'a>, destinations: &[&str]) -> Bundle<'a> {
@@ -166,4 +168,29 @@ fn links_cannot_lead_mount_points_out_of_the_root(case: &Case) {
     plant_link(&bundle, "/relative", "../../outside");
     assert_eq!(bundle.run().succeeds(), "folder\nbound\n");
     assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
+}
+
+/// Once /m is covered, the same path leads to /X. The flags must still go to the mount on /m.
+fn links_cannot_divert_a_mounts_flags(case: &Case) {
+    case.folder("volume/sub");
+    let bind = json!({"type": "bind", "source": case.path("volume"), "options": ["rbind", "rro"]});
+    let tmpfs = json!({"type": "tmpfs", "source": "tmpfs", "options": ["ro"]});
+    for mut mount in [bind, tmpfs] {
+        mount["destination"] = json!("/data");
+        let bundle = case.shell("touch /m/new 2>&1").push("/mounts", mount);
+        fs::create_dir_all(bundle.in_root("/m/a/b/c")).unwrap();
+        plant_link(&bundle, "/data", "/m/sub/../../X");
+        plant_link(&bundle, "/m/sub", "/m/a/b/c");
+        plant_link(&bundle, "/m/a/X", "/m");
+        plant_link(&bundle, "/X", "/dev/pts");
+        assert!(bundle.run().exits(1).contains("Read-only file system"));
+    }
+}
+
+fn link_cannot_put_a_mount_on_the_root(case: &Case) {
+    let bundle = case
+        .shell("true")
+        .bind(&case.folder("volume"), "/data", "rw");
+    plant_link(&bundle, "/data", "/");
+    bundle.run().fails_naming(&["top of the rootfs"]);
 }

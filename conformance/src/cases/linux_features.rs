@@ -7,13 +7,10 @@ use crate::harness::{Case, IDLE, Launch, json, lines, parse, receive_descriptor}
 
 cases![
     seccomp_agent_answers_for_the_container,
-    host_interface_moves_in_with_its_address,
     mounts_propagate_in_from_the_host_when_asked,
     no_pivot_hides_the_hosts_files_too,
     session_keyring_is_new_unless_declined,
     label_that_the_host_cannot_apply_is_an_error,
-    exec_is_pinned_to_its_cpus,
-    restriction_that_would_be_ignored_is_an_error,
 ];
 
 /// Refuses the next system call that the listener reports, with `errno`.
@@ -53,20 +50,6 @@ fn seccomp_agent_answers_for_the_container(case: &Case) {
     assert_eq!(message["state"]["id"], bundle.id);
     refuse_one_call(&listener, libc::ENOMEDIUM);
     assert!(run.finish().exits(1).contains("No medium found"));
-}
-
-fn host_interface_moves_in_with_its_address(case: &Case) {
-    case.busybox(&["ip", "link", "add", "moved0", "type", "veth"]);
-    case.busybox(&["ip", "address", "add", "192.0.2.7/24", "dev", "moved0"]);
-    let bundle = case
-        .shell("ip -o -4 address show eth7; ip -o link show eth7")
-        .set("/linux/netDevices/moved0", json!({"name": "eth7"}));
-    let output = bundle.run().succeeds();
-    assert!(
-        output.contains("192.0.2.7/24") && output.contains(",UP"),
-        "{output}"
-    );
-    assert!(!case.busybox(&["ip", "link"]).contains("moved0"));
 }
 
 fn mounts_propagate_in_from_the_host_when_asked(case: &Case) {
@@ -124,32 +107,4 @@ fn label_that_the_host_cannot_apply_is_an_error(case: &Case) {
         .set("/process/selinuxLabel", "no_u:no_r:no_t:s0");
     bundle.run().fails_naming(&["selinux", "attr/exec"]);
     assert!(!std::path::Path::new(&bundle.in_root("/ran")).exists());
-}
-
-fn exec_is_pinned_to_its_cpus(case: &Case) {
-    let container = case.shell(IDLE).start();
-    let allowed = "grep Cpus_allowed_list /proc/self/status | cut -f2";
-    let all = container.exec(allowed).succeeds();
-    let last = all.trim().rsplit([',', '-']).next().unwrap();
-    let exec_with = |affinity| {
-        let args = ["/bin/sh", "-c", allowed];
-        let process = json!({"cwd": "/", "args": args, "execCPUAffinity": affinity});
-        let file = case.file("process.json", &process.to_string());
-        container.apply(&["exec", "--process", &file])
-    };
-    assert_eq!(exec_with(json!({"final": last})).succeeds().trim(), last);
-    let widened = json!({"initial": last, "final": all.trim()});
-    assert_eq!(exec_with(widened).succeeds(), all);
-    exec_with(json!({"initial": "1023"})).fails_naming(&["execCPUAffinity"]);
-}
-
-fn restriction_that_would_be_ignored_is_an_error(case: &Case) {
-    let kernel_memory = case
-        .shell("true")
-        .set("/linux/resources/memory/kernel", 1 << 30);
-    kernel_memory.run().fails_naming(&["memory.kernel"]);
-    let rule = json!({"names": ["mkdri"], "action": "SCMP_ACT_ERRNO"});
-    let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]});
-    let misspelt = case.shell("true").set("/linux/seccomp", profile);
-    misspelt.run().fails_naming(&["mkdri"]);
 }

@@ -16,6 +16,7 @@ macro_rules! cases {
 }
 
 mod bad_input;
+mod beyond_runc;
 mod check;
 mod confinement;
 mod control;
@@ -77,6 +78,7 @@ pub fn all() -> Vec<Definition> {
         hooks,
         confinement,
         linux_features,
+        beyond_runc,
         service,
         defences,
         hardened_calls,

@@ -72,6 +72,7 @@ impl Container {
             first,
             process: &new.process.parse()?,
             io,
+            no_new_keyring: self.no_new_keyring,
         })?)
     }
 

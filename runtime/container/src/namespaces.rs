@@ -92,9 +92,11 @@ impl Namespace {
         )
     }
 
-    /// The namespaces of a process, less those that the caller is already in.
-    pub fn of_process(process: &ProcessHandle) -> Result<Vec<Self>> {
-        let found = Self::foreign(supported().map(|kind| Self::of(process.pid(), kind)));
+    /// The namespaces of a container's process, less those that the caller is already in. Only the
+    /// spec's kinds count: the others, if it has made any, are the workload's own business.
+    pub fn of_process(process: &ProcessHandle, spec: &Spec) -> Result<Vec<Self>> {
+        let kinds = supported().filter(|kind| spec.namespace(*kind).is_some());
+        let found = Self::foreign(kinds.map(|kind| Self::of(process.pid(), kind)));
         // Only while the process lives is its pid sure to have been its own.
         if process.has_exited()? {
             return Err(Error::Refused("cannot exec in a stopped container".into()));

@@ -51,6 +51,7 @@ impl Container {
             created: humantime::format_rfc3339_nanos(SystemTime::now()).to_string(),
             cgroup,
             process: None,
+            no_new_keyring: options.no_new_keyring,
             complete: false,
         };
         let mut container = Self {
@@ -159,6 +160,7 @@ impl Container {
 
     /// Removes all that belongs to the container. Only `force` kills one that has been started.
     pub fn delete(mut self, force: bool) -> Result<()> {
+        self.record.cgroup.forget_if_taken();
         // The lock's holder may be waiting for the container.
         if force {
             self.kill_everything()?;

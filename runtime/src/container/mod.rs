@@ -83,6 +83,10 @@ impl Container {
         &self.record.cgroup
     }
 
+    pub(crate) fn no_new_keyring(&self) -> bool {
+        self.record.no_new_keyring
+    }
+
     pub(crate) fn gate(&self) -> Gate {
         Gate::in_dir(self.dir())
     }

@@ -36,6 +36,8 @@ const USER_SOCKETS: [&str; 4] = [
     "systemd/private",
     "bus",
 ];
+/// The last three are mounts of their own, and hold the host's shared memory and queues.
+const DEVICE_FOLDERS: [&str; 4] = ["/dev", "/dev/shm", "/dev/mqueue", "/dev/hugepages"];
 /// The host runs or trusts what is in these.
 const SYSTEM_FOLDERS: [&str; 10] = [
     "/bin",
@@ -75,7 +77,7 @@ pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Res
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
     let groups = [
         (Rule::HostRoot, fixed(&["/"]), false),
-        (Rule::KernelFiles, fixed(&["/dev"]), false),
+        (Rule::KernelFiles, fixed(&DEVICE_FOLDERS), false),
         (Rule::EngineSockets, sockets.collect(), true),
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),

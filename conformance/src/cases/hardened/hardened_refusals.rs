@@ -206,6 +206,7 @@ fn kernel_file_systems(case: &Case) {
         "/sys",
         "/sys/fs/cgroup",
         "/dev",
+        "/dev/shm",
     ] {
         let bundle = echo(case).bind(source, "/kernel", "ro");
         assert_refused(case, bundle, SOURCE, &["kernel-files"]);

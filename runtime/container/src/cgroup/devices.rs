@@ -61,7 +61,19 @@ impl Rule {
                 })
                 .transpose()
         };
-        let letters = rule.access().as_deref().unwrap_or("rwm");
+        // What is left unsaid may widen a denial, but never an allowance.
+        let letters = rule
+            .access()
+            .as_deref()
+            .or((!rule.allow()).then_some("rwm"));
+        let letters = letters
+            .filter(|letters| letters.contains(['r', 'w', 'm']))
+            .ok_or_else(|| {
+                Error::Spec(format!(
+                    "device rule {:?} must give its access as some of r, w and m",
+                    rule.to_string()
+                ))
+            })?;
         Ok(Self {
             allow: rule.allow(),
             kind: match rule.typ().unwrap_or(LinuxDeviceType::A) {

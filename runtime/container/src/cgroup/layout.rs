@@ -8,7 +8,7 @@ use rustix::fs::{Access, access, statfs};
 use rustix::io::Errno;
 
 use super::systemd::Scope;
-use super::{Cgroup, Hierarchy, rdt, read, write};
+use super::{Cgroup, Hierarchy, ownership, rdt, read, write};
 use crate::spec::SpecExt;
 use crate::{Context, Error, Result, mountinfo};
 
@@ -73,6 +73,7 @@ impl Cgroup {
                 .map(|rdt| rdt::Group::plan(rdt, id))
                 .transpose()?,
             scope,
+            mark: Some(ownership::new_mark()),
         };
         cgroup.check_unused()?;
         Ok(cgroup)
@@ -116,6 +117,7 @@ impl Cgroup {
                 inherit_cpuset(&hierarchy.dir, &hierarchy.mount)?;
             }
         }
+        self.mark_as_ours();
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod layout;
 mod limits;
 mod limits_v1;
 mod oom;
+mod ownership;
 mod rdt;
 mod removal;
 mod stats;
@@ -55,6 +56,9 @@ pub struct Cgroup {
     /// The unit that owns the folders, under the systemd driver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     scope: Option<systemd::Scope>,
+    /// What the cgroup is labelled with while it is this container's.
+    #[serde(default)]
+    mark: Option<String>,
 }
 
 impl Cgroup {
@@ -86,14 +90,17 @@ impl Cgroup {
         })
     }
 
+    /// The folder that stands for all of them.
+    fn top(&self) -> Option<&Path> {
+        let first = self.hierarchies.first();
+        self.dir("devices")
+            .or(first.map(|hierarchy| hierarchy.dir.as_path()))
+    }
+
     /// The processes in it and in the cgroups below it.
     pub fn pids(&self) -> Result<Vec<i32>> {
         let mut pids = Vec::new();
-        let top = self.dir("devices").or(self
-            .hierarchies
-            .first()
-            .map(|hierarchy| hierarchy.dir.as_path()));
-        for dir in top.map(subtree).unwrap_or_default() {
+        for dir in self.top().map(subtree).unwrap_or_default() {
             // A cgroup may vanish meanwhile, and a threaded one lists its processes in its parent.
             let listed = read(&dir, "cgroup.procs").unwrap_or_default();
             pids.extend(

@@ -27,6 +27,8 @@ pub struct Exec<'a> {
     /// Must be valid.
     pub process: &'a Process,
     pub io: Io,
+    /// The same as the container was created with.
+    pub no_new_keyring: bool,
 }
 
 /// Starts a process in the container, as a child of the caller. Returns once it has been executed.
@@ -52,7 +54,7 @@ pub fn exec(request: Exec<'_>) -> Result<Launched> {
             .cgroup
             .later_entrance(request.sub_cgroups, request.first)?,
         destination: Destination {
-            joins: Namespace::of_process(request.first)?,
+            joins: Namespace::of_process(request.first, spec)?,
             creates: None,
         },
         keep: root.iter().map(AsFd::as_fd).collect(),
@@ -75,7 +77,7 @@ pub fn exec(request: Exec<'_>) -> Result<Launched> {
                 confinement: request.confinement,
                 parent,
             };
-            setup.begin(&request.io, true)?;
+            setup.begin(&request.io, !request.no_new_keyring)?;
             scheduling::set_exec_affinity(process)?;
             terminal::attach(process, parent)?;
             let program = setup.finish()?;
@@ -93,6 +95,9 @@ pub fn exec(request: Exec<'_>) -> Result<Launched> {
 /// What a process leaves unsaid is the first process's, so that saying less never confines less.
 fn inherit(given: &Process, first: &Process) -> Process {
     let mut process = given.clone();
+    process
+        .user_mut()
+        .set_umask(given.user().umask().or(first.user().umask()));
     let rlimits = given.rlimits().clone().filter(|limits| !limits.is_empty());
     process
         .set_capabilities(

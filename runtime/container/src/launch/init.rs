@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::os::fd::AsFd;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
+use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Pid, getpid};
 
 use super::parent::Launch;
@@ -15,7 +16,7 @@ use crate::gate::Waiter;
 use crate::hooks::{Stage, Subject};
 use crate::namespaces::Namespace;
 use crate::process::{Setup, labels, terminal};
-use crate::rootfs::Rootfs;
+use crate::rootfs::{Root, Rootfs};
 use crate::spec::SpecExt;
 use crate::{Context, Gate, Result, network, sys};
 
@@ -37,6 +38,20 @@ pub struct Create<'a> {
 ///
 /// `forked` runs as soon as the process has a pid, before any hook: the caller records it there.
 pub fn create(request: Create<'_>, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
+    let spec = request.subject.spec;
+    if spec.namespace(Kind::Mount).is_some() {
+        return launch(request, forked);
+    }
+    // Without a namespace of its own, the container's mounts are the caller's.
+    let (path, before) = (spec.rootfs()?, Root::open(spec.rootfs()?)?);
+    launch(request, forked).inspect_err(|_| {
+        if matches!(Root::open(path).and_then(|now| before.is(now)), Ok(false)) {
+            let _ = unmount(path, UnmountFlags::DETACH);
+        }
+    })
+}
+
+fn launch(request: Create<'_>, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
     let (subject, spec) = (request.subject, request.subject.spec);
     let process = spec.first_process()?;
     labels::check_available(spec, process)?;

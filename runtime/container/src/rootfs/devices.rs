@@ -6,8 +6,8 @@ use std::path::Path;
 use libcontainer::rootfs::utils::default_devices;
 use oci_spec::runtime::{Linux, LinuxDevice, LinuxDeviceType, Spec};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid, chownat, fstat, makedev, mknodat,
-    symlinkat, unlinkat,
+    AtFlags, CWD, Dev, FileType, Gid, Mode, OFlags, Stat, Uid, chownat, fstat, makedev, mknodat,
+    statat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
@@ -84,30 +84,45 @@ fn create(root: &Root, device: &LinuxDevice) -> Result<()> {
     let dir = root.ensure(parent, Node::Directory)?;
     let mode = Mode::from_raw_mode(device.file_mode().unwrap_or(0o666));
     let action = || format!("create device {}", path.display());
-    match mknodat(&dir, name, kind, mode, makedev(major, minor)) {
+    let number = makedev(major, minor);
+    match mknodat(&dir, name, kind, mode, number) {
         Ok(()) if device.uid().is_none() && device.gid().is_none() => Ok(()),
         Ok(()) => {
-            let (uid, gid) = (
-                device.uid().map(Uid::from_raw_unchecked),
-                device.gid().map(Gid::from_raw_unchecked),
-            );
+            let uid = device.uid().map(Uid::from_raw_unchecked);
+            let gid = device.gid().map(Gid::from_raw_unchecked);
             chownat(&dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW).with_action(action)
         }
-        Err(Errno::EXIST) => Ok(()),
-        // A user namespace may not make devices, so it borrows the host's.
-        Err(Errno::PERM) => {
-            let target = root.ensure(path, Node::File)?;
-            bind::clone_tree(CWD, path, false)
-                .and_then(|node| bind::attach(node, target))
-                .with_action(action)
-        }
+        // An empty file is the mount point of an earlier run that borrowed the node.
+        Err(Errno::EXIST) => match statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(stat) if is_node(&stat, FileType::RegularFile, 0) && stat.st_size == 0 => {
+                borrow(root, path, kind, number)
+            }
+            _ => Ok(()),
+        },
+        Err(Errno::PERM) => borrow(root, path, kind, number),
         Err(errno) => Err(errno).with_action(action),
     }
 }
 
+/// A user namespace may not make devices, so it gets the host's node at the same path.
+fn borrow(root: &Root, path: &Path, kind: FileType, number: Dev) -> Result<()> {
+    let action = || format!("bind device {}", path.display());
+    let node = bind::clone_tree(CWD, path, false).with_action(action)?;
+    // Rules judge a device by its numbers, so a path must not smuggle in another.
+    if !is_node(&fstat(&node).with_action(action)?, kind, number) {
+        return Err(Error::Refused(format!(
+            "the host's {path:?} is not the device that the spec describes"
+        )));
+    }
+    bind::attach(node, root.ensure(path, Node::File)?).with_action(action)
+}
+
+fn is_node(stat: &Stat, kind: FileType, number: Dev) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == kind && stat.st_rdev == number
+}
+
 fn is_null(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice
-        && stat.st_rdev == makedev(1, 3)
+    is_node(stat, FileType::CharacterDevice, makedev(1, 3))
 }
 
 /// The container's /dev/null. A link in its place would turn a mask into a bind of any file (CVE-2025-31133).

@@ -38,6 +38,8 @@ type SourceOpener<'a> = &'a dyn Fn(usize) -> Result<OwnedFd>;
 pub(crate) struct Rootfs<'a> {
     spec: &'a Spec,
     root: Root,
+    /// Mounts that become read-only once we have filled them.
+    unsealed: Vec<(&'a Path, OwnedFd)>,
 }
 
 impl<'a> Rootfs<'a> {
@@ -47,13 +49,14 @@ impl<'a> Rootfs<'a> {
         let path = spec.rootfs()?;
         pivot::prepare(spec, path)?;
         let mut root = Root::open(path)?;
+        let mut unsealed = Vec::new();
         for (index, mount) in spec.mount_list().iter().enumerate() {
             let mounter = mounts::Mounter {
                 spec,
                 root: &root,
                 cgroup,
             };
-            mounter
+            let mounted = mounter
                 .mount(mount, &|| open_source(index))
                 .map_err(|error| {
                     let source = mount.source().as_deref().unwrap_or(Path::new("none"));
@@ -62,6 +65,9 @@ impl<'a> Rootfs<'a> {
                         mount.destination()
                     ))
                 })?;
+            if MountOptions::of(mount).is_read_only_later(mount) {
+                unsealed.push((mount.destination().as_path(), mounted));
+            }
             // A mount on the root itself hides the directory that we hold.
             if mount.destination().parent().is_none() {
                 root = Root::open(path)?;
@@ -69,7 +75,11 @@ impl<'a> Rootfs<'a> {
         }
         devices::populate(spec, &root)?;
         rustix::process::fchdir(&root).action("enter the rootfs")?;
-        Ok(Self { spec, root })
+        Ok(Self {
+            spec,
+            root,
+            unsealed,
+        })
     }
 
     /// Makes it the root, and lets go of the host's.
@@ -104,14 +114,9 @@ impl<'a> Rootfs<'a> {
             pivot::set_root_propagation(spec)?;
         }
         let read_only = MountChange::setting(libc::MOUNT_ATTR_RDONLY);
-        for mount in spec
-            .mount_list()
-            .iter()
-            .filter(|mount| MountOptions::of(mount).is_read_only_later(mount))
-        {
-            let destination = mount.destination();
+        for (destination, mount) in &self.unsealed {
             read_only
-                .apply(root.find(destination)?, false)
+                .apply(mount, false)
                 .with_action(|| format!("make {destination:?} read-only"))?;
         }
         if spec

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use oci_spec::runtime::{Linux, Mount, Spec};
-use rustix::fs::{FileType, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs};
+use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, openat};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
@@ -39,35 +39,34 @@ pub struct Mounter<'a> {
 }
 
 impl Mounter<'_> {
+    /// Returns the new mount. Looked up again by name, it could be another: the path may lead
+    /// through what has just been covered.
     pub fn mount(
         &self,
         mount: &Mount,
         privileged_source: &dyn Fn() -> Result<OwnedFd>,
-    ) -> Result<()> {
+    ) -> Result<OwnedFd> {
         let options = MountOptions::of(mount);
-        let destination = mount.destination();
-        if options.is_bind() {
-            self.bind(mount, &options, privileged_source)?;
+        let mounted = if options.is_bind() {
+            self.bind(mount, &options, privileged_source)?
         } else {
-            self.file_system(mount, &options)?;
+            let mounted = self.file_system(mount, &options)?;
+            options
+                .recursive_attributes
+                .apply(&mounted, true)
+                .action("set the mount's flags")?;
+            mounted
+        };
+        for &(propagation, reach) in &options.propagation {
+            let change = MountChange {
+                propagation,
+                ..MountChange::default()
+            };
+            change
+                .apply(&mounted, reach == Reach::Tree)
+                .action("set the mount's propagation")?;
         }
-        let propagations = options.propagation.iter().map(|&(propagation, reach)| {
-            (
-                MountChange {
-                    propagation,
-                    ..MountChange::default()
-                },
-                reach,
-            )
-        });
-        for (change, reach) in propagations.chain([(options.recursive_attributes, Reach::Tree)]) {
-            if change != MountChange::default() {
-                change
-                    .apply(self.root.find(destination)?, reach == Reach::Tree)
-                    .action("set the mount's options")?;
-            }
-        }
-        Ok(())
+        Ok(mounted)
     }
 
     fn bind(
@@ -75,20 +74,23 @@ impl Mounter<'_> {
         mount: &Mount,
         options: &MountOptions,
         privileged_source: &dyn Fn() -> Result<OwnedFd>,
-    ) -> Result<()> {
-        if options.flags & libc::MS_REMOUNT != 0 {
-            return bind::set_flags(self.root.find(mount.destination())?, options.attributes)
-                .action("remount");
-        }
+    ) -> Result<OwnedFd> {
+        let is_remount = options.flags & libc::MS_REMOUNT != 0;
         let source = mount.source().as_deref().unwrap_or(Path::new(""));
         let tree = match options.idmap {
+            _ if is_remount => self.root.find(mount.destination())?,
             Some(_) => privileged_source()?,
             None => match bind::clone_source(source, options) {
                 Err(error) if error.is(Errno::ACCESS) => privileged_source()?,
                 other => other?,
             },
         };
-        bind::set_flags(&tree, options.attributes).action("set the mount's flags")?;
+        bind::set_flags(&tree, options.attributes)
+            .and_then(|()| options.recursive_attributes.apply(&tree, true))
+            .action("set the mount's flags")?;
+        if is_remount {
+            return Ok(tree);
+        }
         let node = if file_type(&tree)? == FileType::Directory {
             Node::Directory
         } else {
@@ -99,10 +101,11 @@ impl Mounter<'_> {
             // Docker adds its hint about files and folders when it sees these words.
             return Err(Errno::NOTDIR).action("mount");
         }
-        bind::attach(&tree, &target).action("mount")
+        bind::attach(&tree, &target).action("mount")?;
+        Ok(tree)
     }
 
-    fn file_system(&self, mount: &Mount, options: &MountOptions) -> Result<()> {
+    fn file_system(&self, mount: &Mount, options: &MountOptions) -> Result<OwnedFd> {
         let (destination, kind) = (
             mount.destination(),
             mount.typ().as_deref().unwrap_or_default(),
@@ -145,11 +148,13 @@ impl Mounter<'_> {
             new.label(self.spec.linux_field(Linux::mount_label));
         }
         match kind {
-            "cgroup" => cgroupfs::mount(self, destination, options),
+            "cgroup" => cgroupfs::mount(self, target, options),
             "tmpfs" if options.copy_up => {
-                let covered = self.root.open_file(destination, OFlags::DIRECTORY)?;
-                new.mount_on(&target)?;
-                copy_up::copy_contents(&covered, &self.root.find(destination)?).action("tmpcopyup")
+                let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+                let covered = openat(&target, ".", flags, Mode::empty()).action("tmpcopyup")?;
+                let mounted = new.mount_on(&target)?;
+                copy_up::copy_contents(&covered, &mounted).action("tmpcopyup")?;
+                Ok(mounted)
             }
             _ => new.mount_on(&target),
         }
@@ -159,6 +164,12 @@ impl Mounter<'_> {
     fn target(&self, destination: &Path, node: Node, source_is_procfs: bool) -> Result<OwnedFd> {
         let target = self.root.ensure(destination, node)?;
         let absolute = Path::new("/").join(destination);
+        // An exec would take a mount on the root for the root, and so miss the masks.
+        if absolute.parent().is_some() && self.root.is(&target)? {
+            return Err(Error::Refused(format!(
+                "{destination:?} leads to the top of the rootfs"
+            )));
+        }
         let allowed = if absolute == Path::new("/proc") {
             source_is_procfs
         } else {
@@ -207,7 +218,8 @@ impl<'a> NewMount<'a> {
 
     /// Mounts on "." after entering the directory, which needs neither a name nor /proc. The
     /// descriptor-based calls would cut options at 256 bytes, too short for overlayfs.
-    pub fn mount_on(&self, directory: impl AsFd) -> Result<()> {
+    /// Returns the new mount.
+    pub fn mount_on(&self, directory: &OwnedFd) -> Result<OwnedFd> {
         let data = CString::new(self.data.join(",")).action("encode the mount's options")?;
         let flags = MountFlags::from_bits_retain(
             u32::try_from(self.flags).expect("mount flags have 32 bits"),
@@ -216,6 +228,7 @@ impl<'a> NewMount<'a> {
             .and_then(|()| {
                 rustix::mount::mount(self.source, ".", self.kind, flags, data.as_c_str())
             })
-            .with_action(|| format!("mount {}", self.kind))
+            .with_action(|| format!("mount {}", self.kind))?;
+        Root::mounted_on(directory.try_clone().action("duplicate a descriptor")?)
     }
 }

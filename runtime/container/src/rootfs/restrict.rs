@@ -11,7 +11,7 @@ use super::devices::open_null;
 use super::mounts::NewMount;
 use super::root::{Root, file_type};
 use crate::sys::MountChange;
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// Engines list paths that only some kernels have, so a missing one is passed over.
 fn find_if_present(root: &Root, path: &str) -> Result<Option<OwnedFd>> {
@@ -27,10 +27,14 @@ pub fn make_read_only(root: &Root, paths: &[String]) -> Result<()> {
             continue;
         };
         let action = || format!("can't make {path:?} read-only");
+        let read_only = MountChange::setting(libc::MOUNT_ATTR_RDONLY);
+        // A copy on top of the root would be an exec's root, and would lack the masks.
+        if root.is(&target)? {
+            read_only.apply(root, true).with_action(action)?;
+            continue;
+        }
         let tree = clone_tree(&target, "", true).with_action(action)?;
-        MountChange::setting(libc::MOUNT_ATTR_RDONLY)
-            .apply(&tree, true)
-            .with_action(action)?;
+        read_only.apply(&tree, true).with_action(action)?;
         attach(tree, target).with_action(action)?;
     }
     Ok(())
@@ -44,13 +48,17 @@ pub fn mask(root: &Root, paths: &[String], label: Option<&String>) -> Result<()>
         let Some(target) = find_if_present(root, path)? else {
             continue;
         };
+        if root.is(&target)? {
+            return Err(Error::Refused(format!(
+                "can't mask {path:?}: it leads to the top of the rootfs"
+            )));
+        }
         let cover = match (file_type(&target)?, &empty_folder, &null) {
             (FileType::Directory, None, _) => {
                 let mut tmpfs =
                     NewMount::of_kind("tmpfs", libc::MS_RDONLY, "nr_blocks=1,nr_inodes=1");
                 tmpfs.label(label);
-                tmpfs.mount_on(&target)?;
-                empty_folder = Some(root.find(Path::new(path))?);
+                empty_folder = Some(tmpfs.mount_on(&target)?);
                 continue;
             }
             (FileType::Directory, Some(cover), _) | (_, _, Some(cover)) => cover,

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{
-    FileType, Mode, OFlags, ResolveFlags, mkdirat, mknodat, open, openat2, readlinkat,
+    AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, mkdirat, mknodat, open, openat2,
+    readlinkat, statx,
 };
 use rustix::io::Errno;
 
@@ -36,6 +37,27 @@ impl Root {
         )
         .map(Self)
         .with_action(|| format!("open {}", path.display()))
+    }
+
+    /// The uppermost mount on `directory`. Its path could by now lead elsewhere, so this goes by
+    /// `..`, which at a root stays where it is and then enters what is mounted there.
+    pub(super) fn mounted_on(directory: OwnedFd) -> Result<OwnedFd> {
+        Self(directory).find(Path::new(".."))
+    }
+
+    /// Whether `file` is this very directory, on this very mount.
+    pub(crate) fn is(&self, file: impl AsFd) -> Result<bool> {
+        let identity = |fd: BorrowedFd<'_>| {
+            statx(
+                fd,
+                "",
+                AtFlags::EMPTY_PATH,
+                StatxFlags::INO | StatxFlags::MNT_ID,
+            )
+            .map(|stat| (stat.stx_mnt_id, stat.stx_ino))
+            .action("inspect a mount point")
+        };
+        Ok(identity(self.as_fd())? == identity(file.as_fd())?)
     }
 
     /// An `O_PATH` descriptor for `path`.
@@ -99,6 +121,12 @@ impl Root {
             }
         }
         self.resolve(path, OFlags::PATH)
+    }
+}
+
+impl From<OwnedFd> for Root {
+    fn from(directory: OwnedFd) -> Self {
+        Self(directory)
     }
 }
 

@@ -115,6 +115,12 @@ fn validate_mounts(spec: &Spec) -> Result<()> {
         require(!options.is_bind() || mount.source().is_some(), || {
             invalid("a bind mount needs a source")
         })?;
+        require(!options.is_bind() || options.data.is_empty(), || {
+            let unknown = options.data.join(",");
+            invalid(&format!(
+                "bind mounts cannot have any filesystem-specific options applied: {unknown}"
+            ))
+        })?;
         if options.idmap.is_some() {
             require(options.is_bind(), || {
                 invalid("id-mapped mounts are only supported for bind-mounts")

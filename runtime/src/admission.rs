@@ -13,7 +13,7 @@ pub(crate) struct Admission {
     /// With the tier's changes made.
     pub bundle: Bundle,
     pub confinement: Confinement,
-    /// What a hardened container is judged against once more, when it has been built.
+    /// What a container above `plain` is judged against once more, when it has been built.
     pub facts: Option<Facts>,
 }
 
@@ -44,7 +44,7 @@ impl Admission {
             .map_err(|refusals| Error::refused(tier, refusals))?;
         let confinement = accepted.confinement()?;
         bundle.spec = accepted.spec;
-        let facts = (tier == Tier::Hardened).then_some(facts);
+        let facts = Some(facts);
         Ok(Self {
             tier,
             bundle,

@@ -34,7 +34,7 @@ impl Unusable {
     pub fn cure(&self) -> &'static str {
         match self {
             Self::NoDevice { hardware: true } | Self::Open(_) | Self::NotKvm => {
-                "load the kvm_intel or kvm_amd module and, in a container, pass /dev/kvm in"
+                "load the kvm_intel or kvm_amd module (it needs VT-x or AMD-V turned on in the firmware) and, in a container, pass /dev/kvm in"
             }
             Self::NoPermission => {
                 "run as root or join the group that owns /dev/kvm and, in a container, allow the device"

@@ -1,17 +1,21 @@
 //! The VMM's jail, as the host sees it in /proc.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Case, Container, IDLE, Launch, json, lines, read};
+use crate::harness::{Case, Container, IDLE, Launch, json, lab, lines, read, wait_until};
 
 cases![
+    source_that_is_swapped_after_the_check_is_refused,
     vmm_has_only_its_own_namespaces_files_and_capabilities,
     host_enforces_read_only_and_hides_what_is_covered,
     killed_vmm_is_a_failure_with_a_message,
     stopped_vmm_cannot_hold_off_sigkill,
+    guest_that_falls_silent_is_ended,
+    exec_whose_output_was_cut_short_does_not_succeed,
 ];
 
 fn vmm_of(container: &Container) -> i32 {
@@ -130,4 +134,49 @@ fn stopped_vmm_cannot_hold_off_sigkill(case: &Case) {
     signal_vmm(&container, Signal::STOP);
     container.kill("KILL").succeeds();
     assert_eq!(container.exit_code(), 137);
+}
+
+/// The hook stands in for another sandbox that can write to the source's folder.
+fn source_that_is_swapped_after_the_check_is_refused(case: &Case) {
+    let volume = case.folder("volume");
+    let busybox = lab("busybox/bin/busybox");
+    let swap = format!(
+        "{busybox} rmdir {volume}; {busybox} ln -s {} {volume}",
+        case.state_root()
+    );
+    let hook = json!({"path": busybox, "args": ["sh", "-c", swap]});
+    let bundle = case.shell("true").bind(&volume, "/volume", "ro");
+    bundle
+        .push("/hooks/createRuntime", hook)
+        .run()
+        .fails_naming(&["engine-sockets"]);
+}
+
+fn guest_that_falls_silent_is_ended(case: &Case) {
+    let container = case.shell(IDLE).start();
+    kill_process(Pid::from_raw(vmm_of(&container)).unwrap(), Signal::STOP).unwrap();
+    kill_process(Pid::from_raw(container.pid).unwrap(), Signal::TERM).unwrap();
+    assert_eq!(container.exit_code(), 255);
+    container.stdio.stderr.wait_for("answer");
+}
+
+fn exec_whose_output_was_cut_short_does_not_succeed(case: &Case) {
+    let container = case.shell(IDLE).start();
+    // More than the host's pipes hold, and less than they and the guest hold together.
+    let flood = ["exec", &container.id, "head", "-c", "400000", "/dev/zero"];
+    let (held, release) = std::io::pipe().unwrap();
+    let exec = case
+        .command(&flood)
+        .launch_with(Stdio::null(), |mut stdout| {
+            // The first byte shows that the process has started; the rest waits for `release`.
+            stdout.read_exact(&mut [0]).unwrap();
+            held.chain(stdout)
+        });
+    wait_until("the process has exited", || {
+        container.exec("pidof head").code == 1
+    });
+    kill_process(Pid::from_raw(vmm_of(&container)).unwrap(), Signal::KILL).unwrap();
+    assert_eq!(container.exit_code(), 137);
+    drop(release);
+    assert_eq!(exec.exit_code(), 255);
 }

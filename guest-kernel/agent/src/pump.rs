@@ -75,7 +75,8 @@ impl Pump {
             Some(destination) if !self.pending.is_empty() => {
                 match write(destination, &self.pending) {
                     Ok(count) => drop(self.pending.drain(..count)),
-                    Err(Errno::AGAIN | Errno::INTR) => {}
+                    // A socket may be short of buffers for a moment.
+                    Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM) => {}
                     Err(_) => return Flow::Ended,
                 }
             }

@@ -1,7 +1,8 @@
 //! Judges the container that was built, while its process still waits for `start`.
 //!
 //! A link that is swapped between the check and the mount gets past the check of paths, as in
-//! CVE-2021-30465. It cannot change what the kernel then says is mounted.
+//! CVE-2021-30465. It cannot change what the kernel then says is mounted. In the vm tier the process
+//! is the supervisor, whose mounts are the guest's share.
 
 use std::path::Path;
 

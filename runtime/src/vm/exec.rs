@@ -1,5 +1,6 @@
 //! A further process in the guest, and its stand-in on the host.
 
+use std::io::Write;
 use std::path::Path;
 
 use runtier_container::{Exit, Launched};
@@ -8,7 +9,7 @@ use runtier_protocol::{NewProcess, send};
 use super::control::{Client, Order, Report, json};
 use super::error::Result;
 use super::plan;
-use super::proxy::{Creator, Proxy, Stdio};
+use super::proxy::{Creator, FAILURE, Proxy, Stdio};
 use crate::{Container, ExecOptions};
 
 pub fn exec(container: &Container, options: ExecOptions) -> crate::Result<Launched> {
@@ -37,7 +38,7 @@ fn stand_in(creator: &Creator, stdio: Stdio, dir: &Path, order: &Order) -> Resul
     };
     // The engine's working directory must not stay busy for as long as the process runs.
     let _ = rustix::process::chdir("/");
-    let supervisor = client.writer()?;
+    let (supervisor, mut errors) = (client.writer()?, stdio.errors()?);
     let outputs = stdio.relay(streams, move |prompt| drop(send(&supervisor, &prompt)))?;
     creator.ready(warnings)?;
     if status.is_none()
@@ -46,6 +47,14 @@ fn stand_in(creator: &Creator, stdio: Stdio, dir: &Path, order: &Order) -> Resul
         status = Some(reported.into());
     }
     outputs.drain();
+    // The end of the guest also ends the streams, and output cut short must not look like success.
+    if status == Some(0) && Client::order(dir, &Order::Signal(0), None).is_err() {
+        let _ = writeln!(
+            errors,
+            "runtier: the guest ended before all output was known to have arrived"
+        );
+        return Ok(FAILURE);
+    }
     // Without a status, the process has gone down with its guest.
     Ok(status.unwrap_or(Exit::Signal(libc::SIGKILL).status()))
 }

@@ -1,4 +1,4 @@
-//! The VMM's own process. Whoever breaks the VMM finds here only what the guest already had.
+//! The VMM's own process. Whoever breaks the VMM can reach only what the guest already could.
 
 use std::os::fd::{AsFd, OwnedFd};
 

@@ -11,13 +11,14 @@ use crate::vm::error::{Result, refuse};
 const DEFAULT_PERIOD: u64 = 100_000;
 /// The threads of the supervisor and the VMM, and five for each exec.
 const TASK_OVERHEAD: i64 = 256;
-/// Files of cgroup v2 that name the host's hardware, or rank the container against its neighbours.
-const HOST_FILES: [&str; 7] = [
+/// Files of cgroup v2 that name the host's hardware or swap, or rank the container against its neighbours.
+const HOST_FILES: [&str; 8] = [
     "cpu.idle",
     "cpu.weight",
     "cpuset.",
     "hugetlb.",
     "io.",
+    "memory.swap.",
     "misc.",
     "rdma.",
 ];
@@ -42,6 +43,7 @@ pub fn for_guest(all: &LinuxResources) -> Result<LinuxResources> {
 }
 
 pub fn for_host(all: &LinuxResources, size: Size) -> LinuxResources {
+    let all = &with_files_as_fields(all);
     let mut host = all.clone();
     host.set_devices(None)
         .set_memory(Some(host_memory(all.memory().unwrap_or_default(), size)))
@@ -54,6 +56,31 @@ pub fn for_host(all: &LinuxResources, size: Size) -> LinuxResources {
         cpu.set_quota(Some(quota.saturating_add_unsigned(period(cpu) / 4)));
     }
     host
+}
+
+/// `unified` overrides the fields, and must bind the host just as they do.
+fn with_files_as_fields(all: &LinuxResources) -> LinuxResources {
+    let words = |name: &str| Some(all.unified().as_ref()?.get(name)?.split_whitespace());
+    // "max", like -1, means no limit.
+    let limit = |word: &str| word.parse().unwrap_or(-1);
+    let mut merged = all.clone();
+    if let Some(mut words) = words("cpu.max") {
+        let cpu = merged.cpu_mut().get_or_insert_default();
+        cpu.set_quota(words.next().map(limit));
+        cpu.set_period(
+            words
+                .next()
+                .and_then(|word| word.parse().ok())
+                .or(cpu.period()),
+        );
+    }
+    if let Some(word) = words("pids.max").and_then(|mut words| words.next()) {
+        merged
+            .pids_mut()
+            .get_or_insert_default()
+            .set_limit(limit(word));
+    }
+    merged
 }
 
 /// It follows the guest's size, not the present limit: a guest keeps the pages that it has touched.
@@ -103,6 +130,7 @@ pub fn memory_mib(all: &LinuxResources) -> Option<u64> {
 
 /// How many processors the quota can keep busy, if there is one.
 pub fn quota_cpus(all: &LinuxResources) -> Option<u64> {
+    let all = with_files_as_fields(all);
     let cpu = all.cpu().as_ref()?;
     let quota = cpu.quota().filter(|quota| *quota > 0)?;
     Some(quota.unsigned_abs().div_ceil(period(cpu)))
@@ -115,7 +143,7 @@ pub fn cpus(all: &LinuxResources) -> Option<u64> {
         let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
         Some(u64::from(last?.checked_sub(first?)?) + 1)
     };
-    let list = all.cpu().as_ref()?.cpus().as_deref();
+    let list = all.cpu().as_ref().and_then(|cpu| cpu.cpus().as_deref());
     let listed = list.and_then(|list| list.split(',').map(count).sum());
     quota_cpus(all).into_iter().chain(listed).min()
 }

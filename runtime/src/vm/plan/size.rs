@@ -65,9 +65,10 @@ impl Size {
         self.memory_mib + 64 + self.memory_mib / 32 + u64::from(self.vcpus)
     }
 
-    /// With room for the supervisor, the VMM and the host's page tables.
+    /// With room for the supervisor, the VMM, the host's page tables, and the file server's record
+    /// of each inode that the guest has cached.
     pub fn host_memory_mib(self) -> u64 {
-        self.ram_mib() + 64 + self.ram_mib() / 128
+        self.ram_mib() + 64 + self.ram_mib() / 4
     }
 
     /// Refuses to raise a limit past what the guest has, since a guest cannot grow.

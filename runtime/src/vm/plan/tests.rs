@@ -180,7 +180,7 @@ fn the_guest_gets_the_exact_limits_and_the_host_adds_the_overhead() {
         "unified": {"memory.high": "1"},
     }));
     let host: LinuxResources = from(&json!({
-        "memory": {"limit": 395 * MIB, "swap": 395 * MIB},
+        "memory": {"limit": 475 * MIB, "swap": 475 * MIB},
         "cpu": {"quota": 75_000, "cpus": "7"},
         "pids": {"limit": 267},
         "unified": {"io.weight": "5"},
@@ -195,4 +195,19 @@ fn the_guest_gets_the_exact_limits_and_the_host_adds_the_overhead() {
     let memory = |mib: u64| from(&json!({"memory": {"limit": mib * MIB}}));
     assert!(size.admit(&memory(100), &memory(256)).is_ok());
     assert!(size.admit(&memory(256), &memory(257)).is_err());
+}
+
+#[test]
+fn unified_limits_bind_the_host_too() {
+    let files = json!({"cpu.max": "10000 100000", "pids.max": "10", "memory.swap.max": "0"});
+    let all = serde_json::from_value(json!({"unified": files})).unwrap();
+    assert_eq!(limits::cpus(&all), Some(1));
+    let size = Size {
+        vcpus: 1,
+        memory_mib: 256,
+    };
+    let host = serde_json::to_value(limits::for_host(&all, size)).unwrap();
+    assert_eq!(host["cpu"], json!({"quota": 35_000, "period": 100_000}));
+    assert_eq!(host["pids"]["limit"], 267);
+    assert_eq!(host["unified"], json!({"memory.swap.max": "0"}));
 }

@@ -17,6 +17,9 @@ pub use stdio::{Outputs, Prompt, Stdio};
 
 use super::error::{Error, Result};
 
+/// The status of a process that has lost its guest.
+pub const FAILURE: i32 = 255;
+
 #[derive(Debug, Serialize, Deserialize)]
 enum Progress {
     /// It is in its namespaces, and waits for the limits and the runtime's hooks.

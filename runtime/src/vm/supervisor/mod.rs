@@ -108,8 +108,7 @@ impl Workload {
         end: Sender<Ending>,
         creator: &Creator,
     ) -> Result<(Outputs, Arc<Desk>)> {
-        let exited = end.clone();
-        let (key, streams) = agent.expect_process(move |status| drop(exited.send(Ok(status))))?;
+        let (key, streams) = agent.expect_process(move |status| drop(end.send(Ok(status))))?;
         let warnings = agent.launch(Request::Create(key, self.container))?;
 
         let (window, prompted) = (self.stdio.window()?, agent.clone());
@@ -127,9 +126,6 @@ impl Workload {
             });
             if let Err(error) = started {
                 gate.report(&runtier_container::Error::Reported(error.to_string()));
-                if matches!(error, Error::Silent(_)) {
-                    let _ = end.send(Err(error));
-                }
             }
         })?;
         creator.ready(warnings)?;

@@ -13,10 +13,8 @@ use crate::vm::error::{Error, Result, tamed};
 use crate::vm::host::Equipment;
 use crate::vm::jail::Inmate;
 use crate::vm::plan::size::Size;
-use crate::vm::proxy::spawn_thread;
+use crate::vm::proxy::{FAILURE, spawn_thread};
 
-/// The status of a sandbox that has lost its guest.
-const FAILURE: i32 = 255;
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
 const LINE_CHARS: usize = 512;

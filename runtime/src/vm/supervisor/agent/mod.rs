@@ -37,6 +37,7 @@ pub struct Agent {
 struct Listeners {
     last_call: u64,
     last_process: u32,
+    fell_silent: bool,
     replies: BTreeMap<u64, Sender<Result<Answer, String>>>,
     exits: BTreeMap<ProcessKey, Box<dyn FnOnce(u8) + Send>>,
     /// Each gets a byte for an OOM kill.
@@ -85,8 +86,12 @@ impl Agent {
         };
         // In this order, every call fails: either it cannot be sent, or its listener is dropped.
         let _ = stream.shutdown(Shutdown::Both);
-        self.listeners().replies.clear();
-        Error::Agent(error)
+        let mut listeners = self.listeners();
+        listeners.replies.clear();
+        match listeners.fell_silent {
+            true => Error::Silent(REQUEST_SECONDS),
+            false => Error::Agent(error),
+        }
     }
 
     fn dispatch(&self, notice: Notice) {
@@ -124,6 +129,10 @@ impl Agent {
                     Err(_) => return Err(Error::Agent(protocol::Error::Closed)),
                 }
             }
+            // Otherwise a guest that has hung would hold its supervisor, and a `run`, for ever.
+            self.listeners().fell_silent = true;
+            let writer = self.writer.lock().expect("a panic ends the process");
+            let _ = writer.shutdown(Shutdown::Both);
             Err(Error::Silent(REQUEST_SECONDS))
         });
         self.listeners().replies.remove(&number);

@@ -20,11 +20,12 @@ test: build
 install: build
 	@scripts/install "$(DESTDIR)$(PREFIX)"
 
-# Slower suites. CONFORMANCE_FLAGS=--nested runs them on cgroup v2 in the test bed.
+# Slower suites: systemd on each cgroup layout, then runc's own, here and on the nested host's cgroup v2.
 conformance: build
 	@conformance/suite --systemd v2 --subjects plain,hardened host_
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
-	@conformance/runc-suite/run $(CONFORMANCE_FLAGS)
+	@conformance/runc-suite/run
+	@conformance/runc-suite/run --nested
 
 lint:
 	@scripts/lint

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use runtier_container::{Context, Error, Result, mountinfo};
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, major, minor, open, stat, statx};
 use rustix::io::Errno;
 
 /// A file system, and the one path that a file has from the top of that file system.
@@ -41,15 +41,26 @@ pub struct MountTable(pub Vec<Mounted>);
 impl MountTable {
     /// The mounts that `process`, a pid or "self", can see.
     pub fn of(process: impl std::fmt::Display) -> Result<Self> {
+        // Where the runtime is itself in a container, a plain tmpfs holds the host's devices.
+        let device_of = |path: &str| {
+            stat(path)
+                .ok()
+                .map(|stat| format!("{}:{}", major(stat.st_dev), minor(stat.st_dev)))
+        };
+        let nodes = device_of("/dev").filter(|device| Some(device) != device_of("/").as_ref());
         let mounts = mountinfo::of(process)?.into_iter().map(|mount| Mounted {
             id: mount.id,
             parent: mount.parent,
             point: mount.point,
+            kind: if nodes.as_ref() == Some(&mount.device) {
+                "devtmpfs".into()
+            } else {
+                mount.kind
+            },
             place: Place {
                 device: mount.device,
                 path: mount.root,
             },
-            kind: mount.kind,
             writable: mount.writable,
         });
         Ok(Self(mounts.collect()))

@@ -68,6 +68,12 @@ fn bound_null_device_works_but_cannot_be_changed(case: &Case) {
     let script = "echo lost >/hidden && grep ' /hidden ' /proc/mounts | cut -d' ' -f4 | cut -c-2";
     let bundle = case.shell(script).bind("/dev/null", "/hidden", "rw");
     assert_changed(case, bundle, "kernel-files", "rw\n", "ro\n");
+
+    // The same where /dev is a tmpfs, as it is inside another container.
+    case.mount(&["-t", "tmpfs", "tmpfs", "/dev"]);
+    case.busybox(&["mknod", "-m", "666", "/dev/null", "c", "1", "3"]);
+    let bundle = case.shell(script).bind("/dev/null", "/hidden", "rw");
+    assert_changed(case, bundle, "kernel-files", "rw\n", "ro\n");
 }
 
 const PRINT_LIMIT: &str = "cd /sys/fs/cgroup; cat pids.max pids/pids.max 2>/dev/null; true";

@@ -251,10 +251,15 @@ mod tests {
         let hole = r#"{"allow":false,"type":"c","major":4,"minor":1}"#;
         assert!(
             check_expressible_on_v1(&rules(&format!(
-                r#"[{{"allow":true,"type":"c","major":4}},{hole}]"#
+                r#"[{{"allow":true,"type":"c","major":4,"access":"rwm"}},{hole}]"#
             )))
             .is_err()
         );
-        assert!(check_expressible_on_v1(&rules(&format!(r#"[{{"allow":true}},{hole}]"#))).is_ok());
+        assert!(
+            check_expressible_on_v1(&rules(&format!(
+                r#"[{{"allow":true,"access":"rwm"}},{hole}]"#
+            )))
+            .is_ok()
+        );
     }
 }

@@ -11,6 +11,7 @@ cases![
     no_pivot_hides_the_hosts_files_too,
     session_keyring_is_new_unless_declined,
     label_that_the_host_cannot_apply_is_an_error,
+    swap_equal_to_the_limit_means_no_swap,
 ];
 
 /// Refuses the next system call that the listener reports, with `errno`.
@@ -107,4 +108,18 @@ fn label_that_the_host_cannot_apply_is_an_error(case: &Case) {
         .set("/process/selinuxLabel", "no_u:no_r:no_t:s0");
     bundle.run().fails_naming(&["selinux", "attr/exec"]);
     assert!(!std::path::Path::new(&bundle.in_root("/ran")).exists());
+}
+
+fn swap_equal_to_the_limit_means_no_swap(case: &Case) {
+    // v1 counts memory and swap together, and v2 counts swap alone.
+    let script = "cd /sys/fs/cgroup; [ -d memory ] || exec cat memory.swap.max
+        echo $(($(cat memory/memory.memsw.limit_in_bytes) - $(cat memory/memory.limit_in_bytes)))";
+    let bundle = case
+        .shell(script)
+        .push("/linux/namespaces", json!({"type": "cgroup"}))
+        .set(
+            "/linux/resources/memory",
+            json!({"limit": 64 << 20, "swap": 64 << 20}),
+        );
+    assert_eq!(bundle.run().succeeds(), "0\n");
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use oci_spec::runtime::Spec;
 use runtier_container::Confinement;
 use runtier_container::cgroup::check_harmless_properties;
 
@@ -35,11 +36,8 @@ impl Admission {
                 facts: None,
             });
         }
-        if placement.systemd {
-            check_harmless_properties(&bundle.spec)?;
-        }
         let settings = &config.hardened;
-        let facts = Facts::gather(&bundle.spec, id, state_root, placement, settings)?;
+        let facts = examine(&bundle.spec, id, state_root, placement, config)?;
         let accepted = hardened::judge(tier, &bundle.spec, &facts, settings)
             .map_err(|refusals| Error::refused(tier, refusals))?;
         let confinement = accepted.confinement()?;
@@ -52,4 +50,24 @@ impl Admission {
             facts,
         })
     }
+}
+
+/// What comes before judging a spec for a tier above `plain`, in `create` and `explain` alike.
+pub(crate) fn examine(
+    spec: &Spec,
+    id: &str,
+    state_root: &Path,
+    placement: Placement,
+    config: &Config,
+) -> Result<Facts> {
+    if placement.systemd {
+        check_harmless_properties(spec)?;
+    }
+    Ok(Facts::gather(
+        spec,
+        id,
+        state_root,
+        placement,
+        &config.hardened,
+    )?)
 }

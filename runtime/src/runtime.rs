@@ -3,11 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use runtier_container::cgroup::check_harmless_properties;
 use runtier_container::{Context, Launched};
 
-use crate::admission::Admission;
-use crate::hardened::{self, Explanation, Facts};
+use crate::admission::{Admission, examine};
+use crate::hardened::{self, Explanation};
 use crate::store::Folder;
 use crate::{
     Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
@@ -55,10 +54,7 @@ impl Runtime {
         let (spec, settings) = (&bundle.spec, &config.hardened);
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
-            if placement.systemd {
-                check_harmless_properties(spec)?;
-            }
-            let facts = Facts::gather(spec, "explain", &self.root, placement, settings)?;
+            let facts = examine(spec, "explain", &self.root, placement, config)?;
             match hardened::judge(tier, spec, &facts, settings) {
                 Ok(accepted) => changes = accepted.changes,
                 Err(found) => refusals = found,

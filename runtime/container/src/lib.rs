@@ -23,5 +23,6 @@ pub use error::{Context, Error, Result, describe};
 pub use gate::{Gate, Waiter};
 pub use launch::{Confinement, Create, Exec, Io, Launched, create, exec};
 pub use pid::{Child, Exit, ProcessHandle, ProcessId};
+pub use process::limits::set_oom_score;
 pub use process::terminal::set_console_size;
 pub use process::{CapabilitySets, capability_names, labels};

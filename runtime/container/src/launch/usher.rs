@@ -1,6 +1,5 @@
 //! The first of the two forked processes: it takes the workload to where it will live.
 
-use std::fs;
 use std::os::fd::AsFd;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Process, Spec};
@@ -24,9 +23,7 @@ impl Destination<'_> {
     /// Enters every namespace that can be entered without a fork, and returns the `clone` flags for the rest.
     pub fn enter(&self, process: &Process, parent: &Channel) -> Result<u32> {
         // These take privileges that a user namespace gives up.
-        if let Some(score) = process.oom_score_adj() {
-            fs::write("/proc/self/oom_score_adj", score.to_string()).action("set oomScoreAdj")?;
-        }
+        limits::set_oom_score(process)?;
         limits::raise_ceilings(process)?;
         scheduling::reset_affinity();
 

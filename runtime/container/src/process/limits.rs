@@ -5,6 +5,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{Context, Result};
 
+/// Gives the caller the process's `oomScoreAdj`. Lowering it takes the host's privileges.
+pub fn set_oom_score(process: &Process) -> Result<()> {
+    process.oom_score_adj().map_or(Ok(()), |score| {
+        std::fs::write("/proc/self/oom_score_adj", score.to_string()).action("set oomScoreAdj")
+    })
+}
+
 /// Raises the hard limits that need it, while the process still has the host's privileges.
 pub fn raise_ceilings(process: &Process) -> Result<()> {
     for limit in process.rlimits().iter().flatten() {

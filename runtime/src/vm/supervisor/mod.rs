@@ -135,9 +135,7 @@ impl Workload {
 
 /// Engines and their hooks find the container's namespaces through the supervisor's pid.
 fn enter_namespaces(spec: &Spec, network: Option<Namespace>) -> Result<()> {
-    if let Some(score) = spec.first_process()?.oom_score_adj() {
-        std::fs::write("/proc/self/oom_score_adj", score.to_string()).action("set oomScoreAdj")?;
-    }
+    runtier_container::set_oom_score(spec.first_process()?)?;
     let mut new = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
     match network {
         Some(network) => network.join()?,

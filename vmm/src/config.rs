@@ -12,10 +12,14 @@ pub const MIN_MEMORY_MIB: u64 = 64;
 /// The size of a machine.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// RAM. The host pays only for the pages that the guest touches.
+    /// RAM at boot, which is never unplugged. The host pays only for the pages that the guest touches.
     pub memory_mib: u64,
-    /// From 1 to [`MAX_VCPUS`].
+    /// The most RAM that the guest can grow to. If it equals `memory_mib`, there is no virtio-mem.
+    pub max_memory_mib: u64,
+    /// The vCPUs that run at boot.
     pub vcpus: u8,
+    /// The most vCPUs that the guest can grow to, up to [`MAX_VCPUS`].
+    pub max_vcpus: u8,
     /// Appended to the kernel's command line, so it overrides the defaults. Usually empty.
     pub cmdline: String,
 }
@@ -52,6 +56,13 @@ pub struct Resources {
     pub share: OwnedFd,
     /// `/proc/self/fd` of the process that runs the machine, for the file server.
     pub proc_self_fd: OwnedFd,
+    /// A tap opened with `IFF_TAP | IFF_NO_PI | IFF_VNET_HDR`, for virtio-net. It is made
+    /// non-blocking, and its header size and offloads are set.
+    pub tap: Option<OwnedFd>,
+    /// A regular file open for reading and writing, for virtio-blk. Its length is the disk's size.
+    pub disk: Option<OwnedFd>,
+    /// The VMM's half of `Controller::pair`.
+    pub control: Option<OwnedFd>,
 }
 
 #[cfg(test)]
@@ -63,7 +74,9 @@ mod tests {
         let validate = |memory_mib, vcpus| {
             Config {
                 memory_mib,
+                max_memory_mib: memory_mib,
                 vcpus,
+                max_vcpus: vcpus,
                 cmdline: String::new(),
             }
             .validate(4096)

@@ -9,7 +9,7 @@ use kvm_ioctls::{VcpuFd, VmFd};
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion};
 
 use crate::devices::virtio::{Device, Worker};
-use crate::devices::{Bus, fs::Fs, rng::Rng, vsock::Vsock};
+use crate::devices::{Bus, block::Block, fs::Fs, net::Net, rng::Rng, vsock::Vsock};
 use crate::error::During;
 use crate::{Config, Error, Resources, Stop, arch, probe, vcpu};
 
@@ -43,11 +43,22 @@ impl Machine {
         register_memory(&vm, &memory)?;
         arch::set_up_platform(&vm)?;
 
-        let devices: Vec<Box<dyn Device>> = vec![
+        let mut devices: Vec<Box<dyn Device>> = vec![
             Box::new(Rng),
             Box::new(Vsock::new(resources.offers).during("set up virtio-vsock")?),
             Box::new(Fs::new(resources.share, resources.proc_self_fd)?),
         ];
+        if let Some(tap) = resources.tap {
+            devices.push(Box::new(Net::on_tap(tap).during("set up the tap")?));
+        }
+        if let Some(disk) = resources.disk {
+            devices.push(Box::new(Block::new(disk).during("set up the disk")?));
+        }
+        if resources.control.is_some()
+            || (config.max_memory_mib, config.max_vcpus) != (config.memory_mib, config.vcpus)
+        {
+            return Err(std::io::ErrorKind::Unsupported).during("give a guest room to grow");
+        }
         let (bus, workers) = Bus::new(&vm, &memory, resources.console, devices)?;
 
         let cmdline = format!(

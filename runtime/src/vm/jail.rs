@@ -91,7 +91,9 @@ fn run(
 
     let config = Config {
         memory_mib: size.ram_mib(),
+        max_memory_mib: size.ram_mib(),
         vcpus: size.vcpus,
+        max_vcpus: size.vcpus,
         cmdline: String::new(),
     };
     let proc_self_fd = open_own_descriptors()?;
@@ -104,6 +106,9 @@ fn run(
         offers,
         share: share.find(".".as_ref())?,
         proc_self_fd,
+        tap: None,
+        disk: None,
+        control: None,
     };
     let failed = |error: runtier_vmm::Error| {
         Error::Reported(match error {

@@ -1,6 +1,8 @@
 //! The guest's devices, and the bus that routes its accesses to them.
 
+pub mod block;
 pub mod fs;
+pub mod net;
 pub mod rng;
 mod serial;
 #[cfg(test)]

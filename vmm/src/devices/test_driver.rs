@@ -9,10 +9,11 @@ use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
 use super::virtio::{Device, DeviceError, Transport, Worker};
 
-pub const MEMORY_SIZE: u32 = 32 << 20;
+pub const MEMORY_SIZE: u32 = 64 << 20;
 pub const RUNNING: u32 = 0b1111;
+const DEVICE_FEATURES: u32 = (1 << 24) - 1;
 /// Each queue has an area: its three tables, then a buffer for each descriptor.
-const AREA: u32 = 10 << 20;
+const AREA: u32 = 20 << 20;
 const AVAILABLE: u32 = 0x4000;
 const USED: u32 = 0x8000;
 const BUFFERS: u32 = 0x1_0000;
@@ -42,6 +43,10 @@ impl Driver {
             transport: Arc::new(Transport::new(Box::new(device)).unwrap()),
             queues: Vec::new(),
         };
+        let own_features = driver.read(VIRTIO_MMIO_DEVICE_FEATURES) & DEVICE_FEATURES;
+        driver
+            .write(VIRTIO_MMIO_DRIVER_FEATURES, own_features)
+            .unwrap();
         driver.write(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1).unwrap();
         driver.write(VIRTIO_MMIO_DRIVER_FEATURES, 1).unwrap();
         for index in 0.. {

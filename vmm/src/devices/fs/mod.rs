@@ -33,15 +33,19 @@ impl Fs {
 
 impl Device for Fs {
     fn describe(&self) -> Description {
-        let mut config_space = SHARE_TAG.as_bytes().to_vec();
-        config_space.resize(TAG_FIELD_SIZE, 0);
-        config_space.extend(REQUEST_QUEUES.to_le_bytes());
         Description {
             name: NAME,
             id: VIRTIO_ID_FS,
             queue_sizes: QUEUE_SIZES,
-            config_space,
+            features: 0,
         }
+    }
+
+    fn config(&self) -> Vec<u8> {
+        let mut config = SHARE_TAG.as_bytes().to_vec();
+        config.resize(TAG_FIELD_SIZE, 0);
+        config.extend(REQUEST_QUEUES.to_le_bytes());
+        config
     }
 
     fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {

@@ -18,7 +18,7 @@ impl Device for Rng {
             name: "rng",
             id: VIRTIO_ID_RNG,
             queue_sizes: &[8],
-            config_space: Vec::new(),
+            features: 0,
         }
     }
 

@@ -1,5 +1,6 @@
 //! What all virtio devices share: the MMIO transport, the queues and a thread to serve them.
 
+mod buffers;
 mod ring;
 mod state;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod worker;
 use std::io;
 use std::os::fd::BorrowedFd;
 
+pub use buffers::{Buffers, Request};
 pub use ring::Ring;
 pub use transport::Transport;
 pub use worker::Worker;
@@ -19,6 +21,8 @@ pub use worker::Worker;
 pub enum DeviceError {
     #[error("the guest misused a queue: {0}")]
     Queue(#[from] virtio_queue::Error),
+    #[error("the guest named memory that it does not have: {0}")]
+    Memory(#[from] vm_memory::GuestMemoryError),
     #[error("the guest broke the protocol: {0}")]
     Protocol(&'static str),
     #[error(transparent)]
@@ -32,12 +36,21 @@ pub struct Description {
     pub name: &'static str,
     pub id: u32,
     pub queue_sizes: &'static [u16],
-    pub config_space: Vec<u8>,
+    /// The device's own feature bits. The guest kernel is ours, so a driver must take them all.
+    pub features: u64,
 }
 
 /// The behaviour behind a [`Transport`].
 pub trait Device: Send {
     fn describe(&self) -> Description;
+
+    /// The configuration space as it is now.
+    fn config(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// The driver wrote to the configuration space.
+    fn write_config(&mut self, _offset: u32, _data: &[u8]) {}
 
     /// Does whatever work is ready, without waiting for more. There is a ring for each queue.
     fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError>;
@@ -45,6 +58,11 @@ pub trait Device: Send {
     /// A descriptor that is readable when the host has work for [`Device::serve`].
     fn host_events(&self) -> Option<BorrowedFd<'_>> {
         None
+    }
+
+    /// False while the device could do nothing about [`Device::host_events`].
+    fn awaits_host(&self) -> bool {
+        true
     }
 
     /// The driver has forgotten everything.

@@ -1,5 +1,6 @@
 //! The registers of virtio over MMIO, version 2.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,7 +24,7 @@ const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;
 const EVENT_IDX: u64 = 1 << VIRTIO_RING_F_EVENT_IDX;
 const MODERN: u64 = 1 << VIRTIO_F_VERSION_1;
-const FEATURES: u64 = MODERN | EVENT_IDX | 1 << VIRTIO_RING_F_INDIRECT_DESC;
+const COMMON_FEATURES: u64 = MODERN | EVENT_IDX | 1 << VIRTIO_RING_F_INDIRECT_DESC;
 
 /// One device, shared between the vCPUs that set it up and the worker that serves it.
 pub struct Transport {
@@ -33,6 +34,8 @@ pub struct Transport {
     pub(super) interrupt: EventFd,
     pub(super) host_events: Option<OwnedFd>,
     pub(super) stopping: AtomicBool,
+    /// Not part of the state: to set it needlessly only has the driver read the configuration again.
+    config_changed: AtomicBool,
     /// Where KVM counts acknowledged interrupts, so that they need not reach the VMM.
     acknowledgements: EventFd,
     /// Held for a whole round of work. A running driver touches no register that needs it.
@@ -64,6 +67,7 @@ impl Transport {
                 .map(|fd| fd.try_clone_to_owned())
                 .transpose()?,
             stopping: AtomicBool::new(false),
+            config_changed: AtomicBool::new(false),
             guarded: Mutex::new(Guarded {
                 state: TransportState::new(description.queue_sizes),
                 device,
@@ -88,6 +92,17 @@ impl Transport {
         let _ = self.kick.write(1);
     }
 
+    /// Has the driver read the configuration space again.
+    #[expect(dead_code, reason = "for virtio-mem")]
+    pub fn announce_config(&self) -> io::Result<()> {
+        self.config_changed.store(true, Ordering::SeqCst);
+        self.interrupt.write(1)
+    }
+
+    fn features(&self) -> u64 {
+        COMMON_FEATURES | self.description.features
+    }
+
     pub fn failure(&self, cause: DeviceError) -> Error {
         Error::Device {
             device: self.description.name,
@@ -102,9 +117,9 @@ impl Transport {
     pub fn read(&self, offset: u32, data: &mut [u8]) {
         data.fill(0);
         if let Some(start) = offset.checked_sub(VIRTIO_MMIO_CONFIG) {
-            let config = self.description.config_space.iter().skip(start as usize);
+            let config = self.lock().device.config();
             data.iter_mut()
-                .zip(config)
+                .zip(config.iter().skip(start as usize))
                 .for_each(|(byte, value)| *byte = *value);
         } else if let Ok(word) = <&mut [u8; 4]>::try_from(data) {
             *word = self.read_register(offset).to_le_bytes();
@@ -118,9 +133,19 @@ impl Transport {
             VIRTIO_MMIO_MAGIC_VALUE => MAGIC,
             VIRTIO_MMIO_VERSION => VERSION,
             VIRTIO_MMIO_DEVICE_ID => self.description.id,
-            // The line is the device's own and has one cause, so there is nothing to remember.
+            // The line is the device's own, so the queues are always worth a look.
+            VIRTIO_MMIO_INTERRUPT_STATUS if self.config_changed.load(Ordering::SeqCst) => {
+                VIRTIO_MMIO_INT_VRING | VIRTIO_MMIO_INT_CONFIG
+            }
             VIRTIO_MMIO_INTERRUPT_STATUS => VIRTIO_MMIO_INT_VRING,
-            VIRTIO_MMIO_DEVICE_FEATURES => half(FEATURES, self.lock().state.device_features_page),
+            // It need only differ when the contents do, and a hash has no state to keep.
+            VIRTIO_MMIO_CONFIG_GENERATION => {
+                let hasher = BuildHasherDefault::<DefaultHasher>::default();
+                half(hasher.hash_one(self.lock().device.config()), 0)
+            }
+            VIRTIO_MMIO_DEVICE_FEATURES => {
+                half(self.features(), self.lock().state.device_features_page)
+            }
             VIRTIO_MMIO_QUEUE_NUM_MAX => selected(|queue| queue.max_size().into()),
             VIRTIO_MMIO_QUEUE_READY => selected(|queue| queue.ready().into()),
             VIRTIO_MMIO_STATUS => self.lock().state.status,
@@ -131,6 +156,10 @@ impl Transport {
     }
 
     pub fn write(&self, register: u32, data: &[u8]) -> Result<(), DeviceError> {
+        if let Some(offset) = register.checked_sub(VIRTIO_MMIO_CONFIG) {
+            self.lock().device.write_config(offset, data);
+            return Ok(());
+        }
         let Ok(value) = data.try_into().map(u32::from_le_bytes) else {
             return Ok(());
         };
@@ -142,6 +171,9 @@ impl Transport {
                 state.driver_features =
                     with_half(state.driver_features, state.driver_features_page, value);
             }
+            VIRTIO_MMIO_INTERRUPT_ACK if value & VIRTIO_MMIO_INT_CONFIG != 0 => {
+                self.config_changed.store(false, Ordering::SeqCst);
+            }
             VIRTIO_MMIO_QUEUE_SEL => state.selected_queue = value,
             VIRTIO_MMIO_STATUS if value == 0 => {
                 *state = TransportState::new(self.description.queue_sizes);
@@ -149,7 +181,9 @@ impl Transport {
             }
             VIRTIO_MMIO_STATUS => {
                 let features = state.driver_features;
-                let acceptable = features & !FEATURES == 0 && features & MODERN != 0;
+                let required = MODERN | self.description.features;
+                let acceptable =
+                    features & !self.features() == 0 && features & required == required;
                 state.status = if acceptable {
                     value
                 } else {

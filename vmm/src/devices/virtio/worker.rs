@@ -67,8 +67,10 @@ impl Worker {
         rings.iter_mut().try_for_each(Ring::notify)?;
         Ok(if rings.iter().any(Ring::was_cut_short) {
             Next::Nothing
-        } else {
+        } else if guarded.device.awaits_host() {
             Next::DriverOrHost
+        } else {
+            Next::Driver
         })
     }
 

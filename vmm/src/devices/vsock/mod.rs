@@ -205,13 +205,16 @@ fn deliver(
 
 impl Device for Vsock {
     fn describe(&self) -> Description {
-        let config_space = u64::from(GUEST_CID).to_le_bytes().to_vec();
         Description {
             name: "vsock",
             id: VIRTIO_ID_VSOCK,
             queue_sizes: QUEUE_SIZES,
-            config_space,
+            features: 0,
         }
+    }
+
+    fn config(&self) -> Vec<u8> {
+        u64::from(GUEST_CID).to_le_bytes().to_vec()
     }
 
     fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {

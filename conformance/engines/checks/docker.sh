@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2034 # variables are shared with the harness and with client/
+# Docker, with runtier as a `--runtime`: by its path, and in Docker 28 by its shim's name too.
+
+# shellcheck source=conformance/engines/checks/client/common.sh
+source checks/client/common.sh
+client=docker resolver=127.0.0.11
+
+start_engine() {
+    # dockerd gives a containerd of its own only 15 seconds to start.
+    daemon containerd
+    eventually succeeds ctr version
+    daemon dockerd --containerd /run/containerd/containerd.sock --config-file /opt/deploy/docker/daemon.json
+    eventually succeeds docker version --format 'Docker {{.Server.Version}}'
+    versions=$out
+    succeeds docker load --input /images/images.tar
+    create_networks
+}
+
+clear_engine() { clear_containers; }
+
+annotation_chooses_the_tier() {
+    runs_in "$tier" docker run --rm --runtime runtier --annotation "io.runtier.tier=$tier" "$IMAGE"
+}
+
+# The checks of client/ that have most to do with a shim, in a container that runs under ours.
+shim_runs_the_container() {
+    clear_containers
+    run=(docker run --pull never --runtime "$(tier_shim)")
+    container_is_in_its_tier
+    matches containerd-shim-runtier ps -eo args
+    logs_keep_streams_apart
+    exec_carries_streams_and_status
+    exec_has_a_terminal
+    published_ports_answer
+    stats_follow_memory
+    pause_stops_the_server
+    stop_runs_the_trap_and_restart_keeps_writes
+}
+
+shim_reports_an_oom_kill() {
+    capture docker rm greedy
+    run=(docker run --pull never --runtime "$(tier_shim)")
+    oom_kill_is_reported
+}
+
+shim_takes_the_annotation() {
+    runs_in "$tier" docker run --rm --runtime "$(tier_shim plain)" --annotation "io.runtier.tier=$tier" "$IMAGE"
+}
+
+engine_runs_inside_a_guest() {
+    local script='dockerd --data-root /scratch/docker >/tmp/log 2>&1 &
+        until docker load -qi /images/images.tar >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 5; done
+        docker info --format "{{.Driver}}"
+        docker run --rm localhost/busybox:1 sh -c "ip -o -4 address show eth0; cat /proc/sys/kernel/random/boot_id"'
+    matches '^overlay.* eth0 +inet 172\..*'$'\n''([0-9a-f-]{36})$' \
+        "${run[@]}" --rm --privileged --network none --memory 768m --annotation io.runtier.vm.disk=512 \
+        --tmpfs /run:exec -v /usr:/usr:ro -v /images:/images:ro -e PATH=/usr/sbin:/usr/bin:/bin "$IMAGE" sh -c "$script"
+    [[ ${BASH_REMATCH[1]} != "$HOST_BOOT_ID" ]] || fail "the inner container ran on the host's kernel"
+}
+
+check_tier() {
+    run=(docker run --pull never --runtime "$(tier_program)")
+    check_client
+    [[ $suite != docker-20 && $tier != runc ]] || return 0
+    check annotation_chooses_the_tier shim_runs_the_container shim_reports_an_oom_kill shim_takes_the_annotation
+    [[ $tier != vm ]] || check engine_runs_inside_a_guest
+}

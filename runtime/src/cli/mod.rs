@@ -19,6 +19,8 @@ use commands::Command;
 use globals::Globals;
 
 const HELP_LAYOUT: &str = "NAME:\n   {name} - {about}\n\nUSAGE:\n   {usage}\n\n{all-args}";
+/// `make dist` records it.
+const COMMIT: Option<&str> = option_env!("RUNTIER_COMMIT");
 
 /// Open Container Initiative runtime that runs each bundle in namespaces or in its own KVM guest
 #[derive(Parser)]
@@ -42,7 +44,7 @@ fn program_name() -> String {
 
 /// Runs the command, and returns the exit status.
 pub fn main() -> i32 {
-    let mut definition = definition();
+    let mut definition = definition(&program_name());
     let parsed = definition
         .try_get_matches_from_mut(std::env::args_os())
         .and_then(|matches| Cli::from_arg_matches(&matches));
@@ -69,9 +71,8 @@ pub fn main() -> i32 {
     })
 }
 
-fn definition() -> clap::Command {
-    let program = program_name();
-    like_runc(Cli::command().name(&program)).mut_subcommands(|command| {
+pub fn definition(program: &str) -> clap::Command {
+    like_runc(Cli::command().name(program.to_owned())).mut_subcommands(|command| {
         let name = format!("{program} {}", command.get_name());
         like_runc(command).display_name(name)
     })
@@ -100,7 +101,7 @@ fn like_runc(command: clap::Command) -> clap::Command {
 /// Docker reads these lines.
 fn version() -> String {
     let version = env!("CARGO_PKG_VERSION");
-    let commit = option_env!("RUNTIER_COMMIT").map_or_else(|| format!("v{version}"), str::to_owned);
+    let commit = COMMIT.map_or_else(|| format!("v{version}"), str::to_owned);
     let libseccomp = runtier_container::seccomp::library_version().unwrap_or_default();
     format!(
         "{} version {version}\ncommit: {commit}\nspec: {OCI_VERSION}\nlibseccomp: {libseccomp}",
@@ -137,6 +138,6 @@ mod tests {
 
     #[test]
     fn the_definition_is_consistent() {
-        definition().debug_assert();
+        definition("runtier").debug_assert();
     }
 }

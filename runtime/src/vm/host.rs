@@ -73,7 +73,10 @@ fn open_kvm(config: &VmConfig) -> Result<OwnedFd, Problem> {
 impl GuestFile {
     fn open(key: &str, name: &str, configured: Option<&PathBuf>) -> Result<Self, Problem> {
         let problem = |cause: String| {
-            let cure = format!("Run `make install`, or set `{key}` under [vm] to the right file.");
+            let cure = match configured {
+                Some(_) => format!("Set `{key}` under [vm] to the right file."),
+                None => format!("Run `runtier setup guest`, or set `{key}` under [vm]."),
+            };
             Problem::new("guest-files-missing", cause, cure)
         };
         let path = configured.cloned().map_or_else(|| installed(name), Ok);

@@ -9,6 +9,7 @@ mod kill;
 mod list;
 mod ps;
 mod run;
+mod setup;
 mod spec;
 mod update;
 
@@ -58,6 +59,9 @@ pub enum Command {
     Resume { id: String },
     /// Create and start a container
     Run(run::Run),
+    /// Register runtier with an engine, or install the guest's files
+    #[command(subcommand)]
+    Setup(setup::Setup),
     /// Write a starting config.json
     Spec(spec::Spec),
     /// Start a created container's program
@@ -122,6 +126,7 @@ impl Command {
                     .run(globals)
                     .with_context(|| format!("{} run failed", program_name()));
             }
+            Self::Setup(setup) => return setup.run(),
             Self::Spec(spec) => spec.run()?,
             Self::Start { id } => start(&mut globals.container(&id)?)?,
             Self::State { id } => {

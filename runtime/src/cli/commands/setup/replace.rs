@@ -1,0 +1,26 @@
+//! Replacing a file so that a reader sees the old one or the new one, and never a part.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use super::suffixed;
+
+/// Has `make` create the new file under a name that no engine reads, then gives it the name `path`.
+/// The caller holds a [`lock`].
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = suffixed(path, ".runtier-new");
+    // A run that was killed may have left one.
+    let _ = fs::remove_file(&draft);
+    make(&draft)
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Makes `folder` if it is missing, and keeps other runs out until the result is dropped.
+pub fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let folder = File::open(folder)?;
+    folder.lock()?;
+    Ok(folder)
+}

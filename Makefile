@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 # What the black-box suite runs against. runc is the reference.
 SUBJECTS ?= runc plain hardened vm
 
-.PHONY: build demo test install conformance lint
+.PHONY: build demo test install dist conformance lint
 .NOTPARALLEL:
 
 build:
@@ -18,14 +18,20 @@ test: build
 	@scripts/test $(SUBJECTS)
 
 install: build
+	@scripts/manuals
 	@scripts/install "$(DESTDIR)$(PREFIX)"
 
-# Slower suites: systemd on each cgroup layout, then runc's own, here and on the nested host's cgroup v2.
+dist:
+	@scripts/dist
+
+# Slower suites: systemd on each cgroup layout, runc's own here and on the nested host's cgroup v2,
+# and each way to install.
 conformance: build
 	@conformance/suite --systemd v2 --subjects plain,hardened host_
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/runc-suite/run
 	@conformance/runc-suite/run --nested
+	@conformance/packages/run
 
 lint:
 	@scripts/lint

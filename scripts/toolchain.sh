@@ -3,6 +3,9 @@
 
 # shellcheck disable=SC2034
 CARGO_OUTPUT=$TARGET/x86_64-unknown-linux-gnu
+# Always built together, since another selection would give the libraries other features.
+# shellcheck disable=SC2034
+SHIPPED=(-p runtier -p runtier-agent)
 
 has_rust() {
     local have

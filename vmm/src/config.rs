@@ -15,6 +15,7 @@ pub struct Config {
     /// RAM at boot, which is never unplugged. The host pays only for the pages that the guest touches.
     pub memory_mib: u64,
     /// The most RAM that the guest can grow to. If it equals `memory_mib`, there is no virtio-mem.
+    /// What the processor cannot address is left out.
     pub max_memory_mib: u64,
     /// The vCPUs that run at boot.
     pub vcpus: u8,
@@ -26,14 +27,19 @@ pub struct Config {
 
 impl Config {
     pub(crate) fn validate(&self, max_memory_mib: u64) -> Result<(), Error> {
-        if !(1..=MAX_VCPUS).contains(&self.vcpus) {
-            return Err(Error::VcpuCount(self.vcpus));
+        for count in [self.vcpus, self.max_vcpus] {
+            if !(1..=MAX_VCPUS).contains(&count) {
+                return Err(Error::VcpuCount(count));
+            }
         }
         if !(MIN_MEMORY_MIB..=max_memory_mib).contains(&self.memory_mib) {
             return Err(Error::MemorySize {
                 mib: self.memory_mib,
                 max: max_memory_mib,
             });
+        }
+        if self.max_vcpus < self.vcpus || self.max_memory_mib < self.memory_mib {
+            return Err(Error::MaximumTooSmall);
         }
         Ok(())
     }
@@ -61,13 +67,34 @@ pub struct Resources {
     pub tap: Option<OwnedFd>,
     /// A regular file open for reading and writing, for virtio-blk. Its length is the disk's size.
     pub disk: Option<OwnedFd>,
-    /// The VMM's half of `Controller::pair`.
+    /// The VMM's half of [`Controller::pair`](crate::Controller::pair).
     pub control: Option<OwnedFd>,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_maximum_is_at_least_the_size_at_boot() {
+        let validate = |max_memory_mib, max_vcpus| {
+            Config {
+                memory_mib: 128,
+                max_memory_mib,
+                vcpus: 2,
+                max_vcpus,
+                cmdline: String::new(),
+            }
+            .validate(4096)
+        };
+        assert!(validate(u64::MAX, MAX_VCPUS).is_ok());
+        assert!(matches!(validate(127, 2), Err(Error::MaximumTooSmall)));
+        assert!(matches!(validate(128, 1), Err(Error::MaximumTooSmall)));
+        assert!(matches!(
+            validate(128, MAX_VCPUS + 1),
+            Err(Error::VcpuCount(_))
+        ));
+    }
 
     #[test]
     fn sizes_out_of_range_are_refused() {

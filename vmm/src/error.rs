@@ -11,6 +11,8 @@ pub enum Error {
     VcpuCount(u8),
     #[error("a guest needs from {MIN_MEMORY_MIB} to {max} MiB of memory, not {mib}")]
     MemorySize { mib: u64, max: u64 },
+    #[error("a guest's maximum memory and vCPUs cannot be less than it boots with")]
+    MaximumTooSmall,
     #[error("cannot map guest memory: {0}")]
     MapMemory(vm_memory::mmap::FromRangesError),
     #[error("cannot load the guest kernel, which must be a whole, uncompressed vmlinux: {0}")]

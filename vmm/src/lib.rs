@@ -6,19 +6,23 @@
 //! 2. The caller locks the process down, ending with [`confine`].
 //! 3. [`Machine::run`] runs the guest until it stops.
 //!
-//! Outside the jail, [`probe`] opens KVM and [`vsock::Offers`] makes streams to the guest.
+//! Outside the jail, [`probe`] opens KVM, [`vsock::Offers`] makes streams to the guest, and a
+//! [`Controller`] resizes it.
 
 mod arch;
 mod config;
+mod control;
 mod devices;
 mod error;
 mod machine;
+mod memory;
 mod probe;
 mod seccomp;
 mod stop;
 mod vcpu;
 
 pub use config::{Config, MAX_VCPUS, MIN_MEMORY_MIB, Resources};
+pub use control::Controller;
 pub use devices::fs::SHARE_TAG;
 pub use devices::virtio::DeviceError;
 pub use error::Error;

@@ -10,6 +10,9 @@ use seccompiler::{
 use crate::{Error, arch};
 
 const KVM_RUN: u64 = 0xae80;
+/// To grow a guest. Slots for all that it might become would cost the host's kernel up to 2 GiB a
+/// TiB. The request can give the guest only memory that the VMM already has.
+const KVM_SET_USER_MEMORY_REGION: u64 = 0x4020_ae46;
 
 /// What `pthread_create` passes: a thread of this process, in no new namespace.
 const THREAD_FLAGS: i32 = libc::CLONE_VM
@@ -46,7 +49,7 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_shutdown,
     libc::SYS_write,
     libc::SYS_pwritev2,
-    // The allocator.
+    // The allocator, and guest memory.
     libc::SYS_brk,
     libc::SYS_madvise,
     libc::SYS_mremap,
@@ -116,7 +119,10 @@ fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     let mut rules: BTreeMap<_, _> = unconditional.map(|&call| (call, Vec::new())).collect();
     // Last, so that no list above can lift these conditions.
     rules.extend([
-        (libc::SYS_ioctl, equals(1, KVM_RUN)?),
+        (
+            libc::SYS_ioctl,
+            [equals(1, KVM_RUN)?, equals(1, KVM_SET_USER_MEMORY_REGION)?].concat(),
+        ),
         (libc::SYS_fcntl, file_commands.concat()),
         (libc::SYS_clone, equals(0, flag(THREAD_FLAGS))?),
         (libc::SYS_mmap, not_executable()?),

@@ -11,6 +11,8 @@ pub enum Stop {
     Panic,
     /// The guest crashed without reaching its kernel's panic handler.
     TripleFault,
+    /// The guest touched memory that is not plugged, or that the host could not provide.
+    MemoryFault,
     /// KVM met an instruction or a state that it cannot handle.
     KvmInternalError,
     /// The processor refused to enter the guest.
@@ -25,6 +27,7 @@ impl fmt::Display for Stop {
             Self::Reset => f.write_str("the guest shut down"),
             Self::Panic => f.write_str("the guest kernel panicked"),
             Self::TripleFault => f.write_str("the guest crashed with a triple fault"),
+            Self::MemoryFault => f.write_str("the guest touched memory that it does not have"),
             Self::KvmInternalError => f.write_str("KVM stopped the guest with an internal error"),
             Self::EntryFailed { hardware_reason } => {
                 write!(

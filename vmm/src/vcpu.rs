@@ -1,8 +1,9 @@
 //! The threads that run the guest's processors.
 
 use std::ffi::{c_int, c_void};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use vmm_sys_util::signal::{self, Killable, SIGRTMIN};
 
 use crate::devices::Bus;
 use crate::error::During;
+use crate::machine::Outcome;
 use crate::{Error, Stop, arch};
 
 /// A signal with a handler, even an empty one, makes `KVM_RUN` return.
@@ -20,25 +22,46 @@ pub fn install_kick_handler() -> Result<(), Error> {
     signal::register_signal_handler(SIGRTMIN(), interrupt).during("install the vCPU signal handler")
 }
 
-#[derive(Default)]
-pub struct Threads {
+/// Every vCPU that the guest may ever have. One without a thread runs nothing, whatever it is sent.
+pub struct Vcpus {
+    /// Shared, so that a vCPU is not lost with a thread that fails to start.
+    all: Vec<Arc<Mutex<VcpuFd>>>,
+    bus: Arc<Bus>,
+    memory: GuestMemoryMmap,
     stopping: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Threads {
-    pub fn spawn(
-        &mut self,
-        index: usize,
-        mut vcpu: VcpuFd,
-        bus: Arc<Bus>,
-        memory: GuestMemoryMmap,
-        report: mpsc::Sender<Result<Stop, Error>>,
-    ) -> Result<(), Error> {
-        let stopping = self.stopping.clone();
+impl Vcpus {
+    pub fn new(all: Vec<VcpuFd>, bus: Arc<Bus>, memory: GuestMemoryMmap) -> Self {
+        Self {
+            all: all.into_iter().map(Mutex::new).map(Arc::new).collect(),
+            bus,
+            memory,
+            stopping: Arc::default(),
+            threads: Vec::new(),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn started(&self) -> usize {
+        self.threads.len()
+    }
+
+    pub fn start(&mut self, index: usize, report: &mpsc::Sender<Outcome>) -> io::Result<()> {
+        let (vcpu, bus, memory) = (
+            self.all[index].clone(),
+            self.bus.clone(),
+            self.memory.clone(),
+        );
+        let (stopping, report) = (self.stopping.clone(), report.clone());
         let thread = thread::Builder::new()
             .name(format!("vcpu{index}"))
             .spawn(move || {
+                let mut vcpu = vcpu.lock().unwrap();
                 // The process may have inherited a mask that blocks everything.
                 signal::unblock_signal(SIGRTMIN()).expect("SIGRTMIN is a valid signal");
                 while !stopping.load(Ordering::Acquire) {
@@ -48,11 +71,11 @@ impl Threads {
                     }
                 }
             });
-        self.threads.push(thread.during("start a vCPU thread")?);
+        self.threads.push(thread?);
         Ok(())
     }
 
-    pub fn stop(mut self) {
+    pub fn stop(&mut self) {
         self.stopping.store(true, Ordering::Release);
         // A kick that lands just before a thread enters the guest is lost, so repeat it.
         while !self.threads.is_empty() {
@@ -69,6 +92,7 @@ impl Threads {
 fn run_once(vcpu: &mut VcpuFd, bus: &Bus, memory: &GuestMemoryMmap) -> Result<Option<Stop>, Error> {
     let exit = match vcpu.run() {
         Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => return Ok(None),
+        Err(error) if error.errno() == libc::EFAULT => return Ok(Some(Stop::MemoryFault)),
         result => result.during("run a vCPU")?,
     };
     match exit {
@@ -77,6 +101,7 @@ fn run_once(vcpu: &mut VcpuFd, bus: &Bus, memory: &GuestMemoryMmap) -> Result<Op
         VcpuExit::MmioRead(address, data) => bus.read_mmio(address, data),
         VcpuExit::MmioWrite(address, data) => bus.write_mmio(address, data)?,
         VcpuExit::Shutdown => return Ok(Some(arch::reset_reason(memory))),
+        VcpuExit::MemoryFault { .. } => return Ok(Some(Stop::MemoryFault)),
         VcpuExit::InternalError => return Ok(Some(Stop::KvmInternalError)),
         VcpuExit::FailEntry(hardware_reason, _) => {
             return Ok(Some(Stop::EntryFailed { hardware_reason }));

@@ -1,7 +1,9 @@
 //! The guest's devices, and the bus that routes its accesses to them.
 
+pub mod balloon;
 pub mod block;
 pub mod fs;
+pub mod mem;
 pub mod net;
 pub mod rng;
 mod serial;
@@ -10,6 +12,7 @@ mod test_driver;
 pub mod virtio;
 pub mod vsock;
 
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
@@ -74,6 +77,15 @@ impl Bus {
             .map(parameter)
             .collect::<Vec<_>>()
             .join(" ")
+    }
+
+    /// Tells the driver of the device called `name`, if there is one, of a new configuration.
+    pub fn announce_config(&self, name: &str) -> io::Result<()> {
+        let device = self
+            .virtio
+            .iter()
+            .find(|transport| transport.name() == name);
+        device.map_or(Ok(()), |transport| transport.announce_config())
     }
 
     pub fn stop_workers(&self) {

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use vm_memory::GuestAddress;
 
+pub const PAGE_SIZE: usize = 4096;
+
 /// The BIOS data area's warm-boot flag.
 pub const RESET_FLAG: GuestAddress = GuestAddress(0x472);
 pub const GDT: GuestAddress = GuestAddress(0x1000);
@@ -43,4 +45,54 @@ pub fn ram_ranges(memory_mib: u64) -> Vec<(GuestAddress, usize)> {
             )
         })
         .collect()
+}
+
+/// Where RAM can be added later.
+#[derive(Debug, PartialEq, Eq)]
+pub struct GrowthArea {
+    pub start: GuestAddress,
+    pub size: usize,
+    /// Linux adds memory in aligned sections of at most this size, and can fill them in part.
+    pub section: usize,
+}
+
+impl GrowthArea {
+    /// Room for `more_mib` above a validated `memory_mib`, or for as much of it as lies below `limit`.
+    pub fn above(memory_mib: u64, more_mib: u64, limit: u64) -> Option<Self> {
+        let ram_end = MMIO_END + (memory_mib << 20).saturating_sub(MMIO_START);
+        let section: u64 = if ram_end < 64 << 30 {
+            128 << 20
+        } else {
+            2 << 30
+        };
+        let start = ram_end.next_multiple_of(section);
+        let size = more_mib
+            .saturating_mul(1 << 20)
+            .min(limit.saturating_sub(start));
+        let bytes = |count| usize::try_from(count).expect("a 64-bit host");
+        (size > 0).then(|| Self {
+            start: GuestAddress(start),
+            size: bytes(size.next_multiple_of(section)),
+            section: bytes(section),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn growth_is_in_whole_sections_above_ram_and_within_reach() {
+        let area_mib = |memory_mib, more_mib| {
+            let area = GrowthArea::above(memory_mib, more_mib, 1 << 40)?;
+            Some((area.start.0 >> 20, area.size >> 20))
+        };
+        assert_eq!(area_mib(330, 0), None);
+        assert_eq!(area_mib(330, 1), Some((4096, 128)));
+        assert_eq!(area_mib(3073, 1000), Some((4224, 1024)));
+        assert_eq!(area_mib(65536, 1), Some((67584, 2048)));
+        assert_eq!(area_mib(128, u64::MAX), Some((4096, 1020 << 10)));
+        assert_eq!(area_mib(1023 << 10, 1), None);
+    }
 }

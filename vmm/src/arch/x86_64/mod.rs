@@ -13,7 +13,9 @@ use kvm_ioctls::{Cap, VmFd};
 
 pub use boot::load_linux;
 pub use cpuid::has_hardware_virtualization;
-pub use layout::{MMIO_START, SERIAL_IRQ, SERIAL_PORT, VIRTIO_IRQS, ram_ranges};
+pub use layout::{
+    GrowthArea, MMIO_START, PAGE_SIZE, SERIAL_IRQ, SERIAL_PORT, VIRTIO_IRQS, ram_ranges,
+};
 pub use processor::Processor;
 pub use reset::reset_reason;
 

@@ -36,7 +36,12 @@ impl Processor {
 
     /// The most RAM that the processor can address.
     pub fn max_memory_mib(&self) -> u64 {
-        ((1 << cpuid::physical_address_bits(&self.leaves)) - (MMIO_END - MMIO_START)) >> 20
+        (self.address_limit() - (MMIO_END - MMIO_START)) >> 20
+    }
+
+    /// The end of the physical address space.
+    pub fn address_limit(&self) -> u64 {
+        1 << cpuid::physical_address_bits(&self.leaves)
     }
 
     /// Creates vCPU `index` of `count`. The first starts at `entry`, and the kernel wakes the rest.

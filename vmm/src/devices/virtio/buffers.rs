@@ -4,10 +4,12 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use rustix::mm::{Advice, madvise};
 use virtio_queue::DescriptorChain;
 use vm_memory::{GuestMemory, GuestMemoryMmap, VolatileSlice};
 
 use super::DeviceError;
+use crate::arch::PAGE_SIZE;
 
 /// The most that one system call takes.
 const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
@@ -97,6 +99,20 @@ impl<'a> Buffers<'a> {
         for piece in self.take(bytes.len())?.0 {
             piece.copy_from(bytes);
             bytes = &bytes[piece.len()..];
+        }
+        Ok(())
+    }
+
+    /// Gives the pages back to the host. What they hold afterwards is unspecified.
+    pub fn discard(&self) -> Result<(), DeviceError> {
+        for piece in &self.0 {
+            let start = piece.ptr_guard_mut().as_ptr();
+            if !(start.addr() | piece.len()).is_multiple_of(PAGE_SIZE) {
+                return Err(DeviceError::Protocol("free memory is not in whole pages"));
+            }
+            // SAFETY: these are whole pages of guest memory, to which there are no references.
+            unsafe { madvise(start.cast(), piece.len(), Advice::LinuxDontNeed) }
+                .map_err(io::Error::from)?;
         }
         Ok(())
     }

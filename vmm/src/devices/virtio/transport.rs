@@ -93,10 +93,13 @@ impl Transport {
     }
 
     /// Has the driver read the configuration space again.
-    #[expect(dead_code, reason = "for virtio-mem")]
     pub fn announce_config(&self) -> io::Result<()> {
         self.config_changed.store(true, Ordering::SeqCst);
         self.interrupt.write(1)
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.description.name
     }
 
     fn features(&self) -> u64 {
@@ -105,7 +108,7 @@ impl Transport {
 
     pub fn failure(&self, cause: DeviceError) -> Error {
         Error::Device {
-            device: self.description.name,
+            device: self.name(),
             cause,
         }
     }

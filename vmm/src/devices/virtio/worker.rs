@@ -30,7 +30,7 @@ impl Worker {
     }
 
     pub fn name(&self) -> &'static str {
-        self.transport.description.name
+        self.transport.name()
     }
 
     /// Returns after [`Transport::stop`], or when the device fails.

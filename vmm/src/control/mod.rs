@@ -1,0 +1,47 @@
+//! Resizes a running guest. A request and its reply are each one `SOCK_SEQPACKET` message.
+
+mod controller;
+mod server;
+
+pub use controller::Controller;
+pub use server::{Order, Refusal, serve};
+
+/// The code of a request.
+const GET_MEMORY: u64 = 0;
+const SET_MEMORY: u64 = 1;
+const ADD_VCPUS: u64 = 2;
+
+/// The code of a reply, whose value is the result, the limit or an `errno`.
+const DONE: u64 = 0;
+const PAST_LIMIT: u64 = 1;
+const FAILED: u64 = 2;
+
+const MESSAGE_SIZE: usize = 24;
+
+#[derive(Clone, Copy)]
+struct Message {
+    /// A reply repeats its request's, so that a late one is not taken for the next.
+    serial: u64,
+    code: u64,
+    value: u64,
+}
+
+impl Message {
+    fn encode(self) -> Vec<u8> {
+        [self.serial, self.code, self.value]
+            .map(u64::to_le_bytes)
+            .concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&[serial, code, value], []) = bytes.as_chunks() else {
+            return None;
+        };
+        let [serial, code, value] = [serial, code, value].map(u64::from_le_bytes);
+        Some(Self {
+            serial,
+            code,
+            value,
+        })
+    }
+}

@@ -1,9 +1,12 @@
 //! Looking at and opening host files without following links or waking devices.
 
 use std::ffi::CStr;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags, Timestamps};
+use rustix::fs::{
+    self, AtFlags, FileType, Mode, OFlags, RawDir, StatVfsMountFlags, Statx, StatxFlags, Timestamps,
+};
 use rustix::io::{Errno, Result};
 use rustix::path::DecInt;
 
@@ -94,6 +97,14 @@ pub fn is_on_overlay(file: impl AsFd) -> bool {
     fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::OVERLAYFS_SUPER_MAGIC)
 }
 
+/// Whether only the host writes here, as it does to a ConfigMap. An overlay is taken for an image.
+pub fn is_on_read_only_volume(file: impl AsFd) -> bool {
+    fs::fstatfs(file).is_ok_and(|system| {
+        let flags = StatVfsMountFlags::from_bits_retain(system.f_flags.cast_unsigned());
+        flags.contains(StatVfsMountFlags::RDONLY) && system.f_type != libc::OVERLAYFS_SUPER_MAGIC
+    })
+}
+
 /// `/proc/self/fd`, for the operations that Linux does not offer on an `O_PATH` descriptor.
 /// Its entries lead to the very inode of the descriptor, and no further if that is a link.
 pub struct ProcSelfFd(OwnedFd);
@@ -123,6 +134,17 @@ impl ProcSelfFd {
         // Without O_NONBLOCK, a lease on the file would hold up the thread.
         let flags = flags | OFlags::NONBLOCK | OFlags::CLOEXEC;
         fs::openat(&self.0, DecInt::from_fd(path), flags, Mode::empty())
+    }
+
+    /// Asks for a listing, because an overlay's link count does not tell.
+    pub fn is_removed(&self, directory: &OwnedFd) -> bool {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        let mut buffer = [MaybeUninit::uninit(); 512];
+        self.open(directory, FileType::Directory, flags)
+            .is_ok_and(|open| {
+                let mut entries = RawDir::new(open, &mut buffer);
+                matches!(entries.next(), Some(Err(Errno::NOENT)))
+            })
     }
 
     pub fn set_permissions(&self, file: impl AsFd, mode: Mode) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fuse_backend_rs::abi::fuse_abi::ATTR_SUBMOUNT;
 use fuse_backend_rs::api::filesystem::{Context, Entry};
@@ -10,13 +11,19 @@ use rustix::io::{Errno, Result};
 
 use super::attributes::{CACHE_TIME, report};
 use super::{Share, lock};
-use crate::host::Status;
+use crate::host::{self, Status};
 use crate::name::Name;
 use crate::nodes::{NodeId, Nodes};
 
 /// Gives the guest a reference to the entry `name` of `parent`, which has `status`.
 pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) -> Result<Entry> {
     let parent_device = nodes.get(parent)?.identity.device;
+    // The host publishes a new version by swapping a link. A cached link would lead to a name
+    // that is gone, and Linux does not try again after `ENOENT`.
+    let may_be_swapped = status.kind() == FileType::Symlink
+        && nodes
+            .descriptor(parent)
+            .is_ok_and(host::is_on_read_only_volume);
     let id = nodes.remember(parent, name, status)?;
     let node = nodes.get_mut(id)?;
     let (attr, attr_timeout) = report(node, status);
@@ -29,7 +36,11 @@ pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) 
         attr,
         attr_flags: if is_submount { ATTR_SUBMOUNT } else { 0 },
         attr_timeout,
-        entry_timeout: CACHE_TIME,
+        entry_timeout: if may_be_swapped {
+            Duration::ZERO
+        } else {
+            CACHE_TIME
+        },
     })
 }
 
@@ -64,10 +75,26 @@ impl Leaving {
 
 impl Share {
     pub(super) fn look_up(&self, caller: &Context, parent: NodeId, name: Name) -> Result<Entry> {
+        let nodes = &mut *lock(&self.nodes);
         // A missing name is not cached, so a file made on the host can be opened at once.
-        look_up(&mut lock(&self.nodes), parent, name).inspect_err(|_| {
+        look_up(nodes, parent, name).map_err(|errno| {
             lock(&self.retries).end(caller);
+            // The name may be in a directory that has taken this one's place. `ESTALE` makes the
+            // guest walk the path again, and no name can ever be found or made here.
+            if errno == Errno::NOENT && self.was_removed_by_host(nodes, parent) {
+                Errno::STALE
+            } else {
+                errno
+            }
         })
+    }
+
+    /// The guest never looks into a directory that it has removed itself.
+    fn was_removed_by_host(&self, nodes: &mut Nodes, directory: NodeId) -> bool {
+        nodes.is_in_place(directory) != Ok(true)
+            && nodes
+                .descriptor(directory)
+                .is_ok_and(|path| self.proc_self_fd.is_removed(&path))
     }
 
     pub(super) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {

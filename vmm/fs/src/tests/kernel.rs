@@ -89,6 +89,49 @@ fn a_config_map_swap_shows_at_the_next_open() {
 }
 
 #[test]
+fn a_directory_that_the_host_made_anew_is_entered_at_once() {
+    let script = "
+        renew() { rm -rf share/out; mkdir -p share/out/deep; echo $1 > share/out/deep/$1; }
+        ls guest/out/deep; renew one; cat guest/out/deep/one
+        renew two; cat guest/out/deep/two
+        renew three; stat -c %s guest/out/deep/three
+        renew four; echo five > guest/out/deep/five; cat share/out/deep/five
+        rm -r share/out; cat guest/out/deep/absent 2>&1 | sed 's/.*: //'
+    ";
+    let expected = "one\ntwo\n6\nfive\nNo such file or directory\n";
+    assert_eq!(run(&format!("mkdir -p share/out/deep {script}")), expected);
+
+    // An overlay goes on counting links to a directory that it has only hidden.
+    let on_overlay = "mkdir -p lower/out/deep upper work share/root
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay share/root
+        trap 'umount -l share/root' EXIT";
+    let script = script.replace("/out", "/root/out");
+    assert_eq!(run(&format!("{on_overlay} {script}")), expected);
+}
+
+#[test]
+fn a_directory_that_the_host_moved_is_still_a_working_directory() {
+    let script = "
+        top=$PWD; mkdir share/old; cd guest/old; ls; mv $top/share/old $top/share/new
+        echo made > file; cat $top/share/new/file
+    ";
+    assert_eq!(run(script), "made\n");
+}
+
+#[test]
+fn a_link_on_a_read_only_volume_leads_to_its_new_target_at_once() {
+    let script = "
+        mkdir volume share/config; mount --bind -o ro volume share/config
+        trap 'umount -l share/config' EXIT
+        publish() { mkdir volume/$1; echo $1 > volume/$1/key; ln -sfT $1 volume/..data; }
+        publish one; readlink guest/config/..data
+        publish two; rm -r volume/one; cat guest/config/..data/key
+        publish three; cat guest/config/..data/key
+    ";
+    assert_eq!(run(script), "one\ntwo\nthree\n");
+}
+
+#[test]
 fn the_client_checks_permissions_with_supplementary_groups() {
     let script = "
         cd guest; mkdir -m 2770 team; chgrp 50 team

@@ -4,6 +4,7 @@
 
 use crate::cases::Definition;
 use crate::harness::Subject::{self, Hardened, Plain, Runc, Vm};
+use crate::harness::cgroups;
 
 struct Difference {
     /// The start of the names of the cases: a topic, or one case.
@@ -32,6 +33,16 @@ const DIFFERENCES: &[Difference] = &[
         cases: "guest_",
         not_for: &[Runc, Plain, Hardened],
         reason: "only the vm tier has a guest",
+    },
+    Difference {
+        cases: "privileged::",
+        not_for: &[Hardened],
+        reason: "hardened refuses a privileged container",
+    },
+    Difference {
+        cases: "privileged::guest_",
+        not_for: &[Runc, Plain],
+        reason: "there the kernel, its mitigations and its devices are the host's",
     },
     Difference {
         cases: "engine_specs::user_namespaces_work_without_a_filter",
@@ -143,7 +154,18 @@ const DIFFERENCES: &[Difference] = &[
 /// Cases that try to get out of a container. They are listed only in the test bed.
 const ESCAPES: &[&str] = &["defences::"];
 
+/// Cases whose workload needs cgroup v2, which a guest has on any host.
+const NEED_CGROUP_V2: &[&str] =
+    &["privileged::commands_work_after_the_container_divides_its_cgroup"];
+
 pub fn applies(case: &str, subject: Subject) -> bool {
+    // `suite --slow` runs the `slow_*` topics in place of the others.
+    if case.starts_with("slow_") != std::env::var_os("RUNTIER_SLOW").is_some() {
+        return false;
+    }
+    if NEED_CGROUP_V2.contains(&case) && !has_own_kernel(subject) && !cgroups::is_unified() {
+        return false;
+    }
     let is_escape = ESCAPES.iter().any(|start| case.starts_with(start));
     if is_escape && std::env::var_os("RUNTIER_TESTBED").is_none() {
         return false;
@@ -184,6 +206,11 @@ pub fn assert_each_names_a_case(cases: &[Definition]) {
 /// In the vm tier the workload runs on the guest's kernel.
 pub fn has_own_kernel(subject: Subject) -> bool {
     subject == Vm
+}
+
+/// The pid of a guest's container is its supervisor's, whose C library keeps signals 32 and 33.
+pub fn pid_takes_signal(subject: Subject, signal: i32) -> bool {
+    subject != Vm || !matches!(signal, 32 | 33)
 }
 
 /// Engines look up the pids from `ps` on the host, where a guest's processes do not exist.

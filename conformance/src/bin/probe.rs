@@ -4,6 +4,8 @@
 
 #[path = "probe/raw.rs"]
 mod raw;
+#[path = "probe/signals.rs"]
+mod signals;
 
 use std::io;
 use std::process::ExitCode;
@@ -15,6 +17,7 @@ fn main() -> ExitCode {
         let outcome = match action.as_str() {
             "fork" => clone_and_wait(0),
             "clone-newuser" => clone_and_wait(libc::CLONE_NEWUSER),
+            "print-signals" => signals::print_each(),
             other => match raw::run(other) {
                 Some(outcome) => outcome,
                 None => {

@@ -126,6 +126,13 @@ fn failed_exec_leaves_the_container_running(case: &Case) {
         .fails_naming(&["executable file not found in $PATH"]);
     case.runtime(&["exec", "--cwd", "/no-folder", &container.id, "true"])
         .fails_naming(&["no-folder"]);
+    // These two pass every check, and fail only in `execve`.
+    let write = "echo text >/garbage; echo '#!/absent' >/orphan; chmod +x /garbage /orphan";
+    container.exec(write).succeeds();
+    case.runtime(&["exec", &container.id, "/garbage"])
+        .fails_naming(&["exec format error"]);
+    case.runtime(&["exec", &container.id, "/orphan"])
+        .fails_naming(&["no such file"]);
     assert_eq!(container.exec("echo alive").succeeds(), "alive\n");
 
     container.kill("KILL").succeeds();

@@ -18,7 +18,7 @@ cases![
     exec_whose_output_was_cut_short_does_not_succeed,
 ];
 
-fn vmm_of(container: &Container) -> i32 {
+pub(super) fn vmm_of(container: &Container) -> i32 {
     let listed = container.apply(&["ps", "--format", "json"]).succeeds();
     let pids: Vec<i32> = serde_json::from_str(&listed).expect("a list of numbers");
     let is_vmm = |pid: &i32| read(&format!("/proc/{pid}/comm")) == "runtier-vmm\n";

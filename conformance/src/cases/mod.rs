@@ -19,15 +19,18 @@ mod bad_input;
 mod beyond_runc;
 mod check;
 mod confinement;
+mod consistency;
 mod control;
 mod defences;
 mod devices;
 mod engine_specs;
 mod exec;
+mod file_features;
 mod files;
 mod floor;
 mod guest_bounds;
 mod guest_faults;
+mod guest_files;
 mod guest_jail;
 mod hardened;
 mod hooks;
@@ -37,10 +40,13 @@ mod host_systemd;
 mod lifecycle;
 mod linux_features;
 mod logging;
+mod privileged;
 mod process;
 mod rootless;
 mod service;
 mod signals;
+mod slow_leaks;
+mod slow_work;
 mod stdio;
 mod terminal;
 mod tiers;
@@ -61,6 +67,9 @@ pub fn all() -> Vec<Definition> {
         process,
         signals,
         files,
+        consistency,
+        file_features,
+        privileged,
         lifecycle,
         logging,
         bad_input,
@@ -69,6 +78,7 @@ pub fn all() -> Vec<Definition> {
         check,
         guest_faults,
         guest_jail,
+        guest_files,
         guest_bounds,
         engine_specs,
         workloads,
@@ -92,6 +102,8 @@ pub fn all() -> Vec<Definition> {
         host_systemd,
         host_rootless,
         host_apparmor,
+        slow_leaks,
+        slow_work,
     ];
     let mut all = Vec::new();
     for (topic, cases) in topics {

@@ -2,10 +2,12 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Case, IDLE};
+use crate::differences::pid_takes_signal;
+use crate::harness::{Case, IDLE, wait_until};
 
 cases![
     kill_takes_names_and_numbers_and_defaults_to_term,
+    every_signal_arrives_through_kill_and_through_the_pid,
     run_forwards_signals_and_gives_the_traps_status,
     killed_run_gives_137,
     kill_ends_a_container_that_never_started,
@@ -34,6 +36,33 @@ fn kill_takes_names_and_numbers_and_defaults_to_term(case: &Case) {
         container.stdio.stdout.whole(),
         "ready\nHUP\nINT\nUSR1\nUSR2\n"
     );
+}
+
+fn every_signal_arrives_through_kill_and_through_the_pid(case: &Case) {
+    let container = case.shell("exec probe print-signals").start();
+    let mut expected = String::from("ready\n");
+    let mut arrives = |signal: i32| {
+        expected += &format!("{signal}\n");
+        container.stdio.wait_for(&expected);
+    };
+    for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
+        container.kill(&signal.to_string()).succeeds();
+        arrives(signal);
+        if pid_takes_signal(case.subject, signal) {
+            // SAFETY: the call takes two integers.
+            assert_eq!(unsafe { libc::kill(container.pid, signal) }, 0);
+            arrives(signal);
+        }
+    }
+
+    container.kill("STOP").succeeds();
+    wait_until("the workload has stopped", || {
+        let state = container.exec("grep State /proc/1/status").succeeds();
+        state.contains("stopped")
+    });
+    container.kill("CONT").succeeds();
+    arrives(libc::SIGCONT);
+    assert_eq!(container.stdio.stdout.so_far(), expected);
 }
 
 fn run_forwards_signals_and_gives_the_traps_status(case: &Case) {

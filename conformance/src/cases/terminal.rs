@@ -40,13 +40,16 @@ fn exec_gets_a_terminal_of_its_own(case: &Case) {
     let container = case.shell(IDLE).start();
     let socket = ConsoleSocket::listen(case);
     let pid_file = case.path("exec.pid");
+    let script = r#"tty; until [ "$(stty size 2>/dev/null)" = "31 97" ]; do sleep 0.1; done
+        read code; exit $code"#;
     case.command(&["exec", "--tty", "--detach", "--pid-file", &pid_file])
         .args(["--console-socket", &socket.path, &container.id])
-        .args(["sh", "-c", "tty; read code; exit $code"])
+        .args(["sh", "-c", script])
         .launch()
         .detached();
     let terminal = socket.terminal();
     terminal.screen.wait_for("/dev/pts/0\r\n");
+    terminal.resize(31, 97);
     terminal.press("5\r");
     assert_eq!(exit_code_of(read(&pid_file).parse().unwrap()), 5);
     container.assert_status("running");

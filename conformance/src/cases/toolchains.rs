@@ -19,7 +19,6 @@ fn run(case: &Case, name: &str, source: &str, command: &str) -> String {
         .push("/mounts", shared_memory)
         .bind(&case.path("job"), "/job", "rw")
         .set("/process/cwd", "/job")
-        .set("/process/env", json!(["PATH=/usr/bin"]))
         .run()
         .succeeds()
 }

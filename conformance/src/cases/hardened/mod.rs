@@ -31,7 +31,7 @@ fn run_plain(bundle: &mut Bundle) -> Outcome {
     outcome
 }
 
-fn granting<'a>(bundle: Bundle<'a>, capabilities: &[&str]) -> Bundle<'a> {
+pub(super) fn granting<'a>(bundle: Bundle<'a>, capabilities: &[&str]) -> Bundle<'a> {
     let sets = ["bounding", "effective", "permitted"];
     sets.iter().fold(bundle, |bundle, set| {
         bundle.set(&format!("/process/capabilities/{set}"), capabilities)

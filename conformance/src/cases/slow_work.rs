@@ -1,0 +1,63 @@
+//! A coding agent's session, from start to end, in a Debian root.
+
+use super::workloads::debian;
+use crate::harness::{Case, lines, read};
+
+cases![agent_installs_commits_compiles_stores_and_serves];
+
+const WHEEL: [(&str, &str); 5] = [
+    ("greeter.py", "def main():\n    print('from the wheel')\n"),
+    (
+        "greeter-1.0.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n",
+    ),
+    (
+        "greeter-1.0.dist-info/WHEEL",
+        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    ),
+    (
+        "greeter-1.0.dist-info/entry_points.txt",
+        "[console_scripts]\ngreet = greeter:main\n",
+    ),
+    ("greeter-1.0.dist-info/RECORD", ""),
+];
+
+const PROGRAM: &str = r#"
+#include <stdio.h>
+int main(void) { return puts("from the compiler") < 0; }
+"#;
+
+const SESSION: &str = r#"
+    cd /work/wheel; python3 -m zipfile -c ../greeter-1.0-py3-none-any.whl *; cd /work
+    python3 -m venv /opt/venv
+    /opt/venv/bin/pip install --quiet --no-index greeter-1.0-py3-none-any.whl
+    /opt/venv/bin/greet
+
+    git config --global user.name Test; git config --global user.email test@example.org
+    git -C origin init -q -b main; git -C origin add .; git -C origin commit -q -m First
+    git clone -q origin clone; cd clone
+    gcc -O2 -o program main.c; ./program >result; cat result
+    git add result; git commit -q -m Second; git fsck --strict; git log --format=%s
+
+    sqlite3 notes.db "pragma journal_mode = wal; create table notes as select 'from the database'"
+    sqlite3 notes.db 'select * from notes'
+"#;
+
+fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
+    for (name, contents) in WHEEL {
+        case.file(&format!("work/wheel/{name}"), contents);
+    }
+    case.file("work/origin/main.c", PROGRAM);
+    let bundle = debian(case, &["sh", "-ec", SESSION]).bind(&case.path("work"), "/work", "rw");
+    let expected = [
+        "from the wheel",
+        "from the compiler",
+        "Second",
+        "First",
+        "wal",
+        "from the database",
+    ];
+    assert_eq!(lines(&bundle.run().succeeds()), expected);
+    let history = read(&case.path("work/clone/.git/logs/HEAD"));
+    assert!(history.ends_with("commit: Second\n"), "{history}");
+}

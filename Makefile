@@ -25,12 +25,15 @@ dist:
 	@scripts/dist
 
 # Slower suites: systemd on each cgroup layout, runc's own here and on the nested host's cgroup v2,
-# and each way to install.
+# the real engines, and each way to install.
 conformance: build
 	@conformance/suite --systemd v2 --subjects plain,hardened host_
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/runc-suite/run
 	@conformance/runc-suite/run --nested
+	@conformance/engines/run
+	@conformance/engines/run --testbed --tiers vm
+	@conformance/packages/setup-engines
 	@conformance/packages/run
 
 lint:

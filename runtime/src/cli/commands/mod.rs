@@ -60,7 +60,7 @@ pub enum Command {
     /// Create and start a container
     Run(run::Run),
     /// Register runtier with an engine, or install the guest's files
-    #[command(subcommand)]
+    #[command(subcommand, arg_required_else_help = false)]
     Setup(setup::Setup),
     /// Write a starting config.json
     Spec(spec::Spec),

@@ -37,15 +37,14 @@ impl Containerd {
         let config = toml::parse(text)?;
         warn_if_cri_is_disabled(&config);
         let version = self.version_of(&config)?;
-        let is_1x = self.major.is_none_or(|major| major == 1);
-        // 2.x prefers this table to the old one, in a file of any version.
-        if version >= 3 || !is_1x && runtimes(&config, CRI_V3).is_some() {
-            return Ok(deployed!("containerd/runtier-v3.toml").into());
-        }
-        let mut template = toml::parse(deployed!("containerd/runtier-v2.toml"))?;
-        let plugin = if version == 1 { CRI_V1 } else { CRI_V2 };
+        let plugin = self.plugin_for(version, &config)?;
+        let mut template = toml::parse(match plugin {
+            CRI_V3 => deployed!("containerd/runtier-v3.toml"),
+            _ => deployed!("containerd/runtier-v2.toml"),
+        })?;
         // The entry only stands in for the built-in one, which 1.x forgets.
-        if !is_1x || runtimes(&config, plugin).is_some_and(has_entries) {
+        if plugin != CRI_V3 && (self.is_2x() || runtimes(&config, plugin).is_some_and(has_entries))
+        {
             let ours = template["plugins"][CRI_V2]["containerd"]["runtimes"].as_table_mut();
             ours.map(|runtimes| runtimes.remove("runc"));
         }
@@ -55,24 +54,47 @@ impl Containerd {
         Ok(template.to_string().replace(CRI_V2, plugin))
     }
 
+    fn is_2x(&self) -> bool {
+        self.major >= Some(2)
+    }
+
     fn version_of(&self, config: &DocumentMut) -> Result<i64> {
-        if let Some(version) = config.get("version") {
-            let version = version.as_integer().filter(|version| *version >= 1);
-            return version.context("`version` is not a positive number");
-        }
-        if config.is_empty() {
-            // Every release reads version 2.
-            return Ok(if self.major >= Some(2) { 3 } else { 2 });
-        }
-        let plugins = config.get("plugins").and_then(Item::as_table_like);
-        for (plugin, version) in [(CRI_V3, 3), (CRI_V2, 2)] {
-            if plugins.is_some_and(|plugins| plugins.contains_key(plugin)) {
+        let Some(version) = config.get("version") else {
+            return Ok(match config.is_empty() {
+                true if self.is_2x() => 3,
+                // Every release reads it.
+                true => 2,
+                false => 1,
+            });
+        };
+        let version = version.as_integer().filter(|version| *version >= 1);
+        version.context("`version` is not a positive number")
+    }
+
+    /// The name under which this release reads the CRI's runtimes in a file of `version`.
+    fn plugin_for(&self, version: i64, config: &DocumentMut) -> Result<&'static str> {
+        let has = |name| {
+            config
+                .get("plugins")
+                .and_then(|all| all.get(name))
+                .is_some()
+        };
+        Ok(match version {
+            1 if has(CRI_V2) => bail!("it configures {CRI_V2:?}, so it needs `version = 2` on top"),
+            // 2.1 ignores the runtimes under this name, and 2.3 drops them in favour of ours.
+            1 if self.is_2x() && has(CRI_V1) => {
                 bail!(
-                    "it configures {plugin:?}, so its first line should be `version = {version}`"
-                );
+                    "containerd 2 does not read [plugins.cri] reliably: convert the file to version 3"
+                )
             }
-        }
-        Ok(1)
+            1 if self.is_2x() => CRI_V3,
+            1 if has(CRI_V3) => bail!("it configures {CRI_V3:?}, so it needs `version = 3` on top"),
+            1 => CRI_V1,
+            // 2.x prefers the new table to the old one.
+            2 if self.is_2x() && runtimes(config, CRI_V3).is_some() => CRI_V3,
+            2 => CRI_V2,
+            _ => CRI_V3,
+        })
     }
 
     /// Asks 1.x whether the handlers survive its imports. 2.x merges them key by key.

@@ -1,5 +1,6 @@
 //! The filter, installed for real in a copy of this test program.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::{env, io, net, ptr, thread};
@@ -66,6 +67,23 @@ fn another_ioctl_is_fatal() {
         confined(|| rustix::io::ioctl_fionread(&pipe)).signal(),
         Some(libc::SIGSYS)
     );
+}
+
+/// Asks a pipe, so that a request which the filter lets through merely fails.
+fn kvm_request(request: libc::Ioctl) -> ExitStatus {
+    let (pipe, _writer) = io::pipe().unwrap();
+    // SAFETY: a pipe knows no such request, and the argument points to nothing.
+    confined(|| unsafe { libc::ioctl(pipe.as_raw_fd(), request, 0) })
+}
+
+#[test]
+fn adding_a_memory_slot_works() {
+    assert_eq!(kvm_request(0x4020_ae46).code(), Some(SURVIVED));
+}
+
+#[test]
+fn changing_a_vcpus_features_is_fatal() {
+    assert_eq!(kvm_request(0x4008_ae90).signal(), Some(libc::SIGSYS));
 }
 
 #[test]

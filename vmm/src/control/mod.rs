@@ -2,6 +2,8 @@
 
 mod controller;
 mod server;
+#[cfg(test)]
+mod tests;
 
 pub use controller::Controller;
 pub use server::{Order, Refusal, serve};

@@ -122,6 +122,30 @@ impl Driver {
         self.publish(queue, head);
     }
 
+    /// Has the first queue's device answer `request`, into `room` bytes that start as all ones.
+    pub fn ask(&mut self, request: &[u8], room: u32) -> Result<Vec<u8>, DeviceError> {
+        let question = self.next_buffer(0);
+        self.memory
+            .write_slice(request, GuestAddress(question))
+            .unwrap();
+        let next = (self.queues[0].descriptor + 1) % self.queues[0].size;
+        let head = self.describe(
+            0,
+            question,
+            request.len().try_into().unwrap(),
+            VRING_DESC_F_NEXT,
+            next,
+        );
+        let (answer, mut bytes) = (GuestAddress(self.next_buffer(0)), vec![0xff; room as usize]);
+        self.memory.write_slice(&bytes, answer).unwrap();
+        self.describe(0, answer.0, room, VRING_DESC_F_WRITE, 0);
+        self.publish(0, head);
+        self.serve()?;
+        self.take(0).expect("the request was given back");
+        self.memory.read_slice(&mut bytes, answer).unwrap();
+        Ok(bytes)
+    }
+
     /// Writes any descriptor at all, and returns its index.
     pub fn describe(
         &mut self,

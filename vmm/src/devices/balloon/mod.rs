@@ -1,5 +1,8 @@
 //! virtio-balloon, for free page reporting alone: what the guest frees goes back to the host.
 
+#[cfg(test)]
+mod tests;
+
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_BALLOON;
 

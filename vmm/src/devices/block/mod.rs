@@ -1,5 +1,8 @@
 //! virtio-blk: a scratch disk in a sparse file. It has no state but the file's contents.
 
+#[cfg(test)]
+mod tests;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -2,6 +2,8 @@
 
 mod region;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::{Arc, Mutex};

@@ -2,6 +2,8 @@
 //! A snapshot has nothing to save here.
 
 mod tap;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::io;

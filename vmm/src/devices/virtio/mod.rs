@@ -14,6 +14,8 @@ use std::os::fd::BorrowedFd;
 pub use buffers::{Buffers, Request};
 pub use ring::Ring;
 pub use transport::Transport;
+#[cfg(test)]
+pub use worker::Next;
 pub use worker::Worker;
 
 /// Why a device ended its guest.

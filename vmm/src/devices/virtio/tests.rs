@@ -2,10 +2,12 @@
 
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
+use virtio_queue::QueueT;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::state::TransportState;
 use super::worker::Next;
+use crate::devices::balloon::Balloon;
 use crate::devices::rng::Rng;
 use crate::devices::test_driver::{Driver, MEMORY_SIZE, RUNNING};
 
@@ -54,6 +56,51 @@ fn legacy_drivers_and_unknown_features_are_refused() {
         driver.write(VIRTIO_MMIO_STATUS, RUNNING).unwrap();
         assert_eq!(driver.read(VIRTIO_MMIO_STATUS), 0b0111);
     }
+}
+
+#[test]
+fn a_driver_must_take_the_devices_own_features() {
+    let driver = Driver::new(Balloon::default());
+    assert_eq!(driver.read(VIRTIO_MMIO_STATUS), RUNNING);
+    driver.write(VIRTIO_MMIO_STATUS, 0).unwrap();
+    driver.write(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1).unwrap();
+    driver.write(VIRTIO_MMIO_DRIVER_FEATURES, 1).unwrap();
+    driver.write(VIRTIO_MMIO_STATUS, RUNNING).unwrap();
+    assert_eq!(driver.read(VIRTIO_MMIO_STATUS), 0b0111);
+}
+
+#[test]
+fn a_new_configuration_is_signalled_until_it_is_acknowledged() {
+    let driver = Driver::new(Rng);
+    let signalled = || driver.read(VIRTIO_MMIO_INTERRUPT_STATUS) & VIRTIO_MMIO_INT_CONFIG != 0;
+    assert!(!signalled());
+    driver.transport.announce_config().unwrap();
+    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+    driver
+        .write(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING)
+        .unwrap();
+    assert!(signalled());
+    driver
+        .write(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_CONFIG)
+        .unwrap();
+    assert!(!signalled());
+}
+
+#[test]
+fn with_event_indexes_only_the_awaited_entry_interrupts() {
+    let mut driver = Driver::new(Rng);
+    let wish = {
+        let state = &mut driver.transport.lock().state;
+        state.queues[0].0.set_event_idx(true);
+        GuestAddress(state.queues[0].0.avail_ring() + 4 + 2 * 8)
+    };
+    driver.memory.write_obj(2u16, wish).unwrap();
+    let interrupted = [1, 3, 1].map(|requests| {
+        (0..requests).for_each(|_| driver.lend(0, 8));
+        driver.serve().unwrap();
+        driver.transport.interrupt.read().is_ok()
+    });
+    assert_eq!(interrupted, [false, true, false]);
 }
 
 #[test]

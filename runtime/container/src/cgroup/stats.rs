@@ -80,6 +80,7 @@ impl Cgroup {
             "kernel": self.usage(dir, "memory.kmem"),
             "kernelTCP": self.usage(dir, "memory.kmem.tcp"),
             "raw": raw,
+            "events": table(dir, "memory.events"),
             "psi": pressure(dir, "memory.pressure"),
         })
     }

@@ -1,0 +1,34 @@
+//! `-info`: the features that containerd passes on to the kubelet.
+
+use anyhow::Result;
+use containerd_shim_protos::protobuf::well_known_types::any::Any;
+use containerd_shim_protos::protobuf::{Message, MessageField};
+use containerd_shim_protos::types::introspection::{RuntimeInfo, RuntimeVersion};
+use runtier::Tier;
+
+use crate::{floor, wire};
+
+const FEATURES_TYPE: &str = "types.containerd.io/opencontainers/runtime-spec/1/features/Features";
+
+pub fn run() -> Result<()> {
+    let options = Any::parse_from_bytes(&wire::read_input()?).ok();
+    let info = RuntimeInfo {
+        name: match floor::of_program()? {
+            Tier::Plain => "io.containerd.runtier.v2".into(),
+            tier => format!("io.containerd.runtier-{tier}.v2"),
+        },
+        version: MessageField::some(RuntimeVersion {
+            version: super::VERSION.into(),
+            revision: option_env!("RUNTIER_COMMIT").unwrap_or_default().into(),
+            ..Default::default()
+        }),
+        options: options.filter(|any| !any.type_url.is_empty()).into(),
+        features: MessageField::some(Any {
+            type_url: FEATURES_TYPE.into(),
+            value: runtier::features::report().to_string().into(),
+            ..Any::default()
+        }),
+        ..Default::default()
+    };
+    wire::write_output(&info.write_to_bytes()?)
+}

@@ -1,0 +1,38 @@
+//! One file for each way in which the program is called.
+
+mod delete;
+mod info;
+mod serve;
+mod start;
+
+use anyhow::Result;
+
+use crate::flags::{Action, Flags};
+use crate::floor::PROGRAM;
+use crate::{helper, wire};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const USAGE: &str = "\
+containerd and CRI-O start this program for the runtimes io.containerd.runtier.v2,
+io.containerd.runtier-hardened.v2 and io.containerd.runtier-vm.v2.
+
+  -namespace NAME -id ID [-address SOCKET] [-debug] start
+        Serve the bundle in the working directory, and print the address
+  -namespace NAME -id ID [-bundle DIR] delete
+        Clean up after a shim that has died
+  -info       Print the runtime's features, as protobuf
+  -version    Print the version
+";
+
+pub fn run(flags: Flags) -> Result<()> {
+    match flags.action {
+        Action::Help => wire::write_output(USAGE.as_bytes()),
+        Action::Version => wire::write_output(format!("{PROGRAM} version {VERSION}\n").as_bytes()),
+        Action::Info => info::run(),
+        Action::Start => start::run(&flags),
+        Action::Delete => delete::run(&flags),
+        Action::Serve => serve::run(flags),
+        Action::Assist => helper::assist(&flags),
+    }
+}

@@ -1,0 +1,61 @@
+//! Errors as the Task API carries them. Engines act on the code, and match on runc's wording.
+
+use std::fmt;
+
+use containerd_shim_protos::ttrpc::{self, Code};
+
+#[derive(Debug)]
+struct Coded(Code, String);
+
+impl fmt::Display for Coded {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Coded {}
+
+pub fn coded(code: Code, reason: impl fmt::Display) -> anyhow::Error {
+    Coded(code, reason.to_string()).into()
+}
+
+pub fn wrong_state(reason: impl fmt::Display) -> anyhow::Error {
+    coded(Code::FAILED_PRECONDITION, reason)
+}
+
+/// Engines take this answer to a signal as success.
+pub fn already_finished() -> anyhow::Error {
+    coded(Code::NOT_FOUND, "process already finished")
+}
+
+fn code_of(error: &anyhow::Error) -> Code {
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(Coded(code, _)), _) => *code,
+        (_, Some(runtier::Error::NotFound)) => Code::NOT_FOUND,
+        (_, Some(runtier::Error::NotRunning | runtier::Error::WrongState(_))) => {
+            Code::FAILED_PRECONDITION
+        }
+        _ => Code::UNKNOWN,
+    }
+}
+
+pub fn answer<T>(work: impl FnOnce() -> anyhow::Result<T>) -> ttrpc::Result<T> {
+    work().map_err(|error| {
+        log::debug!("{error:#}");
+        ttrpc::Error::RpcStatus(ttrpc::get_status(code_of(&error), format!("{error:#}")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn context_keeps_the_code() {
+        let missing = anyhow::Error::from(runtier::Error::NotFound).context("stats");
+        assert_eq!(code_of(&missing), Code::NOT_FOUND);
+        let early = wrong_state("no").context("kill");
+        assert_eq!(code_of(&early), Code::FAILED_PRECONDITION);
+        assert_eq!(code_of(&anyhow::anyhow!("other")), Code::UNKNOWN);
+    }
+}

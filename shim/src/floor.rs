@@ -1,0 +1,77 @@
+//! The lowest tier that a shim runs containers in.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use runtier::{Choice, Config, Tier};
+
+pub const PROGRAM: &str = "containerd-shim-runtier-v2";
+/// The kernel follows no more than these.
+const MAX_LINKS: usize = 40;
+
+/// The highest tier that any of this program's names stands for.
+pub fn of_program() -> Result<Tier> {
+    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let executed = OsStr::from_bytes(rustix::param::linux_execfn().to_bytes());
+    Ok(of_name(&called)?.max(of_links(executed.as_ref())?))
+}
+
+/// An operator's own link to the vm tier's name is as good as that name.
+fn of_links(path: &Path) -> Result<Tier> {
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), follow)
+        .take(MAX_LINKS)
+        .try_fold(Tier::Plain, |floor, name| Ok(floor.max(of_name(&name)?)))
+}
+
+/// A misspelt tier is an error, since it would otherwise run as `plain`.
+fn of_name(path: &Path) -> Result<Tier> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let tier = name
+        .strip_prefix("containerd-shim-runtier-")
+        .and_then(|rest| Some(rest.split_once("-v2")?.0));
+    tier.map_or(Ok(Tier::Plain), str::parse)
+        .map_err(|reason| anyhow!("the program name {name}: {reason}"))
+}
+
+/// The configuration, and the floor for a new container. A handler's own file cannot lower the
+/// floor of the host's.
+pub fn policy(of_shim: Tier, file: Option<&Path>) -> Result<(Config, Choice)> {
+    let hosts = Config::load(None)?;
+    let floor = Choice::default()
+        .at_least(hosts.min_tier, "min_tier in the configuration")
+        .at_least(Some(of_shim), "the shim's name");
+    let config = file.map_or(Ok(hosts), |file| Config::load(Some(file)))?;
+    let floor = floor.at_least(config.min_tier, "min_tier in the handler's ConfigPath");
+    Ok((config, floor))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn names_set_floors() {
+        for (name, tier) in [
+            (PROGRAM, Tier::Plain),
+            ("/opt/containerd-shim-runtier-hardened-v2", Tier::Hardened),
+            ("containerd-shim-runtier-vm-v2", Tier::Vm),
+            ("containerd-shim-runtier-vm-v2.old", Tier::Vm),
+        ] {
+            assert_eq!(of_name(name.as_ref()).unwrap(), tier, "{name}");
+        }
+        assert!(of_name("containerd-shim-runtier-vn-v2".as_ref()).is_err());
+    }
+
+    #[test]
+    fn a_name_in_the_middle_of_a_chain_counts() {
+        let dir = tempfile::tempdir().unwrap();
+        symlink(PROGRAM, dir.path().join("containerd-shim-runtier-vm-v2")).unwrap();
+        symlink("containerd-shim-runtier-vm-v2", dir.path().join("mine")).unwrap();
+        assert_eq!(of_links(&dir.path().join("mine")).unwrap(), Tier::Vm);
+    }
+}

@@ -1,0 +1,67 @@
+//! Fitting an image of many layers into the one page of options that the kernel reads.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+const MAX_OPTIONS: usize = 4095;
+
+/// The options as one string. If they are too long, the layers become relative to a new working
+/// directory.
+pub fn fit(mut options: Vec<String>) -> Result<String> {
+    if options.join(",").len() > MAX_OPTIONS
+        && let Some(base) = shorten(&mut options)
+    {
+        let entered = std::env::set_current_dir(&base);
+        entered.with_context(|| format!("enter {}", base.display()))?;
+    }
+    let joined = options.join(",");
+    ensure!(
+        joined.len() <= MAX_OPTIONS,
+        "the options take {} bytes, and the kernel reads {MAX_OPTIONS}",
+        joined.len()
+    );
+    Ok(joined)
+}
+
+/// Returns the folder that the layers were made relative to.
+fn shorten(options: &mut [String]) -> Option<PathBuf> {
+    let option = options
+        .iter_mut()
+        .find(|text| text.starts_with("lowerdir="))?;
+    let layers: Vec<&Path> = option["lowerdir=".len()..]
+        .split(':')
+        .map(Path::new)
+        .collect();
+    let holds_all = |base: &&Path| {
+        layers
+            .iter()
+            .all(|layer| layer.starts_with(base) && layer != base)
+    };
+    let base = layers[0].ancestors().find(holds_all)?.to_owned();
+    let relative = layers
+        .iter()
+        .map(|layer| layer.strip_prefix(&base).ok()?.to_str());
+    *option = format!(
+        "lowerdir={}",
+        relative.collect::<Option<Vec<_>>>()?.join(":")
+    );
+    Some(base)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layers_become_relative_to_the_folder_that_holds_them_all() {
+        let mut options = ["upperdir=/s/3/fs", "lowerdir=/s/12/fs:/s/1/fs"].map(String::from);
+        assert_eq!(shorten(&mut options), Some("/s".into()));
+        assert_eq!(options, ["upperdir=/s/3/fs", "lowerdir=12/fs:1/fs"]);
+    }
+
+    #[test]
+    fn options_are_never_cut_short() {
+        assert!(fit(vec!["x".repeat(MAX_OPTIONS + 1)]).is_err());
+    }
+}

@@ -23,28 +23,7 @@ annotation_chooses_the_tier() {
     runs_in "$tier" docker run --rm --runtime runtier --annotation "io.runtier.tier=$tier" "$IMAGE"
 }
 
-# The checks of client/ that have most to do with a shim, in a container that runs under ours.
-shim_runs_the_container() {
-    clear_containers
-    run=(docker run --pull never --runtime "$(tier_shim)")
-    container_is_in_its_tier
-    matches containerd-shim-runtier ps -eo args
-    logs_keep_streams_apart
-    exec_carries_streams_and_status
-    exec_has_a_terminal
-    published_ports_answer
-    stats_follow_memory
-    pause_stops_the_server
-    stop_runs_the_trap_and_restart_keeps_writes
-}
-
-shim_reports_an_oom_kill() {
-    capture docker rm greedy
-    run=(docker run --pull never --runtime "$(tier_shim)")
-    oom_kill_is_reported
-}
-
-shim_takes_the_annotation() {
+annotation_reaches_the_shim() {
     runs_in "$tier" docker run --rm --runtime "$(tier_shim plain)" --annotation "io.runtier.tier=$tier" "$IMAGE"
 }
 
@@ -62,7 +41,15 @@ engine_runs_inside_a_guest() {
 check_tier() {
     run=(docker run --pull never --runtime "$(tier_program)")
     check_client
+    check names_resolve_over_tcp
     [[ $suite != docker-20 && $tier != runc ]] || return 0
-    check annotation_chooses_the_tier shim_runs_the_container shim_reports_an_oom_kill shim_takes_the_annotation
+    check annotation_chooses_the_tier
     [[ $tier != vm ]] || check engine_runs_inside_a_guest
+
+    through shim
+    run=(docker run --pull never --runtime "$(tier_shim)")
+    check annotation_reaches_the_shim container_is_in_its_tier run_has_a_terminal missing_program_gives_127
+    check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart published_ports_answer
+    check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
+    check update_moves_limits oom_kill_is_reported
 }

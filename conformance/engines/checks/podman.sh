@@ -88,6 +88,8 @@ pod_stops_and_starts() {
 check_tier() {
     run=(podman --runtime "$(tier_program)" run --pull never)
     check_client
+    # The resolver of Podman 4.3 has no TCP.
+    [[ $suite == podman-4 ]] || check names_resolve_over_tcp
     [[ $tier == runc ]] || check annotation_chooses_the_tier
     check pod_has_one_kernel pod_shares_what_it_should pod_member_has_its_own_limit pod_stops_and_starts
 }

@@ -7,6 +7,9 @@ fail() {
     return 1
 }
 
+# note TEXT: a measurement, shown even if the check passes.
+note() { echo "$*" | tee -a /tmp/notes >&2; }
+
 capture() {
     local file=/tmp/output.$BASHPID
     echo "\$ $*" >&2

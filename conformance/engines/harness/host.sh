@@ -43,12 +43,13 @@ set_up_host() {
 # get URL: from the host.
 get() { timeout "${2:-$((DEADLINE / 10 + 5))}" busybox wget -qO- "$1"; }
 
-# Prints each process, mount, cgroup and state file that belongs to a container.
+# Prints each process, mount, cgroup and state file that belongs to a container. The cgroups that are
+# left out are parents, which engines own.
 leftovers() {
     ps -eo pidns=,pid=,args= | awk -v own="$(stat -Lc %i /proc/self/ns/pid)" \
-        '$1 != own || $3 ~ /runtier|containerd-shim|conmon|^\/proc\/self\//'
+        '($1 != own && $1 != "-") || $3 ~ /runtier|containerd-shim|conmon|^\/proc\/self\//'
     awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ { print "mount", $5 }' /proc/self/mountinfo
     find /sys/fs/cgroup -mindepth "$([[ $CGROUP_VERSION == v2 ]] && echo 2 || echo 3)" -type d \
-        ! -name conmon ! -name burstable ! -name besteffort
+        ! -name conmon ! -name burstable ! -name besteffort ! -regex '.*/libpod_parent/[0-9a-f]*'
     find /run -xdev \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \)
 }

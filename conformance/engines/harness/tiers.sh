@@ -31,3 +31,6 @@ runs_in() {
     MEMORY_LIMIT='cd /sys/fs/cgroup; cat memory.max 2>/dev/null || cat memory/memory.limit_in_bytes'
     CPU_QUOTA='cd /sys/fs/cgroup; cut -d" " -f1 cpu.max 2>/dev/null || cat cpu/cpu.cfs_quota_us'
 }
+
+# allocate MEBIBYTES: a script that touches that much memory.
+allocate() { echo "dd if=/dev/zero of=/dev/null bs=$1M count=1"; }

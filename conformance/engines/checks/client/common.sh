@@ -31,7 +31,7 @@ need_web() {
     echo page >"$VOLUME/shared/index.html"
     echo single >"$VOLUME/file"
     succeeds "${run[@]}" --detach --name web --init --network front --ip 10.61.0.80 --ip6 fd00:61::80 \
-        -p 127.0.0.1:8080:80 -p "$HOST_ADDRESS:8081:80" \
+        --mac-address 02:00:00:00:00:80 -p 127.0.0.1:8080:80 -p "$HOST_ADDRESS:8081:80" \
         -v "$VOLUME/shared:/shared" -v "$VOLUME/fixed:/fixed:ro" -v "$VOLUME/file:/etc/single" -v named:/named \
         "$IMAGE" sh -c 'trap "echo stopping; exit 7" TERM; httpd -h /shared; echo complaint >&2; echo started
             sleep 99999 & wait'
@@ -57,7 +57,7 @@ check_client() {
     check container_is_in_its_tier run_carries_streams_and_status run_has_a_terminal missing_program_gives_127
     check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart init_reaps_orphans
     check volumes_are_shared copy_goes_both_ways diff_and_commit_see_writes
-    check published_ports_answer containers_find_each_other names_resolve_over_tcp outside_name_resolves
+    check published_ports_answer containers_find_each_other outside_name_resolves
     check ipv6_works networks_come_and_go host_network_is_for_plain_only
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
     check update_moves_limits oom_kill_is_reported privileged_follows_the_tier

@@ -32,9 +32,6 @@ pause_stops_the_server() {
     eventually prints page get http://10.61.0.80/
 }
 
-# allocate MEBIBYTES: a script that touches that much memory.
-allocate() { echo "dd if=/dev/zero of=/dev/null bs=$1M count=1"; }
-
 update_moves_limits() {
     local limits="$MEMORY_LIMIT; $CPU_QUOTA"
     succeeds "${run[@]}" --detach --name limited --memory 48m --memory-swap 48m --cpus 0.8 --stop-signal KILL \
@@ -54,5 +51,6 @@ oom_kill_is_reported() {
     exits 137 "${run[@]}" --name greedy --memory 32m --memory-swap 32m "$IMAGE" \
         sh -c "$(allocate 20) && echo fits && $(allocate 64)"
     same fits "$out"
-    eventually prints 'true 137' inspect greedy '{{.State.OOMKilled}} {{.State.ExitCode}}'
+    # Podman 4.3 never sets the flag, with runc either.
+    [[ $suite == podman-4 ]] || eventually prints 'true 137' inspect greedy '{{.State.OOMKilled}} {{.State.ExitCode}}'
 }

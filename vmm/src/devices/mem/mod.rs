@@ -13,9 +13,11 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_MEM;
 pub use self::region::Region;
 use super::virtio::{Description, Device, DeviceError, Request, Ring};
 
-/// New memory comes online at once. Up to three quarters of all RAM is then kept for pages that can
-/// move, so that it can be unplugged again, and the rest is open to the kernel's own.
-pub const CMDLINE: &str = "memhp_default_state=online memory_hotplug.online_policy=auto-movable";
+/// New memory comes online at once, and is open to the kernel's own pages: a workload may spend its
+/// whole limit on those, which a movable zone would not take. Linux sizes its tables of TCP and UDP
+/// sockets only at boot, so they are set for a guest that has grown.
+pub const CMDLINE: &str =
+    "memhp_default_state=online_kernel thash_entries=16384 uhash_entries=1024";
 pub const NAME: &str = "mem";
 
 const UNPLUGGED_INACCESSIBLE: u64 = 1 << 1;

@@ -1,14 +1,10 @@
 //! The flags before the command.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use runtier::{Choice, Config, Container, Placement, Runtime, Tier};
-
-/// The inode of the host's own user namespace.
-const HOST_USER_NAMESPACE: u64 = 0xefff_fffd;
+use runtier::{Choice, Config, Container, Placement, Runtime, Tier, is_unprivileged};
 
 #[derive(Args)]
 pub struct Globals {
@@ -89,10 +85,4 @@ impl Globals {
             },
         }
     }
-}
-
-fn is_unprivileged() -> bool {
-    let nested = std::fs::metadata("/proc/self/ns/user")
-        .is_ok_and(|namespace| namespace.ino() != HOST_USER_NAMESPACE);
-    nested || !rustix::process::geteuid().is_root()
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::ioctl_fionread;
 
 /// An engine opens its end in the background. If ours had come and gone by then, it would wait for ever.
 const READER_LIMIT: Duration = Duration::from_secs(2);
@@ -39,6 +40,14 @@ pub fn open_output(path: &Path) -> Result<(File, File)> {
         Ok((writer, holder))
     };
     open().with_context(|| format!("open the output {}", path.display()))
+}
+
+/// Returns when the FIFO is empty or has no reader. ctr stops reading as soon as a process is deleted.
+pub fn await_reader(path: &Path, deadline: Instant) {
+    let is_being_read = || writer(path).is_ok_and(|fifo| ioctl_fionread(fifo).unwrap_or(0) > 0);
+    while Instant::now() < deadline && is_being_read() {
+        std::thread::sleep(READER_PAUSE);
+    }
 }
 
 fn reader(path: &Path) -> io::Result<File> {

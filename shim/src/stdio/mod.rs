@@ -9,20 +9,20 @@ mod uri;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use logger::Logger;
-use pump::Pumps;
+use pump::{Outputs, Pumps};
 use uri::Destination;
 
 /// How long the end of the output is awaited, which a process in the background may withhold.
 const END_LIMIT: Duration = Duration::from_secs(2);
 /// How long a slow reader may hold up the deletion.
-const READER_LIMIT: Duration = Duration::from_secs(8);
+const READER_LIMIT: Duration = Duration::from_secs(6);
 
 /// The streams as the engine names them. An empty name stands for none.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub struct Streams {
     /// Keeps the input from ending before the engine says so.
     input_holder: Option<File>,
     /// Keep the output from breaking while the engine has no reader.
-    output_holders: Vec<File>,
+    output_holders: Vec<(PathBuf, File)>,
     logger: Option<Logger>,
     terminal: Option<File>,
     size: Option<Winsize>,
@@ -79,7 +79,7 @@ impl Streams {
             Destination::None => Ok(None),
             Destination::Path(path) if fifo::is_fifo(&path) => {
                 let (writer, holder) = fifo::open_output(&path)?;
-                self.output_holders.push(holder);
+                self.output_holders.push((path, holder));
                 Ok(Some(writer))
             }
             Destination::Path(path) => append_to(&path, false).map(Some),
@@ -131,18 +131,28 @@ impl Streams {
     }
 
     /// A terminal ends with its process, whoever else still has it open.
-    pub fn process_exited(&mut self) {
+    pub fn process_exited(&mut self) -> Outputs {
         if self.terminal.take().is_some() {
             self.pumps.finish();
         }
+        self.pumps.outputs.clone()
     }
 
     /// Passes on the last output, unless nobody is there to read it.
     pub fn close(mut self) {
-        (self.ends, self.output_holders) = Default::default();
-        self.pumps.await_outputs(END_LIMIT);
+        self.ends = Default::default();
+        let fifos: Vec<_> = self
+            .output_holders
+            .drain(..)
+            .map(|(path, _)| path)
+            .collect();
+        self.pumps.outputs.await_end(END_LIMIT);
         self.pumps.finish();
-        self.pumps.await_outputs(READER_LIMIT);
+        let deadline = Instant::now() + READER_LIMIT;
+        self.pumps.outputs.await_end(READER_LIMIT);
+        for path in fifos {
+            fifo::await_reader(&path, deadline);
+        }
     }
 }
 

@@ -20,7 +20,18 @@ const LAST_BYTES: usize = 1 << 20;
 pub struct Pumps {
     /// Closing the writer tells the threads to finish.
     signal: Option<(Arc<PipeReader>, PipeWriter)>,
-    running_outputs: Arc<(Mutex<usize>, Condvar)>,
+    pub outputs: Outputs,
+}
+
+/// How many of the threads that copy output are running.
+#[derive(Clone, Default)]
+pub struct Outputs(Arc<(Mutex<usize>, Condvar)>);
+
+impl Outputs {
+    pub fn await_end(&self, limit: Duration) {
+        let (count, changed) = &*self.0;
+        drop(changed.wait_timeout_while(count.lock().unwrap(), limit, |count| *count > 0));
+    }
 }
 
 impl Pumps {
@@ -30,8 +41,8 @@ impl Pumps {
     }
 
     pub fn output(&mut self, from: File, to: File) -> Result<()> {
-        let (finish, running) = (self.signal()?, self.running_outputs.clone());
-        let mut count = self.running_outputs.0.lock().unwrap();
+        let (finish, running) = (self.signal()?, self.outputs.0.clone());
+        let mut count = self.outputs.0.0.lock().unwrap();
         spawn_thread(move || {
             copy(from, to, &finish);
             *running.0.lock().unwrap() -= 1;
@@ -53,11 +64,6 @@ impl Pumps {
     /// Each thread copies what is already there, and closes its ends.
     pub fn finish(&mut self) {
         self.signal = None;
-    }
-
-    pub fn await_outputs(&self, limit: Duration) {
-        let (count, changed) = &*self.running_outputs;
-        drop(changed.wait_timeout_while(count.lock().unwrap(), limit, |count| *count > 0));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Watching a container's first process, for OOM kills and its exit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use containerd_shim_protos::events::task::{TaskExit, TaskOOM};
@@ -17,6 +18,8 @@ use crate::record::Ending;
 
 /// CRI-O takes no events, and looks for this file in the bundle.
 const OOM_FILE: &str = "oom";
+/// How long an exit waits for the last output, which a client may not read once it has heard of the exit.
+const OUTPUT_LIMIT: Duration = Duration::from_millis(250);
 
 impl Task {
     /// Returns once the watch is set, so that the program cannot run before it.
@@ -79,6 +82,8 @@ impl Task {
     }
 
     pub(super) fn announce_exit(&self, id: &str, process: &Process, ending: Ending) {
+        let outputs = process.life().streams.process_exited();
+        outputs.await_end(OUTPUT_LIMIT);
         // Whoever gets the event must find the process stopped, and whoever finds it stopped must
         // come after the event.
         process.end_with(ending, |pid| {

@@ -79,7 +79,6 @@ impl Process {
         let mut life = self.life();
         announce(life.pid);
         (life.status, life.child, life.unended) = (Status::STOPPED, None, None);
-        life.streams.process_exited();
         *life.ending.get_or_insert(ending)
     }
 

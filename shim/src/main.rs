@@ -6,6 +6,7 @@ mod events;
 mod flags;
 mod floor;
 mod helper;
+mod leftovers;
 mod logging;
 mod metrics;
 mod options;

@@ -11,23 +11,22 @@ use runtier_container::Exit;
 use crate::flags::Flags;
 use crate::record::{self, Ending, Record};
 use crate::socket::Socket;
-use crate::{logging, rootfs, wire};
+use crate::{leftovers, logging, wire};
 
 pub fn run(flags: &Flags) -> Result<()> {
     logging::start(&flags.id, flags.debug)?;
     let bundle = flags.bundle.as_deref().unwrap_or(Path::new("."));
-    let bundle = bundle.canonicalize().unwrap_or_else(|_| bundle.to_owned());
-    let socket = record::read_address(&bundle).map(|address| Socket::at(&address));
+    let socket = record::read_address(bundle).map(|address| Socket::at(&address));
     let abandoned = socket.filter(Socket::is_abandoned);
 
-    let mut record = Record::read(&bundle)?;
+    let mut record = Record::read(bundle)?;
     let mut outcome = Ok(());
     if let Some(record) = &mut record {
         let runtime = Runtime::new(&record.state_root)?;
         if let Some(socket) = &abandoned {
             remove_members(&runtime, socket, &flags.id);
         }
-        outcome = remove(&runtime, &flags.id, &bundle, record);
+        outcome = remove(&runtime, &flags.id, bundle, record);
     }
     if let Some(socket) = abandoned {
         let _turn = socket.take_turn()?;
@@ -46,7 +45,7 @@ fn remove_members(runtime: &Runtime, socket: &Socket, sandbox: &str) {
     for container in runtime.list().unwrap_or_default() {
         let served_here = |bundle: &PathBuf| record::read_address(bundle) == Some(socket.address());
         if container.id() != sandbox
-            && let Some(bundle) = bundle_of(&container).filter(served_here)
+            && let Some(bundle) = leftovers::bundle_of(&container).filter(served_here)
             && let Ok(Some(mut record)) = Record::read(&bundle)
             && let Err(error) = remove(runtime, container.id(), &bundle, &mut record)
         {
@@ -56,29 +55,16 @@ fn remove_members(runtime: &Runtime, socket: &Socket, sandbox: &str) {
 }
 
 fn remove(runtime: &Runtime, id: &str, bundle: &Path, record: &mut Record) -> Result<()> {
-    let container = runtime.load(id).ok();
-    // A `create` may have failed because another engine's container has the ID.
-    let is_anothers = container
-        .as_ref()
-        .and_then(bundle_of)
-        .is_some_and(|its| its != bundle);
-    if !is_anothers {
-        if container.is_some_and(|container| matches!(container.process(), Ok(Some(_)))) {
-            let killed = Exit::Signal(libc::SIGKILL).status().cast_unsigned();
-            record.ending = Some(Ending::now(killed));
-            // For another `delete` of this bundle. A full disk must not keep the container alive.
-            let _ = record.write(bundle);
-        } else if let Ok(Some(newer)) = Record::read(bundle) {
-            *record = newer;
-        }
-        runtime.delete(id, true)?;
+    let is_alive = |container: Container| {
+        leftovers::belongs_to(&container, bundle) && matches!(container.process(), Ok(Some(_)))
+    };
+    if runtime.load(id).is_ok_and(is_alive) {
+        let killed = Exit::Signal(libc::SIGKILL).status().cast_unsigned();
+        record.ending = Some(Ending::now(killed));
+        // For another `delete` of this bundle. A full disk must not keep the container alive.
+        let _ = record.write(bundle);
+    } else if let Ok(Some(newer)) = Record::read(bundle) {
+        *record = newer;
     }
-    match record.mounts_rootfs {
-        true => rootfs::unmount(bundle),
-        false => Ok(()),
-    }
-}
-
-fn bundle_of(container: &Container) -> Option<PathBuf> {
-    container.state().ok().map(|state| state.bundle)
+    leftovers::remove(runtime, id, bundle, record.mounts_rootfs)
 }

@@ -13,7 +13,7 @@ use rustix::fs::{FileType, fstat};
 
 use super::{Job, Report, Subject};
 use crate::flags::Flags;
-use crate::{floor, logging, rootfs};
+use crate::{floor, leftovers, logging, rootfs};
 
 /// With its escapes, a reason of this many characters still fits in one message.
 const MAX_REASON: usize = 8000;
@@ -60,9 +60,11 @@ impl Helper {
         let Subject { bundle, rootfs, .. } = &self.subject;
         let created = rootfs::mount(bundle, rootfs)
             .and_then(|()| self.build(floor, terminal).context("runtier create failed"));
-        if created.is_err() {
-            self.unmount()
-                .unwrap_or_else(|error| log::warn!("{error:#}"));
+        // The server would see to it, but it may be the server that has died.
+        if created.is_err()
+            && let Err(error) = self.delete()
+        {
+            log::warn!("clean up after the failure: {error:#}");
         }
         created
     }
@@ -87,10 +89,8 @@ impl Helper {
             log: logging::file(),
             ..CreateOptions::default()
         };
-        let (container, launched) = self.runtime.create(id, bundle, floor, &config, options)?;
-        self.hand_over(launched).inspect_err(|_| {
-            let _ = container.delete(true);
-        })
+        let (_, launched) = self.runtime.create(id, bundle, floor, &config, options)?;
+        self.hand_over(launched)
     }
 
     fn exec(&self, process: Process) -> Result<()> {
@@ -109,15 +109,10 @@ impl Helper {
     }
 
     fn delete(&self) -> Result<()> {
-        self.runtime.delete(&self.subject.id, true)?;
-        self.unmount()
-    }
-
-    fn unmount(&self) -> Result<()> {
-        match self.subject.rootfs.is_empty() {
-            true => Ok(()),
-            false => rootfs::unmount(&self.subject.bundle),
-        }
+        let Subject {
+            id, bundle, rootfs, ..
+        } = &self.subject;
+        leftovers::remove(&self.runtime, id, bundle, !rootfs.is_empty())
     }
 
     /// The pipes go to the container's root, who could not otherwise open /dev/stdout.

@@ -99,7 +99,6 @@ impl Subject {
             .args(["-id", &self.id])
             .args(log::log_enabled!(log::Level::Debug).then_some("-debug"))
             .arg("assist")
-            .current_dir(&self.bundle)
             .stdin(theirs.as_fd().try_clone_to_owned()?)
             .stdout(Stdio::null());
         drop(theirs);

@@ -111,8 +111,7 @@ impl Task {
             .init
             .launch(|stdio| self.subject.launch(&job, stdio))
             .and_then(|child| self.save(None).and_then(|()| self.monitor(child)));
-        // The helper cleans up after its own failures.
-        if built.is_err() && self.pid() != 0 {
+        if built.is_err() {
             let _ = self.subject.run(&Job::Delete);
         }
         built

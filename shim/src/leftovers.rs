@@ -1,0 +1,33 @@
+//! Removing all that a bundle has on the host, however far its creation got.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use runtier::{Container, Runtime};
+
+use crate::rootfs;
+
+/// It spares a container of another bundle, whose ID may be why this one's creation failed.
+pub fn remove(runtime: &Runtime, id: &str, bundle: &Path, mounts_rootfs: bool) -> Result<()> {
+    if runtime
+        .load(id)
+        .ok()
+        .is_none_or(|container| belongs_to(&container, bundle))
+    {
+        runtime.delete(id, true)?;
+    }
+    match mounts_rootfs {
+        true => rootfs::unmount(bundle),
+        false => Ok(()),
+    }
+}
+
+/// One whose state cannot be told counts as ours, so that it can still be removed.
+pub fn belongs_to(container: &Container, bundle: &Path) -> bool {
+    let ours = bundle.canonicalize().unwrap_or_else(|_| bundle.to_owned());
+    bundle_of(container).is_none_or(|its| its == ours)
+}
+
+pub fn bundle_of(container: &Container) -> Option<PathBuf> {
+    container.state().ok().map(|state| state.bundle)
+}

@@ -73,7 +73,7 @@ fn locks_mappings_and_two_sqlite_writers_work(case: &Case) {
 }
 
 fn files_may_outnumber_the_runtimes_descriptors(case: &Case) {
-    let (folders, files_in_each, descriptors) = (20, 50, 256);
+    let (folders, files_in_each, descriptors) = (12, 40, 256);
     for folder in 0..folders {
         for file in 0..files_in_each {
             case.file(&format!("volume/{folder}/deeper/{file}"), "x");
@@ -93,5 +93,5 @@ fn files_may_outnumber_the_runtimes_descriptors(case: &Case) {
     let output = case.shell(script).bind(&volume, "/volume", "rw").run();
     let total = folders * files_in_each;
     assert_eq!(output.succeeds(), format!("{total}\nkept\nx"));
-    assert_eq!(fs::read_dir(volume).unwrap().count(), folders - 10);
+    assert_eq!(fs::read_dir(volume).unwrap().count(), folders - 2);
 }

@@ -108,17 +108,23 @@ fn new_files_belong_to_the_workloads_user(case: &Case) {
 
 fn host_edits_show_while_the_container_runs(case: &Case) {
     case.file("data/edited", "old\n");
-    let script =
-        "cd /data; cat edited; cat added 2>/dev/null; echo ready; read go; cat edited added";
-    let bundle = case.shell(script).bind(&case.path("data"), "/data", "rw");
+    let single = case.file("single", "old\n");
+    let script = "cd /data; cat edited /single; cat added 2>/dev/null; echo ready; read go
+        cat /single edited added";
+    let bundle = case
+        .shell(script)
+        .bind(&case.path("data"), "/data", "rw")
+        .bind(&single, "/single", "ro");
     let mut run = bundle.launch();
     run.wait_for("ready\n");
     case.file("data/edited", "new and longer\n");
     case.file("data/added", "added\n");
+    // Engines rewrite a container's /etc/hosts in place.
+    case.file("single", "rewritten\n");
     run.send("go\n");
     assert_eq!(
         run.finish().succeeds(),
-        "old\nready\nnew and longer\nadded\n"
+        "old\nold\nready\nrewritten\nnew and longer\nadded\n"
     );
 }
 

@@ -1,6 +1,8 @@
 //! Hooks: their order, the state that they read, and what a failure does.
 
-use crate::harness::{Bundle, Case, Launch, Value, json, lab, lines, parse, read};
+use crate::harness::{
+    Bundle, Case, Launch, Value, assert_expected_kernel, json, lab, lines, parse, read,
+};
 
 cases![
     hooks_run_in_order_and_read_the_state,
@@ -8,14 +10,18 @@ cases![
     hook_that_hangs_is_stopped_at_its_timeout,
 ];
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 fn host_hook(script: &str) -> Value {
     json!({"path": lab("busybox/bin/sh"), "args": ["sh", "-c", script]})
 }
 
-/// Adds a hook that notes its name in `order` and saves the state that it was given.
+/// Adds a hook that notes its name in `order` and saves the state that it was given and its kernel.
 fn recording<'a>(bundle: Bundle<'a>, name: &str, shell: &str, folder: &str) -> Bundle<'a> {
-    let script =
-        format!("read -r state; echo \"$state\" >{folder}/{name}; echo {name} >>{folder}/order");
+    let script = format!(
+        "read -r state; echo \"$state\" >{folder}/{name}; echo {name} >>{folder}/order
+        read id <{BOOT_ID}; echo $id >{folder}/{name}.kernel"
+    );
     let hook = json!({"path": shell, "args": ["sh", "-c", script]});
     bundle.push(&format!("/hooks/{name}"), hook)
 }
@@ -62,6 +68,12 @@ fn hooks_run_in_order_and_read_the_state(case: &Case) {
             (&state["id"], &state["bundle"]),
             (&json!(bundle.id), &json!(bundle.folder))
         );
+        let kernel = read(&format!("{notes}/{name}.kernel"));
+        if name == "startContainer" {
+            assert_expected_kernel(case.subject, &kernel);
+        } else {
+            assert_eq!(kernel, read(BOOT_ID), "{name} did not run on the host");
+        }
         match name.as_str() {
             "prestart" | "createRuntime" | "poststart" => assert_eq!(state["pid"], container.pid),
             "poststop" => assert_eq!(state["status"], "stopped"),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::harness::{Case, Launch};
+use crate::harness::{Case, IDLE, Launch};
 
 cases![
     stdout_stderr_and_exit_code_arrive_apart,
@@ -13,12 +13,18 @@ cases![
     absent_input_ends_at_once,
     large_input_comes_back_whole,
     slow_reader_gets_every_byte,
+    slow_reader_of_an_exec_without_input_gets_every_byte,
     exit_does_not_wait_for_open_input,
     created_container_keeps_the_pipes_of_create,
 ];
 
 fn numbered_lines(count: u32) -> String {
     (1..=count).map(|number| format!("{number}\n")).collect()
+}
+
+#[track_caller]
+fn assert_whole(output: &str, sent: &str) {
+    assert!(output == sent, "{} bytes of {}", output.len(), sent.len());
 }
 
 fn stdout_stderr_and_exit_code_arrive_apart(case: &Case) {
@@ -53,7 +59,7 @@ fn large_input_comes_back_whole(case: &Case) {
     let mut run = case.shell("cat").launch();
     run.send_and_close(input.clone().into_bytes());
     let output = run.finish().succeeds();
-    assert!(output == input, "{} bytes of {}", output.len(), input.len());
+    assert_whole(&output, &input);
 }
 
 struct Slow<R>(R);
@@ -73,12 +79,18 @@ fn slow_reader_gets_every_byte(case: &Case) {
     std::fs::write(bundle.in_root("/lines"), &expected).unwrap();
     let run = bundle.command(&["run"]).launch_with(Stdio::piped(), Slow);
     let output = run.finish().exits(3);
-    assert!(
-        output == expected,
-        "{} bytes of {}",
-        output.len(),
-        expected.len()
-    );
+    assert_whole(&output, &expected);
+}
+
+fn slow_reader_of_an_exec_without_input_gets_every_byte(case: &Case) {
+    let expected = numbered_lines(100_000);
+    let bundle = case.shell(IDLE);
+    std::fs::write(bundle.in_root("/lines"), &expected).unwrap();
+    let container = bundle.start();
+    let (ended, _) = io::pipe().unwrap();
+    let mut exec = case.command(&["exec", &container.id, "cat", "-", "/lines"]);
+    let output = exec.launch_with(ended.into(), Slow).finish().succeeds();
+    assert_whole(&output, &expected);
 }
 
 fn exit_does_not_wait_for_open_input(case: &Case) {

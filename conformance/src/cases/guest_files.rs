@@ -15,7 +15,7 @@ fn own_memory(pid: i32) -> u64 {
         values.map(|value| value.trim_end_matches("kB").trim().parse::<u64>().unwrap())
     };
     let both = column("Size:").zip(column("Anonymous:"));
-    both.filter_map(|(size, resident)| (size < 128 << 10).then_some(resident))
+    both.filter_map(|(size, resident)| (size < 64 << 10).then_some(resident))
         .sum()
 }
 

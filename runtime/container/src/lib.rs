@@ -3,6 +3,7 @@
 //! [`create`] builds a container and leaves its first process waiting at a [`Gate`]; [`exec`] adds
 //! a process to it. Both fork without executing anything new, so the caller must have one thread.
 
+pub mod bpf;
 pub mod cgroup;
 pub mod channel;
 mod error;

@@ -228,7 +228,7 @@ fn write_map(pid: Pid, kind: &str, map: &[LinuxIdMapping], direct: bool) -> Resu
 }
 
 /// A user namespace with no process in it, for an id-mapped mount.
-pub(crate) fn with_maps(users: &[LinuxIdMapping], groups: &[LinuxIdMapping]) -> Result<Namespace> {
+pub fn with_maps(users: &[LinuxIdMapping], groups: &[LinuxIdMapping]) -> Result<Namespace> {
     let (ours, theirs) = Channel::pair()?;
     let Some(pid) = sys::fork(Kind::User as u32).action("create a user namespace")? else {
         drop(ours);

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_long};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr;
 
 use rustix::process::Pid;
@@ -19,7 +19,7 @@ fn check(result: c_long) -> io::Result<c_long> {
     }
 }
 
-fn small(result: c_long) -> io::Result<i32> {
+pub(crate) fn small(result: c_long) -> io::Result<i32> {
     i32::try_from(check(result)?).map_err(io::Error::other)
 }
 
@@ -195,30 +195,6 @@ pub(crate) fn set_scheduler(attributes: &libc::sched_attr) -> io::Result<()> {
 pub(crate) fn new_session_keyring() -> io::Result<()> {
     // SAFETY: a null name is allowed.
     check(unsafe { libc::syscall(libc::SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, 0_usize) })
-        .map(drop)
-}
-
-/// Loads an eBPF device filter and attaches it to a v2 cgroup, beside those of its ancestors.
-pub(crate) fn attach_device_filter(cgroup: BorrowedFd<'_>, instructions: &[u64]) -> io::Result<()> {
-    const PROG_LOAD: i32 = 5;
-    const PROG_ATTACH: i32 = 8;
-    const TYPE_CGROUP_DEVICE: u64 = 15;
-    const ATTACH_CGROUP_DEVICE: i32 = 6;
-    const ALLOW_MULTI: i32 = 2;
-    // The start of union bpf_attr: type and length, the instructions, the licence.
-    let load = [
-        TYPE_CGROUP_DEVICE | (instructions.len() as u64) << 32,
-        instructions.as_ptr() as u64,
-        c"Apache-2.0".as_ptr() as u64,
-    ];
-    // SAFETY: the kernel only reads, and both pointers outlive the call.
-    let fd = small(unsafe { libc::syscall(libc::SYS_bpf, PROG_LOAD, &load, size_of_val(&load)) })?;
-    // SAFETY: the kernel has just made this descriptor for us.
-    let program = unsafe { OwnedFd::from_raw_fd(fd) };
-    let (cgroup, fd) = (cgroup.as_raw_fd(), program.as_raw_fd());
-    let attach = [cgroup, fd, ATTACH_CGROUP_DEVICE, ALLOW_MULTI];
-    // SAFETY: the kernel only reads the array.
-    check(unsafe { libc::syscall(libc::SYS_bpf, PROG_ATTACH, &attach, size_of_val(&attach)) })
         .map(drop)
 }
 

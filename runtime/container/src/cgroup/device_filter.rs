@@ -1,64 +1,44 @@
 //! The eBPF program that enforces device rules on cgroup v2.
 
 use super::devices::{ALL_ACCESS, Rule};
+use crate::bpf::Operand::{From, Value};
+use crate::bpf::Operation::{And, Or, ShiftRight};
+use crate::bpf::{Program, Test, Width};
 
 /// A program in which the last rule that matches decides, for each kind of access.
 pub(super) fn compile(rules: &[Rule]) -> Vec<u64> {
-    const LOAD_WORD: u8 = 0x61;
-    const MOVE: u8 = 0xb7;
-    const AND: u8 = 0x57;
-    const OR: u8 = 0x47;
-    const SHIFT_RIGHT: u8 = 0x77;
-    const AND_REGISTER: u8 = 0x5f;
-    const SKIP_UNLESS_EQUAL: u8 = 0x55;
-    const EXIT: u8 = 0x95;
-    // Registers: the verdict, the request, its four fields, and the kinds of access denied so far.
-    let (verdict, request, kind, access, major, minor, denied) = (0, 1, 2, 3, 4, 5, 6);
-    let op = |code: u8, target: u8, source: u8, offset: usize, operand: u32| {
-        u64::from(code)
-            | u64::from(source << 4 | target) << 8
-            | (offset as u64) << 16
-            | u64::from(operand) << 32
-    };
-    let mut program = vec![
-        op(LOAD_WORD, kind, request, 0, 0),
-        op(AND, kind, 0, 0, 0xffff),
-        op(LOAD_WORD, access, request, 0, 0),
-        op(SHIFT_RIGHT, access, 0, 0, 16),
-        op(LOAD_WORD, major, request, 4, 0),
-        op(LOAD_WORD, minor, request, 8, 0),
-        op(MOVE, denied, 0, 0, ALL_ACCESS.into()),
-    ];
+    // Registers: the request, its four fields, and the kinds of access denied so far.
+    let (request, kind, access, major, minor, denied) = (1, 2, 3, 4, 5, 6);
+    let mut program = Program::default();
+    program.load(kind, Width::Word, request, 0);
+    program.apply(kind, And, Value(0xffff));
+    program.load(access, Width::Word, request, 0);
+    program.apply(access, ShiftRight, Value(16));
+    program.load(major, Width::Word, request, 4);
+    program.load(minor, Width::Word, request, 8);
+    program.set(denied, Value(ALL_ACCESS.into()));
     for rule in rules {
+        let [next] = program.labels();
         let tests = [
             (kind, rule.kind.map(u32::from)),
             (major, rule.major),
             (minor, rule.minor),
         ];
-        let tests: Vec<(u8, u32)> = tests
-            .into_iter()
-            .filter_map(|(register, value)| Some((register, value?)))
-            .collect();
-        for (index, (register, value)) in tests.iter().enumerate() {
-            program.push(op(
-                SKIP_UNLESS_EQUAL,
-                *register,
-                0,
-                tests.len() - index,
-                *value,
-            ));
+        for (register, wanted) in tests {
+            if let Some(wanted) = wanted {
+                program.jump_if(register, Test::Unequal, Value(wanted.cast_signed()), next);
+            }
         }
-        program.push(match rule.allow {
-            true => op(AND, denied, 0, 0, (ALL_ACCESS & !rule.access).into()),
-            false => op(OR, denied, 0, 0, rule.access.into()),
-        });
+        match rule.allow {
+            true => program.apply(denied, And, Value((ALL_ACCESS & !rule.access).into())),
+            false => program.apply(denied, Or, Value(rule.access.into())),
+        }
+        program.place(next);
     }
-    program.extend([
-        op(MOVE, verdict, 0, 0, 0),
-        op(AND_REGISTER, denied, access, 0, 0),
-        op(SKIP_UNLESS_EQUAL, denied, 0, 1, 0),
-        op(MOVE, verdict, 0, 0, 1),
-        op(EXIT, 0, 0, 0, 0),
-    ]);
-    program
+    let [refuse] = program.labels();
+    program.jump_if(denied, Test::AnyBitOf, From(access), refuse);
+    program.exit_with(1);
+    program.place(refuse);
+    program.exit_with(0);
+    program.assemble()
 }

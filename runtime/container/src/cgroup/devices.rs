@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::device_filter::compile;
 use super::{Cgroup, write};
-use crate::{Context, Error, Result, sys};
+use crate::{Context, Error, Result, bpf};
 
 const BLOCK: u8 = 1;
 const CHARACTER: u8 = 2;
@@ -176,8 +176,8 @@ impl Cgroup {
     fn enforce(&self, rules: &[Rule]) -> Result<()> {
         let dir = self.required_dir("devices")?;
         if self.unified {
-            return File::open(dir)
-                .and_then(|dir| sys::attach_device_filter(dir.as_fd(), &compile(rules)))
+            return bpf::load(bpf::Kind::DeviceFilter, &compile(rules))
+                .and_then(|filter| bpf::attach_to_cgroup(filter.as_fd(), File::open(dir)?.as_fd()))
                 .action("attach the device filter");
         }
         check_expressible_on_v1(rules)?;

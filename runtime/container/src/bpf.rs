@@ -1,0 +1,220 @@
+//! Assembling and loading eBPF programs. The few that runtier needs are short, and depend on
+//! values known only at run time, so there is no compiler behind them.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// Register 0 is the result, 1 to 5 are arguments and lost in a call, and 6 to 9 survive one.
+pub type Register = u8;
+/// Points just past the stack.
+pub const FRAME: Register = 10;
+
+#[derive(Clone, Copy)]
+pub enum Width {
+    Word = 0x00,
+    Half = 0x08,
+    Byte = 0x10,
+    Double = 0x18,
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Add = 0x00,
+    Or = 0x40,
+    And = 0x50,
+    ShiftLeft = 0x60,
+    ShiftRight = 0x70,
+    Set = 0xb0,
+}
+
+#[derive(Clone, Copy)]
+pub enum Test {
+    Equal = 0x10,
+    AnyBitOf = 0x40,
+    Unequal = 0x50,
+}
+
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Value(i32),
+    From(Register),
+}
+
+#[derive(Clone, Copy)]
+pub struct Label(usize);
+
+#[derive(Default)]
+pub struct Program {
+    instructions: Vec<u64>,
+    /// Where each label is, once it has been placed.
+    labels: Vec<Option<usize>>,
+    jumps: Vec<(usize, Label)>,
+}
+
+impl Program {
+    fn emit(&mut self, code: u8, target: Register, source: Register, offset: i16, value: i32) {
+        self.instructions.push(
+            u64::from(code)
+                | u64::from(source << 4 | target) << 8
+                | u64::from(offset.cast_unsigned()) << 16
+                | u64::from(value.cast_unsigned()) << 32,
+        );
+    }
+
+    fn emit_with(&mut self, code: u8, target: Register, operand: Operand) {
+        match operand {
+            Operand::Value(value) => self.emit(code, target, 0, 0, value),
+            Operand::From(source) => self.emit(code | 0x08, target, source, 0, 0),
+        }
+    }
+
+    pub fn apply(&mut self, target: Register, operation: Operation, operand: Operand) {
+        self.emit_with(0x07 | operation as u8, target, operand);
+    }
+
+    pub fn set(&mut self, target: Register, operand: Operand) {
+        self.apply(target, Operation::Set, operand);
+    }
+
+    pub fn set_wide(&mut self, target: Register, value: u64) {
+        self.emit(0x18, target, 0, 0, 0);
+        *self.instructions.last_mut().expect("it was just added") |= value << 32;
+        self.instructions.push(value >> 32 << 32);
+    }
+
+    pub fn set_map(&mut self, target: Register, map: BorrowedFd<'_>) {
+        self.emit(0x18, target, 1, 0, map.as_raw_fd());
+        self.instructions.push(0);
+    }
+
+    pub fn point_to_stack(&mut self, target: Register, offset: i16) {
+        self.set(target, Operand::From(FRAME));
+        self.apply(target, Operation::Add, Operand::Value(offset.into()));
+    }
+
+    pub fn load(&mut self, target: Register, width: Width, base: Register, offset: i16) {
+        self.emit(0x61 | width as u8, target, base, offset, 0);
+    }
+
+    pub fn store(&mut self, width: Width, stack_offset: i16, source: Register) {
+        self.emit(0x63 | width as u8, FRAME, source, stack_offset, 0);
+    }
+
+    pub fn call(&mut self, helper: i32) {
+        self.emit(0x85, 0, 0, 0, helper);
+    }
+
+    /// Returns what is in register 0.
+    pub fn exit(&mut self) {
+        self.emit(0x95, 0, 0, 0, 0);
+    }
+
+    pub fn exit_with(&mut self, result: i32) {
+        self.set(0, Operand::Value(result));
+        self.exit();
+    }
+
+    pub fn labels<const N: usize>(&mut self) -> [Label; N] {
+        std::array::from_fn(|_| {
+            self.labels.push(None);
+            Label(self.labels.len() - 1)
+        })
+    }
+
+    pub fn place(&mut self, label: Label) {
+        self.labels[label.0] = Some(self.instructions.len());
+    }
+
+    pub fn jump(&mut self, to: Label) {
+        self.jumps.push((self.instructions.len(), to));
+        self.emit(0x05, 0, 0, 0, 0);
+    }
+
+    pub fn jump_if(&mut self, register: Register, test: Test, operand: Operand, to: Label) {
+        self.jumps.push((self.instructions.len(), to));
+        self.emit_with(0x05 | test as u8, register, operand);
+    }
+
+    /// Every label must have been placed, a little after the jumps to it.
+    pub fn assemble(mut self) -> Vec<u64> {
+        for (from, label) in self.jumps {
+            let to = self.labels[label.0].expect("every label is placed");
+            let distance = u16::try_from(to - from - 1).expect("jumps are short");
+            self.instructions[from] |= u64::from(distance) << 16;
+        }
+        self.instructions
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    TrafficClassifier = 3,
+    DeviceFilter = 15,
+}
+
+pub fn load(kind: Kind, instructions: &[u64]) -> io::Result<OwnedFd> {
+    const PROG_LOAD: i32 = 5;
+    let attributes = [
+        kind as u64 | (instructions.len() as u64) << 32,
+        instructions.as_ptr() as u64,
+        c"Apache-2.0".as_ptr() as u64,
+    ];
+    // SAFETY: the pointers are to that many instructions and to a C string, and the result is a new descriptor.
+    unsafe { command(PROG_LOAD, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// Attaches a device filter to a v2 cgroup, beside those of its ancestors.
+pub(crate) fn attach_to_cgroup(program: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+    const PROG_ATTACH: i32 = 8;
+    const CGROUP_DEVICE: i32 = 6;
+    const ALLOW_MULTI: i32 = 2;
+    let (cgroup, program) = (cgroup.as_raw_fd(), program.as_raw_fd());
+    // SAFETY: no pointer is passed.
+    unsafe { command(PROG_ATTACH, &[cgroup, program, CGROUP_DEVICE, ALLOW_MULTI]) }.map(drop)
+}
+
+/// A map from numbers to network interfaces. The kernel removes an interface that goes away.
+pub struct InterfaceMap(OwnedFd);
+
+impl InterfaceMap {
+    pub fn new(capacity: u32) -> io::Result<Self> {
+        const MAP_CREATE: i32 = 0;
+        const DEVMAP_HASH: u32 = 25;
+        // SAFETY: no pointer is passed, and the result is a new descriptor.
+        unsafe {
+            command(MAP_CREATE, &[DEVMAP_HASH, 4, 4, capacity])
+                .map(|fd| Self(OwnedFd::from_raw_fd(fd)))
+        }
+    }
+
+    /// The interface is the one with that index in the caller's network namespace.
+    pub fn insert(&self, key: u32, index: u32) -> io::Result<()> {
+        const MAP_UPDATE_ELEM: i32 = 2;
+        self.change(MAP_UPDATE_ELEM, key, &raw const index as u64)
+    }
+
+    pub fn remove(&self, key: u32) -> io::Result<()> {
+        const MAP_DELETE_ELEM: i32 = 3;
+        self.change(MAP_DELETE_ELEM, key, 0)
+    }
+
+    fn change(&self, number: i32, key: u32, value_address: u64) -> io::Result<()> {
+        let map = self.0.as_raw_fd().unsigned_abs().into();
+        // SAFETY: the kernel only reads four bytes at each address, and checks that it may.
+        unsafe { command(number, &[map, &raw const key as u64, value_address]) }.map(drop)
+    }
+}
+
+impl std::os::fd::AsFd for InterfaceMap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// # Safety
+/// `attributes` must be the start of `union bpf_attr` for a command that writes to no memory.
+unsafe fn command<T>(number: i32, attributes: &[T]) -> io::Result<i32> {
+    let (start, length) = (attributes.as_ptr(), size_of_val(attributes));
+    // SAFETY: the kernel reads `length` bytes, and the caller vouches for their meaning.
+    crate::sys::small(unsafe { libc::syscall(libc::SYS_bpf, number, start, length) })
+}

@@ -1,1 +1,25 @@
 //! Makes a network namespace on the host and one in a guest act as one.
+//!
+//! The engine's namespace keeps its interfaces and addresses. An [`Uplink`] there describes them as a
+//! [`Topology`], and a [`Mirror`] builds the same in the guest. Each interface's frames travel as a
+//! VLAN on one tap, and a [`Loopback`] on each side carries what is sent to 127.0.0.0/8 and ::1.
+//!
+//! One rule divides the traffic: a packet stays on a side if a socket there wants it.
+
+mod entry;
+mod loopback;
+mod mirror;
+mod netlink;
+mod steering;
+mod sysctl;
+mod tap;
+mod topology;
+mod uplink;
+
+pub use loopback::Loopback;
+pub use mirror::Mirror;
+pub use topology::Topology;
+pub use uplink::{Changes, Uplink, remove_filters};
+
+/// The index of `lo` in every network namespace.
+const LO: u32 = 1;

@@ -1,0 +1,124 @@
+//! Network interfaces.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::link::{
+    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVlan, LinkAttribute,
+    LinkFlags, LinkHeader, LinkInfo, LinkMessage, LinkMessageBuffer,
+};
+
+use super::{Netlink, bytes_of};
+use crate::topology::Link;
+
+pub struct Interface {
+    pub link: Link,
+    pub is_up: bool,
+    pub is_ethernet: bool,
+    /// The port of a bridge or a bond, which speaks for it.
+    pub has_master: bool,
+}
+
+impl Netlink {
+    pub fn interfaces(&self) -> io::Result<Vec<Interface>> {
+        let bodies = self.dump(RTM_GETLINK, &LinkHeader::default())?;
+        Ok(bodies.iter().filter_map(|body| interface(body)).collect())
+    }
+
+    pub fn index_of(&self, name: &str) -> io::Result<u32> {
+        let mut links = self.interfaces()?.into_iter().map(|found| found.link);
+        let found = links.find(|link| link.name == name).map(|link| link.index);
+        found.ok_or(rustix::io::Errno::NODEV.into())
+    }
+
+    /// Makes `link` as a VLAN of `trunk`, which is in this socket's namespace, inside `namespace`.
+    pub fn add_vlan(
+        &self,
+        trunk: u32,
+        vlan: u16,
+        link: &Link,
+        namespace: BorrowedFd<'_>,
+    ) -> io::Result<()> {
+        let mut message = LinkMessage::default();
+        if !link.resolves_neighbours {
+            message.header.flags = LinkFlags::Noarp;
+            message.header.change_mask = LinkFlags::Noarp;
+        }
+        message.attributes = vec![
+            LinkAttribute::IfName(link.name.clone()),
+            LinkAttribute::Address(link.mac.clone()),
+            LinkAttribute::Mtu(link.mtu),
+            LinkAttribute::Link(trunk),
+            LinkAttribute::NetNsFd(namespace.as_raw_fd()),
+            LinkAttribute::LinkInfo(vec![
+                LinkInfo::Kind(InfoKind::Vlan),
+                LinkInfo::Data(InfoData::Vlan(vec![InfoVlan::Id(vlan)])),
+            ]),
+        ];
+        self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
+    }
+
+    pub fn remove_link(&self, index: u32) -> io::Result<()> {
+        self.change(RTM_DELLINK, 0, &bytes_of(&about(index, Vec::new())))
+    }
+
+    pub fn set_mtu(&self, index: u32, mtu: u32) -> io::Result<()> {
+        let message = about(index, vec![LinkAttribute::Mtu(mtu)]);
+        self.change(RTM_SETLINK, 0, &bytes_of(&message))
+    }
+
+    pub fn rename(&self, index: u32, name: &str) -> io::Result<()> {
+        let message = about(index, vec![LinkAttribute::IfName(name.into())]);
+        self.change(RTM_SETLINK, 0, &bytes_of(&message))
+    }
+
+    pub fn set_up(&self, index: u32) -> io::Result<()> {
+        let mut message = about(index, Vec::new());
+        message.header.flags = LinkFlags::Up;
+        message.header.change_mask = LinkFlags::Up;
+        self.change(RTM_SETLINK, 0, &bytes_of(&message))
+    }
+
+    /// Brings it up without the link-local IPv6 address that it would give itself.
+    pub fn set_up_bare(&self, index: u32) -> io::Result<()> {
+        let mode = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
+        let message = about(index, vec![LinkAttribute::AfSpecUnspec(vec![mode])]);
+        // It fails where there is no IPv6, and then there is no such address either.
+        let _ = self.change(RTM_SETLINK, 0, &bytes_of(&message));
+        self.set_up(index)
+    }
+}
+
+fn about(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes = attributes;
+    message
+}
+
+/// Reads only what is needed: a newer kernel's longer statistics would fail a full parse.
+fn interface(body: &[u8]) -> Option<Interface> {
+    let message = LinkMessageBuffer::new_checked(body).ok()?;
+    let value = |kind| {
+        let mut attributes = message.attributes().flatten();
+        let found = attributes.find(|attribute| attribute.kind() == kind)?;
+        Some(found.value().to_vec())
+    };
+    let flags = LinkFlags::from_bits_retain(message.flags());
+    let name = String::from_utf8(value(libc::IFLA_IFNAME)?).ok()?;
+    Some(Interface {
+        link: Link {
+            index: message.link_index(),
+            name: name.trim_end_matches('\0').to_owned(),
+            mac: value(libc::IFLA_ADDRESS).unwrap_or_default(),
+            mtu: u32::from_ne_bytes(*value(libc::IFLA_MTU)?.first_chunk()?),
+            resolves_neighbours: !flags.contains(LinkFlags::Noarp),
+            sysctls: Default::default(),
+        },
+        is_up: flags.contains(LinkFlags::Up),
+        is_ethernet: message.link_layer_type() == libc::ARPHRD_ETHER,
+        has_master: value(libc::IFLA_MASTER).is_some(),
+    })
+}

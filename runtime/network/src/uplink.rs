@@ -1,0 +1,172 @@
+//! The host's side: the engine's namespace, which is described and tapped but otherwise left as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use runtier_container::bpf::InterfaceMap;
+use runtier_container::{Context, Error, Result};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{RecvFlags, bind, recv};
+
+use crate::entry::Entry;
+use crate::netlink::link::Interface;
+use crate::netlink::tc::Direction;
+use crate::netlink::{self, Netlink};
+use crate::sysctl::Sysctls;
+use crate::topology::Link;
+use crate::{LO, Loopback, Topology, steering, tap};
+
+const MAX_LINKS: u32 = 255;
+const VLANS: u16 = 4094;
+
+pub struct Uplink {
+    netlink: Netlink,
+    sysctls: Sysctls,
+    map: InterfaceMap,
+    tap: u32,
+    links: BTreeMap<u16, Link>,
+    last_vlan: u16,
+    /// Links that cannot be mirrored, and have been warned of.
+    passed_over: BTreeSet<u32>,
+}
+
+impl Uplink {
+    /// Takes the caller's namespace, and returns the tap for the VMM. No path is needed afterwards.
+    pub fn open() -> Result<(Self, Loopback, OwnedFd)> {
+        let tap_end = match tap::create().action("create a tap through /dev/net/tun") {
+            Err(error) if error.is(Errno::BUSY) => Err(Error::Refused(
+                "the vm tier cannot provide a network namespace that another guest is using".into(),
+            )),
+            other => other,
+        }?;
+        let netlink = Netlink::open().action("open a netlink socket")?;
+        let tap = netlink.index_of(tap::NAME).action("find the tap")?;
+        let map = InterfaceMap::new(MAX_LINKS + 1).action("create an eBPF map")?;
+        steering::outbound(&map)
+            .and_then(|program| netlink.attach(tap, Direction::In, program.as_fd()))
+            .and_then(|()| map.insert(steering::TAP, tap))
+            .and_then(|()| netlink.set_up_bare(tap))
+            .action("attach a tc program to the tap")?;
+        let loopback = Loopback::open(&netlink, Some(&map))?;
+        let uplink = Self {
+            netlink,
+            sysctls: Sysctls::open().action("open /proc/sys/net")?,
+            map,
+            tap,
+            links: BTreeMap::new(),
+            last_vlan: 0,
+            passed_over: BTreeSet::new(),
+        };
+        Ok((uplink, loopback, tap_end))
+    }
+
+    /// Describes the namespace as it is now, and connects the links that are new.
+    pub fn survey(&mut self) -> Result<Topology> {
+        let interfaces = self.netlink.interfaces().action("list the interfaces")?;
+        // An engine moves a link in, names it and gives it its MAC address before it brings it up.
+        let tap = self.tap;
+        let in_use = |found: &Interface| {
+            found.is_up && !found.has_master && ![LO, tap].contains(&found.link.index)
+        };
+        let in_use = interfaces.into_iter().filter(in_use);
+        let (usable, others): (Vec<_>, Vec<_>) = in_use.partition(|found| found.is_ethernet);
+        for Interface { link, .. } in others {
+            if self.passed_over.insert(link.index) {
+                log::warn!("the guest does not get {}: it is not Ethernet", link.name);
+            }
+        }
+
+        let remains = |known: &Link| usable.iter().any(|found| found.link.is_same_device(known));
+        for (vlan, link) in self.links.extract_if(.., |_, link| !remains(link)) {
+            // Both are gone already if the link is.
+            let _ = self.map.remove(vlan.into());
+            let _ = self.netlink.detach(link.index, Direction::In);
+        }
+        let sysctls = self.sysctls.of_namespace();
+        for Interface { mut link, .. } in usable {
+            link.sysctls = self.sysctls.of_link(&link.name, &sysctls);
+            let known = self
+                .links
+                .iter()
+                .find(|known| known.1.is_same_device(&link));
+            let vlan = match known {
+                Some((vlan, _)) => *vlan,
+                None => (self.connect(link.index))
+                    .with_action(|| format!("connect {} to the guest", link.name))?,
+            };
+            self.links.insert(vlan, link);
+        }
+
+        let mut entries = Entry::all(&self.netlink).action("list the addresses and routes")?;
+        let is_known =
+            |index: &u32| *index == LO || self.links.values().any(|it| it.index == *index);
+        entries.retain(|entry| entry.links.iter().all(is_known));
+        Ok(Topology {
+            links: self.links.clone(),
+            entries,
+            sysctls,
+        })
+    }
+
+    fn connect(&mut self, index: u32) -> io::Result<u16> {
+        // In turn, so that a late frame for a link that has gone does not leave by its successor.
+        let mut candidates = (self.last_vlan + 1..=VLANS).chain(1..=self.last_vlan);
+        let free = candidates.find(|vlan| !self.links.contains_key(vlan));
+        let vlan = free.expect("the map has fewer places than there are VLANs");
+        self.last_vlan = vlan;
+        let program = steering::inbound(&self.map, self.tap, vlan)?;
+        self.map.insert(vlan.into(), index)?;
+        self.netlink.attach(index, Direction::In, program.as_fd())?;
+        Ok(vlan)
+    }
+}
+
+/// Removes the programs that a guest has left, idle, in the caller's namespace.
+pub fn remove_filters() -> Result<()> {
+    let netlink = Netlink::open().action("open a netlink socket")?;
+    if !(netlink.has_filters(LO, Direction::Out)).action("list the tc filters")? {
+        return Ok(());
+    }
+    // Holding the tap keeps the next guest out meanwhile. If one is here, the filters are its own.
+    let _claim = match tap::create() {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Ok(()),
+        other => other.action("create a tap")?,
+    };
+    for Interface { link, .. } in netlink.interfaces().action("list the interfaces")? {
+        let way = match link.index {
+            LO => Direction::Out,
+            _ => Direction::In,
+        };
+        // Most have none.
+        let _ = netlink.detach(link.index, way);
+    }
+    Ok(())
+}
+
+/// Tells when the links, addresses, routes or rules of a namespace may have changed.
+pub struct Changes(OwnedFd);
+
+impl Changes {
+    pub fn watch() -> Result<Self> {
+        const GROUPS: i32 = libc::RTMGRP_LINK
+            | libc::RTMGRP_IPV4_IFADDR
+            | libc::RTMGRP_IPV4_ROUTE
+            | libc::RTMGRP_IPV4_RULE
+            | libc::RTMGRP_IPV6_IFADDR
+            | libc::RTMGRP_IPV6_ROUTE
+            | 1 << (libc::RTNLGRP_IPV6_RULE - 1);
+        let socket = netlink::open_socket().action("open a netlink socket")?;
+        bind(&socket, &SocketAddrNetlink::new(0, GROUPS.cast_unsigned()))
+            .action("watch the network namespace")?;
+        Ok(Self(socket))
+    }
+
+    /// Waits for a change, and takes all that are waiting. An overflow counts as one.
+    pub fn wait(&self) {
+        let next = |flags| retry_on_intr(|| recv(&self.0, &mut [0_u8; 1], flags));
+        let _ = next(RecvFlags::empty());
+        while let Ok(_) | Err(Errno::NOBUFS) = next(RecvFlags::DONTWAIT) {}
+    }
+}

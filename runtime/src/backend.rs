@@ -83,6 +83,11 @@ pub(crate) trait Backend {
     fn stats(&self, container: &Container) -> Result<serde_json::Value>;
 
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>>;
+
+    /// Undoes what was done outside the folder and the cgroup, once every process has gone.
+    fn clean_up(&self, _container: &Container) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Tier {

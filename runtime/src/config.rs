@@ -29,6 +29,9 @@ pub(crate) struct VmConfig {
     /// The most that a limit or an annotation can get.
     pub max_cpus: Option<u64>,
     pub max_memory_mib: Option<u64>,
+    pub max_disk_mib: Option<u64>,
+    /// Where scratch disks take their space.
+    pub disk_dir: Option<PathBuf>,
 }
 
 impl Config {

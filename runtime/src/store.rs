@@ -15,12 +15,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, Tier};
 
-/// Covers every file in the folder. A change to any of them needs a new number and a migration.
+/// Covers every file in the folder. A change that older state lacks a default for needs a new number and a migration.
 pub const FORMAT_VERSION: u32 = 1;
 pub const RECORD_FILE: &str = "state.json";
 /// The spec as it is in force: paths resolved, the tier's changes made, updates merged.
 pub const SPEC_FILE: &str = "spec.json";
 pub const CONFINEMENT_FILE: &str = "confinement.json";
+/// How far a guest may grow. It may be absent.
+pub const BOUNDS_FILE: &str = "guest.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

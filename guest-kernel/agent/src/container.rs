@@ -9,6 +9,7 @@ use runtier_container::cgroup::{Cgroup, OomWatch, Placement};
 use runtier_container::hooks::Subject;
 use runtier_container::{Confinement, Create, Exec, Gate, Io, Launched, ProcessHandle};
 use runtier_protocol::{NewContainer, NewProcess, ProcessKey};
+use rustix::process::Pid;
 
 use crate::system;
 
@@ -46,7 +47,8 @@ impl Container {
         })
     }
 
-    pub fn create(&self, io: Io) -> Result<Launched> {
+    /// `forked` runs once the namespaces exist, and before the spec's sysctls are set in them.
+    pub fn create(&self, io: Io, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
         let request = Create {
             subject: self.subject(),
             confinement: &self.confinement,
@@ -56,7 +58,9 @@ impl Container {
             no_pivot: false,
             no_new_keyring: self.no_new_keyring,
         };
-        Ok(runtier_container::create(request, |_| Ok(()))?)
+        let reported = |error| runtier_container::Error::Reported(format!("{error:#}"));
+        let forked = |pid| forked(pid).map_err(reported);
+        Ok(runtier_container::create(request, forked)?)
     }
 
     pub fn start(&self) -> Result<()> {

@@ -2,8 +2,10 @@
 //! namespace tiers use on the host. That code forks, so the agent has one thread.
 
 mod container;
+mod network;
 mod pump;
 mod sandbox;
+mod settings;
 mod stdio;
 mod system;
 mod vsock;
@@ -46,6 +48,7 @@ fn last_words(text: &str) {
 
 fn run() -> Result<Infallible> {
     system::prepare()?;
+    settings::apply()?;
     warnings::collect();
     // Up to the greeting, every guest is alike: it has seen no bundle, no shared file and no boot_id.
     let host = File::from(vsock::connect(CONTROL_PORT)?);

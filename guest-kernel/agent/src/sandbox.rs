@@ -8,8 +8,9 @@ use runtier_protocol::{Answer, Json, Notice, ProcessKey, Request};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::container::Container;
+use crate::network::Network;
 use crate::stdio::Stdio;
-use crate::warnings;
+use crate::{system, warnings};
 
 /// Every container has a pid namespace, whose first process adopts its orphans. So the agent's
 /// only children are the ones here.
@@ -19,6 +20,7 @@ pub struct Sandbox {
     children: BTreeMap<ProcessKey, Child>,
     /// These outlive their processes until the output has been delivered.
     streams: BTreeMap<ProcessKey, Stdio>,
+    network: Network,
 }
 
 impl Sandbox {
@@ -26,7 +28,9 @@ impl Sandbox {
         match request {
             Request::Create(key, new) => {
                 let container = Container::prepare(key, new)?;
-                let launched = Stdio::around(key, |io| container.create(io))?;
+                let launched = Stdio::around(key, |io| {
+                    container.create(io, |pid| self.network.attach(pid))
+                })?;
                 self.containers.insert(key, container);
                 return Ok(self.keep(key, launched));
             }
@@ -43,6 +47,12 @@ impl Sandbox {
                 let stats = self.container(key)?.cgroup.stats();
                 return Ok(Answer::Stats(Json::of(&stats)?));
             }
+            Request::Network(topology) => {
+                self.network.follow(topology.parse()?)?;
+                let warnings = warnings::take();
+                return Ok(Answer::Launched { warnings });
+            }
+            Request::StartCpus(count) => system::start_cpus(count)?,
             Request::Start(key) => self.container(key)?.start()?,
             // As on the host, a signal that comes just too late is not an error.
             Request::Signal(key, signal) => {

@@ -1,4 +1,4 @@
-//! The guest's own mounts and settings.
+//! The guest's own mounts and processors.
 
 use std::ffi::CStr;
 use std::fs;
@@ -6,17 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use runtier_container::cgroup::CGROUP_ROOT;
-use runtier_protocol::SHARE;
-use rustix::fs::{Mode, OFlags, open};
+use runtier_protocol::{DISK, SHARE};
+use rustix::fs::{Mode, OFlags, chmod, open};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_move};
-use rustix::process::{Resource, Rlimit, chdir, chroot, setrlimit};
+use rustix::process::{chdir, chroot};
 
 /// The name of the VMM's virtio-fs device.
 const SHARE_TAG: &str = "share";
-/// The kernel's ceiling for `fs.nr_open`, so that any limit that a host allows is allowed here.
-const MAX_OPEN_FILES: &str = "2147483584";
-const OWN_OPEN_FILES: u64 = 1 << 20;
+const DISK_DEVICE: &str = "/dev/vda";
 
 /// Leaves the initramfs, and mounts what starting a container takes.
 pub fn prepare() -> Result<()> {
@@ -29,22 +27,19 @@ pub fn prepare() -> Result<()> {
     mount_new("dev", "devtmpfs", "/dev", c"")?;
     mount_new("proc", "proc", "/proc", c"")?;
     mount_new("sysfs", "sysfs", "/sys", c"")?;
-    mount_new("cgroup", "cgroup2", CGROUP_ROOT, c"nsdelegate")?;
-
-    // By default one mapping may not exceed the RAM, which here is barely more than the limit.
-    fs::write("/proc/sys/vm/overcommit_memory", "1").context("allow overcommit")?;
-    fs::write("/proc/sys/fs/nr_open", MAX_OPEN_FILES).context("raise fs.nr_open")?;
-    let limit = Rlimit {
-        current: Some(OWN_OPEN_FILES),
-        maximum: Some(OWN_OPEN_FILES),
-    };
-    setrlimit(Resource::Nofile, limit).context("raise the limit on open files")
+    mount_new("cgroup", "cgroup2", CGROUP_ROOT, c"nsdelegate")
 }
 
 /// Makes the host's `sources` ready to be bound.
 pub fn reach_sources(sources: &[String]) -> Result<()> {
     if !Path::new(SHARE).exists() {
         mount_new(SHARE_TAG, "virtiofs", SHARE, c"")?;
+        if Path::new(DISK_DEVICE).exists() {
+            // Freed blocks go back to the host, and the inode tables are holes that need no zeroing.
+            mount_new(DISK_DEVICE, "ext4", DISK, c"discard,noinit_itable")?;
+            let _ = fs::remove_dir(Path::new(DISK).join("lost+found"));
+            chmod(DISK, Mode::from_raw_mode(0o1777)).context("open the scratch disk to all")?;
+        }
     }
     for name in sources {
         // Entering a folder mounts it. Done in each container's namespace instead, that would give
@@ -56,6 +51,13 @@ pub fn reach_sources(sources: &[String]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn start_cpus(count: u8) -> Result<()> {
+    (1..count).try_for_each(|cpu| {
+        fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "1")
+            .with_context(|| format!("start vCPU {cpu}"))
+    })
 }
 
 fn mount_new(source: &str, kind: &str, target: &str, options: &CStr) -> Result<()> {

@@ -124,8 +124,8 @@ mod tests {
     };
 
     #[test]
-    fn version_1_keeps_its_bytes() {
-        assert!(HELLO.check(&b"RTAGENT\0\x01\0\0\0"[..]).is_ok());
+    fn version_2_keeps_its_bytes() {
+        assert!(HELLO.check(&b"RTAGENT\0\x02\0\0\0"[..]).is_ok());
         let mut bytes = Vec::new();
         send(&mut bytes, &EXITED).unwrap();
         assert_eq!(bytes, [3, 0, 0, 0, 1, 2, 137]);

@@ -16,11 +16,16 @@ pub use messages::{
 
 pub const HELLO: Hello = Hello {
     magic: *b"RTAGENT\0",
-    version: 1,
+    version: 2,
 };
 
 /// The host's vsock port for calls and notices.
 pub const CONTROL_PORT: u32 = 1;
 
+/// The host's vsock port for the packets between the two loopback interfaces.
+pub const LOOPBACK_PORT: u32 = 1 << 31;
+
 /// Where the agent mounts the host's files. A spec's root and bind sources lie directly below it.
 pub const SHARE: &str = "/share";
+/// Where it mounts the scratch disk, if there is one.
+pub const DISK: &str = "/disk";

@@ -57,6 +57,11 @@ pub enum Request {
     /// Changes the limits that a `LinuxResources` names.
     Update(ProcessKey, Json),
     Stats(ProcessKey),
+    /// The host's network namespace is now like this `Topology`. It comes first before any
+    /// `Create`, and is answered with `Launched`, for the warnings.
+    Network(Json),
+    /// The VMM now has this many vCPUs.
+    StartCpus(u8),
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -180,6 +180,9 @@ impl Container {
     fn destroy(&self, lock: Lock) -> Result<()> {
         self.kill_everything()?;
         self.cgroup().remove()?;
+        if let Err(error) = self.tier().backend().clean_up(self) {
+            log::warn!("{error}");
+        }
         self.folder.remove(lock)?;
         // As the spec says, a failure here is only a warning.
         if let Err(error) = self.subject().run_hooks(Stage::Poststop, None) {

@@ -79,6 +79,10 @@ impl Container {
         self.folder.path()
     }
 
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     pub(crate) fn cgroup(&self) -> &Cgroup {
         &self.record.cgroup
     }

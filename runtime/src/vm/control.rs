@@ -1,6 +1,6 @@
 //! How the runtime's later commands reach a supervisor, through a socket in the state folder.
 //!
-//! A supervisor outlives an upgrade, so any change to these messages needs a new version.
+//! A supervisor outlives an upgrade, so these messages may only gain variants, at the end.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -40,6 +40,8 @@ pub enum Order {
     /// After `Done` come the three streams, then `Launched` and `Exited` in either order. The
     /// stand-in sends [`Prompt`](super::proxy::Prompt)s meanwhile.
     Exec(NewProcess),
+    /// Answered with the `Size` that was reached.
+    Resize(Size),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use runtier_container::{Exit, Launched};
+use runtier_container::{Exit, Launched, ProcessHandle};
 use runtier_protocol::{NewProcess, send};
 
 use super::control::{Client, Order, Report, json};
@@ -12,14 +12,18 @@ use super::plan;
 use super::proxy::{Creator, FAILURE, Proxy, Stdio};
 use crate::{Container, ExecOptions};
 
-pub fn exec(container: &Container, options: ExecOptions) -> crate::Result<Launched> {
+pub fn exec(
+    container: &Container,
+    first: &ProcessHandle,
+    options: ExecOptions,
+) -> crate::Result<Launched> {
     plan::check_io(&options.io)?;
     let order = Order::Exec(NewProcess {
         process: json(&plan::without_labels(&options.process))?,
         sub_cgroups: options.sub_cgroups,
     });
     let (stdio, terminal) = Stdio::prepare(&options.process, options.io)?;
-    let entrance = container.cgroup().first_entrance();
+    let entrance = container.cgroup().later_entrance(&[], first)?;
     let life = |creator: &Creator| stand_in(creator, stdio, container.dir(), &order);
     let child = Proxy::fork(&entrance, false, life)?.until_ready(|| Ok(()))?;
     Ok(Launched { child, terminal })

@@ -18,7 +18,6 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::error::{Error, Result};
 use super::host::Equipment;
-use super::plan::size::Size;
 use super::share::SHARE;
 
 const NAMESPACES: i32 = libc::CLONE_NEWNS
@@ -38,23 +37,25 @@ const CAPABILITIES: [Capability; 5] = [
 /// Every descriptor that enters the jail.
 pub struct Inmate {
     pub equipment: Equipment,
+    pub ends: Ends,
     pub console: OwnedFd,
+}
+
+/// The host's ends of the guest's devices.
+pub struct Ends {
     pub offers: OwnedFd,
-    /// Takes an empty message at the start, and at the end the reason why the guest stopped.
-    pub supervisor: Channel,
+    pub control: OwnedFd,
+    pub tap: OwnedFd,
+    pub disk: Option<OwnedFd>,
 }
 
 impl Inmate {
+    /// `supervisor` takes an empty message at the start, and at the end the reason why the guest stopped.
+    ///
     /// The caller must have one thread, and live in the root that [`super::share`] builds.
-    pub fn fork(self, size: Size) -> Result<Child> {
+    pub fn fork(self, config: Config, supervisor: Channel) -> Result<Child> {
         let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
-            let Self {
-                equipment,
-                console,
-                offers,
-                supervisor,
-            } = self;
-            let reason = match run(equipment, console, offers, &supervisor, size) {
+            let reason = match run(self, config, &supervisor) {
                 Ok(stop) => stop.to_string(),
                 Err(error) => error.to_string(),
             };
@@ -65,23 +66,26 @@ impl Inmate {
     }
 }
 
-fn run(
-    equipment: Equipment,
-    console: OwnedFd,
-    offers: OwnedFd,
-    supervisor: &Channel,
-    size: Size,
-) -> Result<Stop> {
+fn run(inmate: Inmate, config: Config, supervisor: &Channel) -> Result<Stop> {
+    let Inmate {
+        equipment,
+        ends,
+        console,
+    } = inmate;
     let Equipment {
         kvm,
         kernel,
         initrd,
     } = equipment;
     log::set_max_level(log::LevelFilter::Off);
-    let keep = [&kvm, &kernel.fd, &initrd.fd, &console, &offers].map(AsFd::as_fd);
+    let devices = [&console, &ends.offers, &ends.control, &ends.tap];
+    let keep = [&kvm, &kernel.fd, &initrd.fd]
+        .into_iter()
+        .chain(devices)
+        .chain(&ends.disk);
+    let keep: Vec<_> = keep.map(AsFd::as_fd).chain([supervisor.as_fd()]).collect();
     // SAFETY: this forked child never returns to the owners of the others.
-    unsafe { sys::close_from(3, &[&keep[..], &[supervisor.as_fd()]].concat()) }
-        .action("close descriptors")?;
+    unsafe { sys::close_from(3, &keep) }.action("close descriptors")?;
     // If the VMM panics, its message joins the guest's last words.
     dup2_stdin(&console)
         .and_then(|()| dup2_stdout(&console))
@@ -89,13 +93,6 @@ fn run(
         .action("replace the standard descriptors")?;
     part_from_supervisor(supervisor)?;
 
-    let config = Config {
-        memory_mib: size.ram_mib(),
-        max_memory_mib: size.ram_mib(),
-        vcpus: size.vcpus,
-        max_vcpus: size.vcpus,
-        cmdline: String::new(),
-    };
     let proc_self_fd = open_own_descriptors()?;
     let share = Root::open(SHARE.as_ref())?;
     let resources = Resources {
@@ -103,12 +100,12 @@ fn run(
         kernel: kernel.fd,
         initrd: initrd.fd,
         console,
-        offers,
+        offers: ends.offers,
         share: share.find(".".as_ref())?,
         proc_self_fd,
-        tap: None,
-        disk: None,
-        control: None,
+        tap: Some(ends.tap),
+        disk: ends.disk,
+        control: Some(ends.control),
     };
     let failed = |error: runtier_vmm::Error| {
         Error::Reported(match error {

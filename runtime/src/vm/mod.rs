@@ -5,18 +5,22 @@
 //! Later commands reach the supervisor through [`control`].
 
 mod control;
+mod disk;
 mod error;
 mod exec;
 mod host;
 mod jail;
 mod plan;
 mod proxy;
+mod resize;
 mod share;
 mod supervisor;
 
+use std::slice;
 use std::time::Duration;
 
-use oci_spec::runtime::LinuxResources;
+use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
+use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Launched, ProcessHandle, cgroup};
 use runtier_protocol::Json;
@@ -31,7 +35,11 @@ use crate::{Config, Container, CreateOptions, Error, ExecOptions, OomEvents, Res
 use control::{Client, Order, Report};
 use plan::{limits, size};
 
-pub(crate) const ANNOTATIONS: &[&str] = &[size::CPUS_ANNOTATION, size::MEMORY_ANNOTATION];
+pub(crate) const ANNOTATIONS: &[&str] = &[
+    size::CPUS_ANNOTATION,
+    size::MEMORY_ANNOTATION,
+    size::DISK_ANNOTATION,
+];
 
 /// How long SIGKILL waits for the guest's answer, and then for the last output.
 const KILL_GRACE: Duration = Duration::from_secs(2);
@@ -86,10 +94,10 @@ impl Backend for Vm {
     fn exec(
         &self,
         container: &Container,
-        _: &ProcessHandle,
+        first: &ProcessHandle,
         options: ExecOptions,
     ) -> Result<Launched> {
-        exec::exec(container, options)
+        exec::exec(container, first, options)
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
@@ -101,18 +109,20 @@ impl Backend for Vm {
     }
 
     fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
-        let size = match ask(container, &Order::Size, control::PATIENCE)?.0 {
-            Report::Size(size) => size,
-            other => return Err(other.out_of_turn().into()),
+        let limits = container.spec().resources().cloned().unwrap_or_default();
+        let next = cgroup::merge(Some(&limits), change)?;
+        let now = resize::size(container)?;
+        let wanted = match resize::bounds(container)? {
+            None => now.admit(&limits, &next).map(|()| now)?,
+            // Lifting the limit must not take away what is in use.
+            Some(bounds) if limits::memory_mib(&next).is_none() => {
+                bounds.size_for(slice::from_ref(&next)).covering(now)
+            }
+            Some(bounds) => bounds.size_for(slice::from_ref(&next)),
         };
-        let now = container.spec().resources().cloned().unwrap_or_default();
-        let next = cgroup::merge(Some(&now), change)?;
-        size.admit(&now, &next)?;
         let order = Order::Update(control::json(&limits::for_guest(change)?)?);
-        // The host goes first, so that a guest cannot keep a lower limit from taking hold.
-        let host = container.cgroup();
-        host.set_limits(&limits::for_host(&next, size))?;
-        ask(container, &order, control::PATIENCE).map(drop)
+        let apply = || ask(container, &order, control::PATIENCE).map(drop);
+        resize::resize(container, &next, [now, wanted], apply)
     }
 
     fn stats(&self, container: &Container) -> Result<Value> {
@@ -128,6 +138,24 @@ impl Backend for Vm {
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
         let (_, client) = ask(container, &Order::WatchOom, control::PATIENCE)?;
         Ok(client.into_oom_events()?)
+    }
+
+    /// A network namespace that was given by its path outlives the guest.
+    fn clean_up(&self, container: &Container) -> Result<()> {
+        let entry = container.spec().namespace(LinuxNamespaceType::Network);
+        let path = entry.and_then(|entry| entry.path().as_deref());
+        let Some(Ok(network)) = path.map(|path| Namespace::open(LinuxNamespaceType::Network, path))
+        else {
+            return Ok(());
+        };
+        // A thread can enter a network namespace alone.
+        let remover = move || {
+            network
+                .join()
+                .and_then(|()| runtier_network::remove_filters())
+        };
+        let removed = proxy::spawn_thread(remover)?.join();
+        Ok(removed.expect("a panic ends the process")?)
     }
 }
 

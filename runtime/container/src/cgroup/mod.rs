@@ -8,6 +8,7 @@ mod layout;
 mod limits;
 mod limits_v1;
 mod oom;
+mod oom_echo;
 mod ownership;
 mod rdt;
 mod removal;
@@ -26,6 +27,7 @@ pub use entrance::Entrance;
 pub use layout::{CGROUP_ROOT, Placement, host_is_unified};
 pub use limits::merge;
 pub use oom::OomWatch;
+pub use oom_echo::OomEcho;
 pub use systemd::check_harmless_properties;
 
 use crate::rootfs::options::MountOptions;

@@ -8,7 +8,7 @@ use runtier_container::Context;
 use runtier_container::rootfs::Node;
 use runtier_container::rootfs::options::{MountOptions, propagation};
 use runtier_container::spec::SpecExt;
-use runtier_protocol::SHARE;
+use runtier_protocol::{DISK, SHARE};
 use rustix::fs::{major, minor, statfs};
 
 use super::devices;
@@ -39,6 +39,8 @@ const KERNEL_FILE_SYSTEMS: [i64; 9] = [
     libc::SYSFS_MAGIC,
     libc::TRACEFS_MAGIC,
 ];
+/// Where containers find the scratch disk.
+const SCRATCH: &str = "/scratch";
 const DEFAULT_SHM_BYTES: u64 = 64 << 20;
 
 /// A host file or tree, and all that the host enforces on it. The first is the root.
@@ -58,7 +60,7 @@ pub struct Source {
 }
 
 /// Points the spec's root and binds into the share, and returns what belongs there.
-pub fn relocate(spec: &mut Spec) -> Result<Vec<Source>> {
+pub fn relocate(spec: &mut Spec, has_disk: bool) -> Result<Vec<Source>> {
     let root_propagation = spec.linux_field(Linux::rootfs_propagation);
     let root_propagation = root_propagation.and_then(|name| propagation(name));
     if root_propagation.is_some_and(|(flag, _)| flag == libc::MS_SHARED) {
@@ -74,10 +76,16 @@ pub fn relocate(spec: &mut Spec) -> Result<Vec<Source>> {
         mounts.insert(0, tmpfs("/dev", ["nosuid".into(), "mode=755".into()]));
     }
     let mut tree = Tree(vec![("/".into(), Some(shared_root))]);
+    // First, so that the spec's own mounts may lie on it.
+    let disk = has_disk.then(|| own_bind(DISK, SCRATCH, ["nodev".into()]));
+    if let Some(disk) = &disk {
+        tree.mount(disk, None, Node::Directory);
+    }
     for mount in &mut mounts {
         let (source, node) = translate(mount)?;
         tree.mount(mount, source, node);
     }
+    mounts.splice(..0, disk);
     if let Some((root, true, inner)) = tree.holder(spec.first_process()?.cwd()) {
         root.mount_points.push((inner, Node::Directory));
     }
@@ -189,6 +197,14 @@ fn tmpfs(destination: &str, options: impl IntoIterator<Item = String>) -> Mount 
         .set_typ(Some("tmpfs".into()))
         .set_source(Some("tmpfs".into()))
         .set_options(Some(options.into_iter().collect()));
+    mount
+}
+
+/// A bind of something that the agent has.
+fn own_bind(source: &str, at: &str, options: impl IntoIterator<Item = String>) -> Mount {
+    let mut mount = tmpfs(at, options.into_iter().chain(["bind".into()]));
+    mount.set_typ(Some("bind".into()));
+    mount.set_source(Some(source.into()));
     mount
 }
 

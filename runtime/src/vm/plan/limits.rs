@@ -83,7 +83,7 @@ fn with_files_as_fields(all: &LinuxResources) -> LinuxResources {
     merged
 }
 
-/// It follows the guest's size, not the present limit: a guest keeps the pages that it has touched.
+/// It follows the guest's size, not the limit: a guest may touch all of its RAM.
 fn host_memory(asked: LinuxMemory, size: Size) -> LinuxMemory {
     let limit = (size.host_memory_mib() << 20).cast_signed();
     // `swap` is the limit on memory and swap together.
@@ -128,22 +128,22 @@ pub fn memory_mib(all: &LinuxResources) -> Option<u64> {
         .map(|bytes: u64| bytes.div_ceil(1 << 20))
 }
 
-/// How many processors the quota can keep busy, if there is one.
-pub fn quota_cpus(all: &LinuxResources) -> Option<u64> {
+/// How many thousandths of a processor the quota can keep busy, if there is one.
+pub fn quota_millicpus(all: &LinuxResources) -> Option<u64> {
     let all = with_files_as_fields(all);
     let cpu = all.cpu().as_ref()?;
     let quota = cpu.quota().filter(|quota| *quota > 0)?;
-    Some(quota.unsigned_abs().div_ceil(period(cpu)))
+    Some((quota.unsigned_abs().saturating_mul(1000)).div_ceil(period(cpu)))
 }
 
 /// The same, with the cpuset taken into account.
-pub fn cpus(all: &LinuxResources) -> Option<u64> {
+pub fn millicpus(all: &LinuxResources) -> Option<u64> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let [first, last] = [first, last].map(|number| number.trim().parse::<u32>().ok());
-        Some(u64::from(last?.checked_sub(first?)?) + 1)
+        Some((u64::from(last?.checked_sub(first?)?) + 1) * 1000)
     };
     let list = all.cpu().as_ref().and_then(|cpu| cpu.cpus().as_deref());
     let listed = list.and_then(|list| list.split(',').map(count).sum());
-    quota_cpus(all).into_iter().chain(listed).min()
+    quota_millicpus(all).into_iter().chain(listed).min()
 }

@@ -14,6 +14,7 @@ pub use refusals::{check_io, check_options};
 
 use super::error::Result;
 use files::Source;
+use size::Bounds;
 
 pub struct Plan {
     /// What the agent builds the container from.
@@ -23,10 +24,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(original: &Spec) -> Result<Self> {
+    pub fn of(original: &Spec, bounds: &Bounds) -> Result<Self> {
         refusals::check_spec(original)?;
         let mut spec = original.clone();
-        let sources = files::relocate(&mut spec)?;
+        let sources = files::relocate(&mut spec, bounds.disk_mib.is_some())?;
 
         let mut process = without_labels(original.first_process()?);
         inherit_open_files(&mut process);

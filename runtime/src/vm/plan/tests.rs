@@ -6,7 +6,7 @@ use runtier_container::rootfs::Node;
 use runtier_container::spec::parse;
 use serde_json::{Value, json};
 
-use super::size::Size;
+use super::size::{Bounds, Size};
 use super::{Plan, limits};
 use crate::config::VmConfig;
 
@@ -37,8 +37,12 @@ fn bind(source: impl Into<PathBuf>, destination: &str, option: &str) -> Value {
     json!({"source": source.into(), "destination": destination, "options": ["rbind", option]})
 }
 
+fn plan_of(spec: &Spec) -> crate::vm::error::Result<Plan> {
+    Plan::of(spec, &Bounds::of(spec, &VmConfig::default(), HOST).unwrap())
+}
+
 fn refusal(mounts: Value, linux: Value) -> String {
-    Plan::of(&spec(mounts, linux)).err().unwrap().to_string()
+    plan_of(&spec(mounts, linux)).err().unwrap().to_string()
 }
 
 #[test]
@@ -51,7 +55,7 @@ fn binds_point_into_the_share_and_equal_sources_are_one() {
         bind(dir.path(), "/dev/shm", "nosuid"),
         bind("/dev/null", "/etc/empty", "ro"),
     ]);
-    let plan = Plan::of(&spec(mounts, json!({}))).unwrap();
+    let plan = plan_of(&spec(mounts, json!({}))).unwrap();
     let guest = serde_json::to_value(&plan.spec).unwrap();
     let mounts = guest["mounts"].as_array().unwrap();
     let sources: Vec<_> = mounts.iter().map(|mount| &mount["source"]).collect();
@@ -83,7 +87,7 @@ fn what_the_spec_covers_in_a_volume_is_covered_on_the_host() {
         bind(dir.path(), "/var/data", "rw"),
     ]);
     let linux = json!({"readonlyPaths": ["/work/.git", "/var"], "maskedPaths": ["/work/key"]});
-    let sources = Plan::of(&spec(mounts, linux)).unwrap().sources;
+    let sources = plan_of(&spec(mounts, linux)).unwrap().sources;
     assert_eq!(sources[0].protected, [PathBuf::from("var")]);
     assert_eq!(sources[1].hidden, [".env", "key"].map(PathBuf::from));
     assert_eq!(sources[1].protected, [PathBuf::from(".git")]);
@@ -131,16 +135,17 @@ fn a_host_device_is_refused_unless_the_container_is_privileged() {
         })
     };
     assert!(refusal(json!([]), linux(false)).contains("/dev/sda"));
-    let plan = Plan::of(&spec(json!([]), linux(true))).unwrap();
+    let plan = plan_of(&spec(json!([]), linux(true))).unwrap();
     let devices = plan.spec.linux().clone().unwrap().devices().clone();
     let paths: Vec<_> = devices.iter().flatten().map(|one| one.path()).collect();
     assert_eq!(paths, [&PathBuf::from("/dev/fuse")]);
 }
 
 fn size(resources: Value, annotations: Value) -> crate::Result<(u8, u64)> {
-    let mut spec = spec(json!([]), json!({"resources": resources}));
+    let mut spec = spec(json!([]), json!({}));
     spec.set_annotations(Some(from(&annotations)));
-    Size::choose(&spec, &VmConfig::default(), HOST).map(|size| (size.vcpus, size.memory_mib))
+    let size = Bounds::of(&spec, &VmConfig::default(), HOST)?.size_for(&[from(&resources)]);
+    Ok((size.vcpus, size.memory_mib))
 }
 
 #[test]
@@ -152,6 +157,31 @@ fn the_size_follows_the_limits_within_the_bounds() {
     assert_eq!(of(json!({"cpu": {"cpus": "0-2,5"}})), (4, 2048));
     let huge = json!({"memory": {"limit": i64::MAX}, "cpu": {"quota": i64::MAX}});
     assert_eq!(of(huge), (8, 16384));
+}
+
+#[test]
+fn a_pod_has_the_sum_of_its_limits_and_one_usual_share() {
+    let bounds = Bounds::of(&spec(json!([]), json!({})), &VmConfig::default(), HOST).unwrap();
+    let limited = json!({"memory": {"limit": 100 * MIB}, "cpu": {"quota": 40_000}});
+    let of = |all: Value| {
+        let size = bounds.size_for(&from::<Vec<_>>(&all));
+        (size.vcpus, size.memory_mib)
+    };
+    assert_eq!(of(json!([limited, limited])), (1, 200));
+    assert_eq!(of(json!([limited, {}, {}])), (3, 2148));
+    assert_eq!(of(json!([])), (1, 1));
+}
+
+#[test]
+fn a_size_is_recovered_from_its_ram() {
+    for memory_mib in 1..5000 {
+        let size = Size {
+            vcpus: 3,
+            memory_mib,
+        };
+        assert_eq!(size.with_ram(size.ram_mib()), size);
+        assert!(size.with_ram(size.ram_mib() + 1).ram_mib() > size.ram_mib());
+    }
 }
 
 #[test]
@@ -201,7 +231,7 @@ fn the_guest_gets_the_exact_limits_and_the_host_adds_the_overhead() {
 fn unified_limits_bind_the_host_too() {
     let files = json!({"cpu.max": "10000 100000", "pids.max": "10", "memory.swap.max": "0"});
     let all = serde_json::from_value(json!({"unified": files})).unwrap();
-    assert_eq!(limits::cpus(&all), Some(1));
+    assert_eq!(limits::millicpus(&all), Some(100));
     let size = Size {
         vcpus: 1,
         memory_mib: 256,

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
 
 use nix::sys::signal::SigSet;
-use runtier_container::cgroup::Entrance;
+use runtier_container::cgroup::{Entrance, OomEcho};
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, sys};
 use rustix::process::Pid;
@@ -115,6 +115,13 @@ impl Creator {
 
     pub fn ready(&self, warnings: Vec<String>) -> Result<()> {
         Ok(self.0.send(&Progress::Ready(warnings))?)
+    }
+}
+
+/// Engines that use the command line learn of an OOM kill only from the host's cgroup.
+pub fn echo_oom(echo: Option<&OomEcho>) {
+    if let Some(Err(error)) = echo.map(OomEcho::count_one) {
+        log::warn!("show an OOM kill in the host's cgroup: {error}");
     }
 }
 

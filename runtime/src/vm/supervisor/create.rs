@@ -1,5 +1,7 @@
 //! The runtime's side of `create`: it plans, forks the supervisor, and waits until that is ready.
 
+use std::slice;
+
 use oci_spec::runtime::{Linux, LinuxResources, Spec};
 use runtier_container::hooks::Stage;
 use runtier_container::namespaces::Namespace;
@@ -8,9 +10,11 @@ use runtier_container::{Confinement, Launched};
 use runtier_protocol::NewContainer;
 
 use super::{Brief, Workload};
+use crate::store::BOUNDS_FILE;
 use crate::vm::control::{self, json};
+use crate::vm::disk;
 use crate::vm::host::Equipment;
-use crate::vm::plan::size::Size;
+use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{self, Plan, limits};
 use crate::vm::proxy::{Proxy, Stdio};
 use crate::{Config, Container, CreateOptions, Error, Result, Tier};
@@ -26,9 +30,12 @@ pub fn create(
     let planned = container.clone();
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
     plan::check_options(&options, confinement)?;
-    let plan = Plan::of(spec)?;
-    let size = Size::choose(spec, &config.vm, Size::of_host())?;
-    let host_limits = limits::for_host(&spec.resources().cloned().unwrap_or_default(), size);
+    let bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
+    let plan = Plan::of(spec, &bounds)?;
+    let resources = spec.resources().cloned().unwrap_or_default();
+    let size = bounds.size_for(slice::from_ref(&resources));
+    let host_limits = limits::for_host(&resources, size);
+    planned.folder().write(BOUNDS_FILE, &bounds)?;
     let equipment = Equipment::open(&config.vm).map_err(|mut problems| {
         let problem = problems.remove(0);
         Error::Unavailable {
@@ -38,6 +45,8 @@ pub fn create(
         }
     })?;
 
+    let disk_dir = config.vm.disk_dir.as_deref();
+    let disk = bounds.disk_mib.map(|mib| disk::create(disk_dir, mib));
     let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
     let boot_seconds = config.vm.boot_timeout_seconds;
     let brief = Brief {
@@ -45,9 +54,12 @@ pub fn create(
         state_dir: planned.dir(),
         network: Namespace::named_by(spec)?.pop(),
         equipment,
+        disk: disk.transpose()?,
         size,
+        most: bounds.most,
+        oom_echo: cgroup.oom_echo()?,
         boot_seconds: boot_seconds.unwrap_or(DEFAULT_BOOT_SECONDS).max(1),
-        guest: Workload {
+        workload: Workload {
             container: NewContainer {
                 id: subject.id.to_owned(),
                 bundle: subject.bundle.to_string_lossy().into_owned(),

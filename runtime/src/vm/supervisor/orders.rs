@@ -9,10 +9,10 @@ use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
 use runtier_protocol::{Answer, NewProcess, ProcessKey, Request, receive, send};
 
-use super::agent::{Agent, out_of_turn};
+use super::Guest;
+use super::agent::{Event, out_of_turn};
 use crate::vm::control::{HELLO, Order, Report};
 use crate::vm::error::{Error, Result};
-use crate::vm::plan::size::Size;
 use crate::vm::proxy::{Prompt, spawn_thread};
 
 /// How long the end of the guest waits for execs to deliver their last output.
@@ -20,24 +20,17 @@ const EXEC_GRACE: Duration = Duration::from_secs(5);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Desk {
-    agent: Arc<Agent>,
+    guest: Guest,
     container: ProcessKey,
-    size: Size,
     execs: Mutex<usize>,
     exec_ended: Condvar,
 }
 
 impl Desk {
-    pub fn open(
-        listener: UnixListener,
-        agent: Arc<Agent>,
-        container: ProcessKey,
-        size: Size,
-    ) -> Result<Arc<Self>> {
+    pub fn open(listener: UnixListener, guest: Guest, container: ProcessKey) -> Result<Arc<Self>> {
         let desk = Arc::new(Self {
-            agent,
+            guest,
             container,
-            size,
             execs: Mutex::new(0),
             exec_ended: Condvar::new(),
         });
@@ -58,7 +51,7 @@ impl Desk {
     /// Lets the execs finish, once the container's output has ended.
     pub fn close(&self) -> Result<()> {
         // A guest that dies also ends its streams, and output cut short must not look like success.
-        self.agent.call(Request::Signal(self.container, 0))?;
+        self.guest.agent.call(Request::Signal(self.container, 0))?;
         let execs = self.execs.lock().expect("a panic ends the process");
         let ended = &self.exec_ended;
         drop(ended.wait_timeout_while(execs, EXEC_GRACE, |count| *count > 0));
@@ -75,20 +68,21 @@ impl Desk {
 
     fn carry_out(&self, order: Order, client: &UnixStream) -> Result<()> {
         let reply = |report| send(client, &report).map_err(Error::Supervisor);
-        let done = |request| self.agent.call(request).map(|_| Report::Done);
+        let done = |request| self.guest.agent.call(request).map(|_| Report::Done);
         reply(match order {
             Order::Signal(signal) => done(Request::Signal(self.container, signal))?,
             Order::SignalAll(signal) => done(Request::SignalAll(self.container, signal))?,
             Order::Update(limits) => done(Request::Update(self.container, limits))?,
-            Order::Size => Report::Size(self.size),
-            Order::Stats => match self.agent.call(Request::Stats(self.container))? {
+            Order::Size => Report::Size(self.guest.hardware.size()),
+            Order::Resize(size) => Report::Size(self.guest.hardware.resize(size)?),
+            Order::Stats => match self.guest.agent.call(Request::Stats(self.container))? {
                 Answer::Stats(stats) => Report::Stats(stats),
                 _ => return Err(out_of_turn()),
             },
             Order::WatchOom => {
                 reply(Report::Done)?;
                 let watcher = client.try_clone().action("keep the connection")?;
-                return self.agent.watch_oom(watcher);
+                return self.guest.agent.watch_oom(self.container, watcher);
             }
             Order::Exec(process) => {
                 *self.execs.lock().expect("a panic ends the process") += 1;
@@ -104,25 +98,32 @@ impl Desk {
     fn exec(&self, process: NewProcess, stand_in: &UnixStream) -> Result<()> {
         let reply = |report| send(stand_in, &report).map_err(Error::Supervisor);
         let for_exit = stand_in.try_clone().action("keep the connection")?;
-        let exited = move |status| drop(send(&for_exit, &Report::Exited(status)));
-        let (key, streams) = self.agent.expect_process(exited)?;
+        let exited = move |event| {
+            if let Event::Exited(status) = event {
+                let _ = send(&for_exit, &Report::Exited(status));
+            }
+        };
+        self.guest.network.try_to_catch_up();
+        let (key, streams) = self.guest.agent.expect_process(exited)?;
         let attend = || {
             reply(Report::Done)?;
             for stream in streams {
                 send_descriptor(stand_in, b"null", stream.as_fd())?;
             }
-            reply(Report::Launched(self.agent.launch(Request::Exec {
-                container: self.container,
-                key,
-                process,
-            })?))?;
+            reply(Report::Launched(self.guest.agent.launch(
+                Request::Exec {
+                    container: self.container,
+                    key,
+                    process,
+                },
+            )?))?;
             while let Ok(prompt) = receive::<Prompt>(stand_in) {
-                let _ = self.agent.call(prompt.request(key));
+                let _ = self.guest.agent.call(prompt.request(key));
             }
             Ok(())
         };
         let outcome = attend();
-        self.agent.abandon(key);
+        self.guest.agent.abandon(key);
         outcome
     }
 }

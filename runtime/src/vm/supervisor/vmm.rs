@@ -2,19 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io::{PipeReader, Read};
-use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, Exit};
+use runtier_vmm::Config;
 
 use crate::vm::error::{Error, Result, tamed};
 use crate::vm::host::Equipment;
-use crate::vm::jail::Inmate;
+use crate::vm::jail::{Ends, Inmate};
 use crate::vm::plan::size::Size;
 use crate::vm::proxy::{FAILURE, spawn_thread};
 
+/// The part of its RAM that a guest can never give up.
+const BOOT_MIB: u64 = 128;
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
 const LINE_CHARS: usize = 512;
@@ -35,18 +37,24 @@ pub struct Death {
 }
 
 impl Vmm {
-    /// `offers` is the VMM's half of the pair for vsock offers. The caller must have one thread.
-    pub fn start(equipment: Equipment, offers: OwnedFd, size: Size) -> Result<Self> {
+    /// The guest has little of its memory until it is resized. The caller must have one thread.
+    pub fn start(equipment: Equipment, ends: Ends, size: Size, most: Size) -> Result<Self> {
+        let config = Config {
+            memory_mib: size.ram_mib().min(BOOT_MIB),
+            max_memory_mib: most.ram_mib(),
+            vcpus: size.vcpus,
+            max_vcpus: most.vcpus,
+            cmdline: String::new(),
+        };
         let (channel, supervisor) = Channel::pair()?;
         let (reader, console) = std::io::pipe().action("create the console's pipe")?;
         let inmate = Inmate {
             equipment,
+            ends,
             console: console.into(),
-            offers,
-            supervisor,
         };
         Ok(Self {
-            child: inmate.fork(size)?,
+            child: inmate.fork(config, supervisor)?,
             channel,
             console: spawn_thread(move || tail(reader))?,
         })

@@ -24,6 +24,8 @@ use crate::vm::proxy::spawn_thread;
 /// How long the agent has for one request.
 pub const REQUEST_SECONDS: u64 = 60;
 const MAX_ERROR_CHARS: usize = 4096;
+/// Each is queued, and costs a line in the host kernel's log.
+const MAX_OOM_EVENTS: u32 = 32;
 const MAX_WARNINGS: usize = 48;
 const MAX_WARNING_CHARS: usize = 256;
 
@@ -39,9 +41,20 @@ struct Listeners {
     last_process: u32,
     fell_silent: bool,
     replies: BTreeMap<u64, Sender<Result<Answer, String>>>,
-    exits: BTreeMap<ProcessKey, Box<dyn FnOnce(u8) + Send>>,
+    processes: BTreeMap<ProcessKey, Awaited>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    OutOfMemory,
+    Exited(u8),
+}
+
+struct Awaited {
+    tell: Box<dyn Fn(Event) + Send>,
+    oom_kills: u32,
     /// Each gets a byte for an OOM kill.
-    oom: Vec<UnixStream>,
+    oom_watchers: Vec<UnixStream>,
 }
 
 impl Agent {
@@ -103,11 +116,19 @@ impl Agent {
                 }
             }
             Notice::Exited { process, status } => {
-                if let Some(exited) = listeners.exits.remove(&process) {
-                    exited(status);
+                if let Some(awaited) = listeners.processes.remove(&process) {
+                    (awaited.tell)(Event::Exited(status));
                 }
             }
-            Notice::OutOfMemory(_) => listeners.tell_oom_watchers(&[0]),
+            Notice::OutOfMemory(container) => {
+                if let Some(awaited) = listeners.processes.get_mut(&container) {
+                    awaited.tell_oom_watchers(&[0]);
+                    if awaited.oom_kills < MAX_OOM_EVENTS {
+                        awaited.oom_kills += 1;
+                        (awaited.tell)(Event::OutOfMemory);
+                    }
+                }
+            }
         }
     }
 
@@ -150,18 +171,27 @@ impl Agent {
         })
     }
 
-    /// Names a new process and offers its streams. `exited` must not block.
+    /// The host's end of the guest's next connection to `port`.
+    pub fn offer(&self, port: u32) -> Result<OwnedFd> {
+        Ok(self.offers.offer(port).action("offer a stream")?.into())
+    }
+
+    /// Names a new process and offers its streams. `tell` must not block.
     pub fn expect_process(
         &self,
-        exited: impl FnOnce(u8) + Send + 'static,
+        tell: impl Fn(Event) + Send + 'static,
     ) -> Result<(ProcessKey, [OwnedFd; 3])> {
         let mut listeners = self.listeners();
         listeners.last_process = listeners.last_process.wrapping_add(1);
         let key = ProcessKey(listeners.last_process);
-        let offer = |stream| self.offers.offer(key.port(stream)).map(OwnedFd::from);
-        let [input, output, errors] = Stream::ALL.map(|one| offer(one).action("offer a stream"));
+        let [input, output, errors] = Stream::ALL.map(|stream| self.offer(key.port(stream)));
         let streams = [input?, output?, errors?];
-        listeners.exits.insert(key, Box::new(exited));
+        let awaited = Awaited {
+            tell: Box::new(tell),
+            oom_kills: 0,
+            oom_watchers: Vec::new(),
+        };
+        listeners.processes.insert(key, awaited);
         Ok((key, streams))
     }
 
@@ -176,30 +206,32 @@ impl Agent {
 
     /// Kills a process that nobody waits for any more, unless it has exited.
     pub fn abandon(&self, key: ProcessKey) {
-        let running = self.listeners().exits.remove(&key).is_some();
+        let running = self.listeners().processes.remove(&key).is_some();
         if running {
             let _ = self.call(Request::Signal(key, libc::SIGKILL));
         }
     }
 
-    pub fn watch_oom(&self, watcher: UnixStream) -> Result<()> {
+    pub fn watch_oom(&self, container: ProcessKey, watcher: UnixStream) -> Result<()> {
         watcher
             .set_nonblocking(true)
             .action("watch for OOM kills")?;
-        let mut listeners = self.listeners();
-        // An empty write finds the watchers that have gone.
-        listeners.tell_oom_watchers(&[]);
-        listeners.oom.push(watcher);
+        if let Some(awaited) = self.listeners().processes.get_mut(&container) {
+            // An empty write finds the watchers that have gone.
+            awaited.tell_oom_watchers(&[]);
+            awaited.oom_watchers.push(watcher);
+        }
         Ok(())
     }
 }
 
-impl Listeners {
+impl Awaited {
     fn tell_oom_watchers(&mut self, bytes: &[u8]) {
-        self.oom.retain_mut(|watcher| match watcher.write(bytes) {
-            Ok(_) => true,
-            Err(error) => error.kind() == ErrorKind::WouldBlock,
-        });
+        self.oom_watchers
+            .retain_mut(|watcher| match watcher.write(bytes) {
+                Ok(_) => true,
+                Err(error) => error.kind() == ErrorKind::WouldBlock,
+            });
     }
 }
 

@@ -59,7 +59,23 @@ fn notices_that_nobody_awaits_are_dropped_and_errors_are_tamed() {
         }
     });
     assert_eq!(outcome.unwrap_err().to_string(), "no[2J way");
-    assert_eq!(exits.try_iter().collect::<Vec<_>>(), [2]);
+    assert_eq!(exits.try_iter().collect::<Vec<_>>(), [Event::Exited(2)]);
+}
+
+#[test]
+fn a_flood_of_oom_notices_is_cut_short() {
+    let rig = rig();
+    let (report, events) = mpsc::channel();
+    let tell = move |event| report.send(event).unwrap();
+    let (own, _streams) = rig.agent.expect_process(tell).unwrap();
+    let guest = &rig.guest;
+    let outcome = call(&rig, |call| {
+        (0..1000).for_each(|_| send(guest, &Notice::OutOfMemory(own)).unwrap());
+        let outcome = Ok(Answer::Done);
+        send(guest, &Notice::Reply { call, outcome }).unwrap();
+    });
+    assert!(outcome.is_ok());
+    assert_eq!(events.try_iter().count(), MAX_OOM_EVENTS as usize);
 }
 
 #[test]

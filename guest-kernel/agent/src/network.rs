@@ -1,0 +1,66 @@
+//! The sandbox's network namespace, which its first container makes and the others join.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use oci_spec::runtime::LinuxNamespaceType;
+use runtier_container::namespaces::Namespace;
+use runtier_container::sys;
+use runtier_network::{Loopback, Mirror, Topology};
+use runtier_protocol::LOOPBACK_PORT;
+use rustix::process::Pid;
+
+use crate::vsock;
+
+pub enum Network {
+    /// There is no namespace yet.
+    Planned(Topology),
+    Attached(Box<Mirror>),
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self::Planned(Topology::default())
+    }
+}
+
+impl Network {
+    pub fn follow(&mut self, topology: Topology) -> Result<()> {
+        match self {
+            Self::Planned(planned) => *planned = topology,
+            Self::Attached(mirror) => mirror.follow(topology)?,
+        }
+        Ok(())
+    }
+
+    /// Takes the namespace of process `pid`, unless there is one already.
+    pub fn attach(&mut self, pid: Pid) -> Result<()> {
+        let Self::Planned(topology) = self else {
+            return Ok(());
+        };
+        let topology = std::mem::take(topology);
+        let (mirror, loopback) = Mirror::open(Namespace::of(pid, LinuxNamespaceType::Network)?)?;
+        carry(&loopback, &vsock::connect(LOOPBACK_PORT)?.into())?;
+        *self = Self::Attached(Box::new(mirror));
+        self.follow(topology)
+    }
+}
+
+/// In a process of its own, which lasts as long as the guest: the agent may be waiting for a hook
+/// that is waiting for a packet.
+fn carry(loopback: &Loopback, host: &File) -> Result<()> {
+    if sys::fork(0).context("fork")?.is_some() {
+        return Ok(());
+    }
+    let keep = loopback.descriptors().map(AsFd::as_fd);
+    let keep: Vec<_> = keep.chain([host.as_fd()]).collect();
+    // SAFETY: this forked child never returns to the owners of the others.
+    let _ = unsafe { sys::close_from(3, &keep) };
+    let _ = fs::write("/proc/self/oom_score_adj", "-1000");
+    std::thread::scope(|scope| {
+        scope.spawn(|| loopback.send(host));
+        let _ = loopback.receive(host);
+        sys::exit(1)
+    })
+}

@@ -1,0 +1,45 @@
+//! The guest kernel's limits. Linux derives many from the RAM at boot, which is a fraction of what
+//! a guest grows to, so here they are what a large host has. The cgroups are the real bounds.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+const SYSCTLS: [(&str, &str); 14] = [
+    // By default one mapping may not exceed the RAM, which here is barely more than the limit.
+    ("vm/overcommit_memory", "1"),
+    // The kernel's ceiling, so that any limit that a host allows is allowed here.
+    ("fs/nr_open", "2147483584"),
+    ("fs/file-max", "9223372036854775807"),
+    ("fs/epoll/max_user_watches", "4194304"),
+    ("fs/inotify/max_user_watches", "524288"),
+    ("user/max_mnt_namespaces", "65536"),
+    ("user/max_user_namespaces", "65536"),
+    ("kernel/threads-max", "4194304"),
+    ("kernel/pid_max", "4194304"),
+    ("net/ipv4/tcp_mem", "196608 262144 393216"),
+    ("net/ipv4/udp_mem", "393216 524288 786432"),
+    // New network namespaces inherit these two.
+    ("net/ipv4/tcp_rmem", "4096 131072 6291456"),
+    ("net/ipv4/tcp_wmem", "4096 16384 4194304"),
+    ("net/netfilter/nf_conntrack_max", "65536"),
+];
+/// Containers inherit those that their spec does not set.
+const RLIMITS: [(Resource, Option<u64>); 3] = [
+    (Resource::Nofile, Some(1 << 20)),
+    (Resource::Nproc, None),
+    (Resource::Sigpending, Some(1 << 16)),
+];
+
+pub fn apply() -> Result<()> {
+    for (name, value) in SYSCTLS {
+        fs::write(format!("/proc/sys/{name}"), value).with_context(|| format!("set {name}"))?;
+    }
+    for (resource, maximum) in RLIMITS {
+        let current = maximum;
+        setrlimit(resource, Rlimit { current, maximum })
+            .with_context(|| format!("raise the limit {resource:?}"))?;
+    }
+    Ok(())
+}

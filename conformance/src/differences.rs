@@ -217,3 +217,8 @@ pub fn pid_takes_signal(subject: Subject, signal: i32) -> bool {
 pub fn workload_is_visible_on_host(subject: Subject) -> bool {
     subject != Vm
 }
+
+/// A guest's OOM kill is repeated in the host's cgroup, which only cgroup v2 allows.
+pub fn host_counts_oom_kills(subject: Subject) -> bool {
+    subject != Vm || crate::harness::cgroups::is_unified()
+}

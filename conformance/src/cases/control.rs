@@ -1,7 +1,8 @@
 //! `pause`, `resume`, `ps`, `kill --all`, `update` and `events`.
 
-use crate::differences::workload_is_visible_on_host;
-use crate::harness::{Case, IDLE, Launch, json, lines, parse, read};
+use super::guest_size::fill;
+use crate::differences::{host_counts_oom_kills, workload_is_visible_on_host};
+use crate::harness::{Case, IDLE, Launch, cgroups, json, lines, parse, read};
 
 cases![
     paused_container_does_nothing_until_resumed,
@@ -9,6 +10,7 @@ cases![
     kill_all_reaches_every_process,
     update_changes_the_limits_that_the_workload_sees,
     statistics_count_the_workloads_processes_and_memory,
+    memory_limit_is_usable_and_a_kill_above_it_is_reported,
 ];
 
 const MIB: u64 = 1 << 20;
@@ -123,4 +125,29 @@ fn statistics_count_the_workloads_processes_and_memory(case: &Case) {
         "{data}"
     );
     assert!(data["cpu"]["usage"]["total"].as_u64() > Some(0), "{data}");
+}
+
+fn memory_limit_is_usable_and_a_kill_above_it_is_reported(case: &Case) {
+    let script = format!("{} && echo ready; read go; exec {}", fill(60), fill(500));
+    let mut container = case
+        .shell(&script)
+        .set("/linux/resources/memory/limit", 64 * MIB)
+        .set("/linux/resources/memory/swap", 64 * MIB)
+        .start();
+    let cgroup = cgroups::folder(&cgroups::path_of(container.pid, "memory"), "memory");
+    let events = ["events", "--interval", "3s", &container.id];
+    let events = case.command(&events).launch();
+    events.wait_for(r#""type":"stats""#);
+    container.stdio.send("go\n");
+    assert_eq!(container.exit_code(), 137);
+    events.wait_for(r#""type":"oom""#);
+    if host_counts_oom_kills(case.subject) {
+        let counters = match cgroups::is_unified() {
+            true => read(&format!("{cgroup}/memory.events")),
+            false => read(&format!("{cgroup}/memory.oom_control")),
+        };
+        assert!(counters.contains("oom_kill 1\n"), "{counters}");
+    }
+    drop(container);
+    events.exit_code();
 }

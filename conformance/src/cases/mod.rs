@@ -32,6 +32,7 @@ mod guest_bounds;
 mod guest_faults;
 mod guest_files;
 mod guest_jail;
+mod guest_size;
 mod hardened;
 mod hooks;
 mod host_apparmor;
@@ -40,6 +41,7 @@ mod host_systemd;
 mod lifecycle;
 mod linux_features;
 mod logging;
+mod network;
 mod privileged;
 mod process;
 mod rootless;
@@ -80,6 +82,8 @@ pub fn all() -> Vec<Definition> {
         guest_jail,
         guest_files,
         guest_bounds,
+        guest_size,
+        network,
         engine_specs,
         workloads,
         exec,

@@ -4,7 +4,7 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Bundle, Case, IDLE, Launch};
+use crate::harness::{Bundle, Case, IDLE, Launch, Network, ip, wait_until};
 
 cases![hundred_killed_containers_leave_nothing];
 
@@ -57,11 +57,15 @@ fn deleted_while_paused(_: &Case, bundle: &Bundle) {
 
 fn hundred_killed_containers_leave_nothing(case: &Case) {
     let volume = case.folder("volume");
-    let links = || case.busybox(&["ip", "link"]);
+    // As a pod's does, this namespace outlives its containers.
+    let network = Network::new();
+    network.plug(0);
+    let links = || [ip("link"), network.ip("link")].map(|list| list.matches(" mtu ").count());
     let baseline = links();
     for ending in ENDINGS.iter().cycle().take(100) {
         let script = format!("exec 3>>/volume/open; {IDLE}");
-        ending(case, &case.shell(&script).bind(&volume, "/volume", "rw"));
+        let bundle = case.shell(&script).bind(&volume, "/volume", "rw");
+        ending(case, &bundle.joining("network", &network.path()));
     }
-    assert_eq!(links(), baseline);
+    wait_until("no link is left over", || links() == baseline);
 }

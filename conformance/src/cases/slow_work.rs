@@ -1,7 +1,9 @@
 //! A coding agent's session, from start to end, in a Debian root.
 
+use rustix::process::Signal;
+
 use super::workloads::debian;
-use crate::harness::{Case, lines, read};
+use crate::harness::{Case, Network, http_get, lines, read};
 
 cases![agent_installs_commits_compiles_stores_and_serves];
 
@@ -41,6 +43,7 @@ const SESSION: &str = r#"
 
     sqlite3 notes.db "pragma journal_mode = wal; create table notes as select 'from the database'"
     sqlite3 notes.db 'select * from notes'
+    exec /opt/venv/bin/python -u -m http.server 8000
 "#;
 
 fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
@@ -48,7 +51,16 @@ fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
         case.file(&format!("work/wheel/{name}"), contents);
     }
     case.file("work/origin/main.c", PROGRAM);
-    let bundle = debian(case, &["sh", "-ec", SESSION]).bind(&case.path("work"), "/work", "rw");
+    let network = Network::new();
+    network.plug(0);
+    let run = debian(case, &["sh", "-ec", SESSION])
+        .bind(&case.path("work"), "/work", "rw")
+        .joining("network", &network.path())
+        .launch();
+    run.wait_for("Serving HTTP");
+    assert_eq!(http_get("10.0.0.2:8000", "/result"), b"from the compiler\n");
+    run.signal(Signal::INT);
+
     let expected = [
         "from the wheel",
         "from the compiler",
@@ -57,7 +69,7 @@ fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
         "wal",
         "from the database",
     ];
-    assert_eq!(lines(&bundle.run().succeeds()), expected);
+    assert_eq!(lines(&run.finish().succeeds())[..6], expected);
     let history = read(&case.path("work/clone/.git/logs/HEAD"));
     assert!(history.ends_with("commit: Second\n"), "{history}");
 }

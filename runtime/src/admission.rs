@@ -7,48 +7,61 @@ use runtier_container::Confinement;
 use runtier_container::cgroup::check_harmless_properties;
 
 use crate::hardened::{self, Facts};
-use crate::{Bundle, Config, Error, Placement, Result, Tier};
+use crate::pod::{Place, Role};
+use crate::{Bundle, Config, Container, Error, Placement, Result, Tier};
 
 pub(crate) struct Admission {
     pub tier: Tier,
     /// With the tier's changes made.
     pub bundle: Bundle,
+    pub terms: Terms,
+}
+
+pub(crate) struct Terms {
+    pub role: Role,
     pub confinement: Confinement,
     /// What a container above `plain` is judged against once more, when it has been built.
-    pub facts: Option<Facts>,
+    facts: Option<Facts>,
 }
 
 impl Admission {
     pub fn of(
         mut bundle: Bundle,
-        tier: Tier,
+        Place { choice, role }: Place,
         id: &str,
         state_root: &Path,
         placement: Placement,
         config: &Config,
     ) -> Result<Self> {
-        if tier == Tier::Plain {
-            let confinement = Confinement::of(&bundle.spec)?;
-            return Ok(Self {
-                tier,
-                bundle,
-                confinement,
-                facts: None,
-            });
-        }
-        let settings = &config.hardened;
-        let facts = examine(&bundle.spec, id, state_root, placement, config)?;
-        let accepted = hardened::judge(tier, &bundle.spec, &facts, settings)
-            .map_err(|refusals| Error::refused(tier, refusals))?;
-        let confinement = accepted.confinement()?;
-        bundle.spec = accepted.spec;
-        let facts = Some(facts);
+        let tier = choice.tier;
+        let (confinement, facts) = if tier == Tier::Plain {
+            (Confinement::of(&bundle.spec)?, None)
+        } else {
+            let facts = examine(&bundle.spec, id, state_root, placement, config)?;
+            let accepted = hardened::judge(tier, &bundle.spec, &facts, &config.hardened)
+                .map_err(|refusals| Error::refused(tier, refusals))?;
+            let confinement = accepted.confinement()?;
+            bundle.spec = accepted.spec;
+            (confinement, Some(facts))
+        };
+        let terms = Terms {
+            role,
+            confinement,
+            facts,
+        };
         Ok(Self {
             tier,
             bundle,
-            confinement,
-            facts,
+            terms,
         })
+    }
+}
+
+impl Terms {
+    /// Judges the mounts and namespaces that the container's process really has.
+    pub fn verify(&self, container: &Container, config: &Config) -> Result<()> {
+        let verify = |facts| hardened::verify(container, facts, &config.hardened);
+        self.facts.as_ref().map_or(Ok(()), verify)
     }
 }
 

@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use oci_spec::runtime::{LinuxResources, Process};
 use runtier_container::cgroup::Placement;
-use runtier_container::{Confinement, Io, Launched, ProcessHandle};
+use runtier_container::{Io, Launched, ProcessHandle};
 
+use crate::admission::Terms;
 use crate::{Config, Container, Result, Status, Tier, namespaces, vm};
 
 #[derive(Debug, Default)]
@@ -44,7 +45,7 @@ pub(crate) trait Backend {
     fn create(
         &self,
         container: &mut Container,
-        confinement: &Confinement,
+        terms: &Terms,
         options: CreateOptions,
         config: &Config,
     ) -> Result<Launched>;

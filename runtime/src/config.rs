@@ -13,6 +13,7 @@ use crate::{Error, Result, Tier};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub min_tier: Option<Tier>,
+    pub(crate) engine: Option<crate::pod::Engine>,
     pub(crate) hardened: crate::hardened::Settings,
     pub(crate) vm: VmConfig,
 }

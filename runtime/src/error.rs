@@ -24,6 +24,9 @@ pub enum Error {
     File { path: PathBuf, reason: String },
     #[error("annotation {key}: {reason}")]
     Annotation { key: String, reason: String },
+    /// The container cannot be part of the pod that it names.
+    #[error("{0}")]
+    Pod(String),
     /// The tier cannot run on this host. No other tier stands in for it.
     #[error("the {tier} tier is not available: {cause}. {cure}")]
     Unavailable {

@@ -14,6 +14,7 @@ pub mod executable;
 pub mod features;
 mod hardened;
 mod namespaces;
+mod pod;
 mod privilege;
 pub mod relay;
 mod runtime;

@@ -3,8 +3,9 @@
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::cgroup::OomWatch;
 use runtier_container::spec::SpecExt;
-use runtier_container::{Confinement, Create, Exec, Launched, ProcessHandle};
+use runtier_container::{Create, Exec, Launched, ProcessHandle};
 
+use crate::admission::Terms;
 use crate::backend::Backend;
 use crate::{Config, Container, CreateOptions, Error, ExecOptions, OomEvents, Result, Status};
 
@@ -14,7 +15,7 @@ impl Backend for Namespaces {
     fn create(
         &self,
         container: &mut Container,
-        confinement: &Confinement,
+        terms: &Terms,
         options: CreateOptions,
         _: &Config,
     ) -> Result<Launched> {
@@ -29,7 +30,7 @@ impl Backend for Namespaces {
         }
         let request = Create {
             subject: planned.subject(),
-            confinement,
+            confinement: &terms.confinement,
             cgroup: planned.cgroup(),
             gate: &planned.gate(),
             io: options.io,

@@ -7,6 +7,7 @@ use runtier_container::{Context, Launched};
 
 use crate::admission::{Admission, examine};
 use crate::hardened::{self, Explanation};
+use crate::pod::Place;
 use crate::store::Folder;
 use crate::{
     Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
@@ -29,16 +30,17 @@ impl Runtime {
     pub fn create(
         &self,
         id: &str,
-        bundle: Bundle,
+        mut bundle: Bundle,
         floor: Choice,
         config: &Config,
         options: CreateOptions,
     ) -> Result<(Container, Launched)> {
         let folder = Folder::of(&self.root, id)?;
-        let Choice { tier, reason } = floor.for_spec(&bundle.spec)?;
+        let place = Place::of(&mut bundle.spec, floor, self, config)?;
+        let Choice { tier, reason } = &place.choice;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
-        check::require(tier, config)?;
-        let admission = Admission::of(bundle, tier, id, &self.root, options.placement, config)?;
+        check::require(*tier, config)?;
+        let admission = Admission::of(bundle, place, id, &self.root, options.placement, config)?;
         Container::create(folder, id, admission, config, options)
     }
 
@@ -50,8 +52,8 @@ impl Runtime {
         config: &Config,
         placement: Placement,
     ) -> Result<Explanation> {
-        let Choice { tier, reason } = floor.for_spec(&bundle.spec)?;
-        let (spec, settings) = (&bundle.spec, &config.hardened);
+        let (spec, settings) = (&mut bundle.spec.clone(), &config.hardened);
+        let Choice { tier, reason } = Place::of(spec, floor, self, config)?.choice;
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
             let facts = examine(spec, "explain", &self.root, placement, config)?;

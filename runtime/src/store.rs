@@ -21,8 +21,6 @@ pub const RECORD_FILE: &str = "state.json";
 /// The spec as it is in force: paths resolved, the tier's changes made, updates merged.
 pub const SPEC_FILE: &str = "spec.json";
 pub const CONFINEMENT_FILE: &str = "confinement.json";
-/// How far a guest may grow. It may be absent.
-pub const BOUNDS_FILE: &str = "guest.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,10 +32,13 @@ pub struct Record {
     /// RFC 3339.
     pub created: String,
     pub cgroup: Cgroup,
-    /// The process that the engine sees: the workload's first, or a guest's supervisor.
+    /// The process that the engine sees: the workload's first, or a guest's supervisor or stand-in.
     pub process: Option<ProcessId>,
     #[serde(default)]
     pub no_new_keyring: bool,
+    /// For a member of a pod in the vm tier, the container whose guest it runs in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
     /// Whether `create` ran to its end.
     pub complete: bool,
 }

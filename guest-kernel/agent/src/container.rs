@@ -1,17 +1,19 @@
 //! One container of the sandbox.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::Spec;
 use runtier_container::cgroup::{Cgroup, OomWatch, Placement};
 use runtier_container::hooks::Subject;
 use runtier_container::{Confinement, Create, Exec, Gate, Io, Launched, ProcessHandle};
-use runtier_protocol::{NewContainer, NewProcess, ProcessKey};
+use runtier_protocol::{CONTAINERS, NewContainer, NewProcess, ProcessKey};
 use rustix::process::Pid;
 
-use crate::system;
+use crate::volumes::{Volume, Volumes};
 
 pub struct Container {
     id: String,
@@ -19,17 +21,18 @@ pub struct Container {
     spec: Spec,
     confinement: Confinement,
     no_new_keyring: bool,
-    /// Holds the gate.
+    /// Holds the gate, and a link that dangles once the first process has gone.
     dir: PathBuf,
     pub cgroup: Cgroup,
     pub oom: OomWatch,
+    _volumes: Vec<Rc<Volume>>,
 }
 
 impl Container {
     /// Everything but the first process.
-    pub fn prepare(key: ProcessKey, new: NewContainer) -> Result<Self> {
-        system::reach_sources(&new.sources)?;
-        let (spec, confinement) = (new.spec.parse()?, new.confinement.parse()?);
+    pub fn prepare(key: ProcessKey, new: NewContainer, volumes: &mut Volumes) -> Result<Self> {
+        let (mut spec, confinement) = (new.spec.parse()?, new.confinement.parse()?);
+        let volumes = volumes.provide(&new, &mut spec)?;
         let name = format!("container-{}", key.0);
         let dir = Path::new("/run").join(&name);
         fs::create_dir_all(&dir).context("create the container's folder")?;
@@ -44,6 +47,7 @@ impl Container {
             dir,
             oom: cgroup.watch_oom()?,
             cgroup,
+            _volumes: volumes,
         })
     }
 
@@ -61,6 +65,16 @@ impl Container {
         let reported = |error| runtier_container::Error::Reported(format!("{error:#}"));
         let forked = |pid| forked(pid).map_err(reported);
         Ok(runtier_container::create(request, forked)?)
+    }
+
+    /// Lets later containers find its namespaces. A link that is left over is replaced.
+    pub fn publish(&self, first: Pid) -> Result<()> {
+        let link = Path::new(CONTAINERS).join(&self.id);
+        let _ = fs::remove_file(&link);
+        fs::create_dir_all(CONTAINERS)
+            .and_then(|()| symlink(self.dir.join("process"), link))
+            .and_then(|()| symlink(format!("/proc/{first}"), self.dir.join("process")))
+            .context("publish the container's namespaces")
     }
 
     pub fn start(&self) -> Result<()> {
@@ -90,8 +104,9 @@ impl Container {
 }
 
 impl Drop for Container {
-    /// Its pid namespace has ended with its first process, so the cgroup is empty.
     fn drop(&mut self) {
+        // In a shared pid namespace, the others do not end with the first process.
+        let _ = self.cgroup.signal_all(libc::SIGKILL);
         // What stays behind goes with the guest, and must not stop the other containers.
         let _ = self.cgroup.remove();
         let _ = fs::remove_dir_all(&self.dir);

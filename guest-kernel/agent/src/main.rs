@@ -8,6 +8,7 @@ mod sandbox;
 mod settings;
 mod stdio;
 mod system;
+mod volumes;
 mod vsock;
 mod warnings;
 

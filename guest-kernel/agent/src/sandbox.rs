@@ -10,10 +10,11 @@ use rustix::event::{PollFd, PollFlags};
 use crate::container::Container;
 use crate::network::Network;
 use crate::stdio::Stdio;
+use crate::volumes::Volumes;
 use crate::{system, warnings};
 
-/// Every container has a pid namespace, whose first process adopts its orphans. So the agent's
-/// only children are the ones here.
+/// Every container is in a pid namespace, whose first process adopts its orphans. So the agent's
+/// only children that can exit are the ones here.
 #[derive(Default)]
 pub struct Sandbox {
     containers: BTreeMap<ProcessKey, Container>,
@@ -21,16 +22,18 @@ pub struct Sandbox {
     /// These outlive their processes until the output has been delivered.
     streams: BTreeMap<ProcessKey, Stdio>,
     network: Network,
+    volumes: Volumes,
 }
 
 impl Sandbox {
     pub fn serve(&mut self, request: Request) -> Result<Answer> {
         match request {
             Request::Create(key, new) => {
-                let container = Container::prepare(key, new)?;
+                let container = Container::prepare(key, new, &mut self.volumes)?;
                 let launched = Stdio::around(key, |io| {
                     container.create(io, |pid| self.network.attach(pid))
                 })?;
+                container.publish(launched.0.pid())?;
                 self.containers.insert(key, container);
                 return Ok(self.keep(key, launched));
             }
@@ -53,6 +56,8 @@ impl Sandbox {
                 return Ok(Answer::Launched { warnings });
             }
             Request::StartCpus(count) => system::start_cpus(count)?,
+            Request::Freeze(key, true) => self.container(key)?.cgroup.freeze()?,
+            Request::Freeze(key, false) => self.container(key)?.cgroup.thaw()?,
             Request::Start(key) => self.container(key)?.start()?,
             // As on the host, a signal that comes just too late is not an error.
             Request::Signal(key, signal) => {

@@ -29,3 +29,5 @@ pub const LOOPBACK_PORT: u32 = 1 << 31;
 pub const SHARE: &str = "/share";
 /// Where it mounts the scratch disk, if there is one.
 pub const DISK: &str = "/disk";
+/// Has a link for each container, by its ID, to its first process's folder in /proc.
+pub const CONTAINERS: &str = "/containers";

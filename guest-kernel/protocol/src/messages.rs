@@ -62,6 +62,8 @@ pub enum Request {
     Network(Json),
     /// The VMM now has this many vCPUs.
     StartCpus(u8),
+    /// Freezes or thaws one container.
+    Freeze(ProcessKey, bool),
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,8 +75,10 @@ pub struct NewContainer {
     pub spec: Json,
     /// The seccomp programs, compiled by the host.
     pub confinement: Json,
-    /// The names in [`SHARE`](crate::SHARE) that the spec uses.
+    /// The real name in [`SHARE`](crate::SHARE) for each number that the spec uses there.
     pub sources: Vec<String>,
+    /// Each tmpfs that the spec binds, with its size in bytes. Containers that name the same share it.
+    pub shared_memory: Vec<(String, u64)>,
     pub no_new_keyring: bool,
 }
 

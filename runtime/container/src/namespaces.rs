@@ -43,6 +43,11 @@ pub fn supported() -> impl Iterator<Item = Kind> {
         .map(|(kind, ..)| kind)
 }
 
+/// What it is called under /proc/PID/ns.
+pub fn name_of(kind: Kind) -> &'static str {
+    entry(kind).0
+}
+
 fn entry(kind: Kind) -> (&'static str, LinkNameSpaceType) {
     let (_, name, link_type) = KINDS
         .into_iter()

@@ -7,12 +7,11 @@ use oci_spec::runtime::{LinuxNamespaceType, Mount};
 use runtier_container::cgroup::Cgroup;
 use runtier_container::hooks::Stage;
 use runtier_container::spec::SpecExt;
-use runtier_container::{Confinement, Context, Launched, ProcessId};
+use runtier_container::{Context, Launched, ProcessId};
 use rustix::process::Pid;
 
 use super::{Container, Status};
-use crate::admission::Admission;
-use crate::hardened::{self, Facts};
+use crate::admission::{Admission, Terms};
 use crate::store::{
     CONFINEMENT_FILE, FORMAT_VERSION, Folder, Lock, RECORD_FILE, Record, SPEC_FILE,
 };
@@ -34,8 +33,7 @@ impl Container {
         let Admission {
             tier,
             bundle,
-            confinement,
-            facts,
+            terms,
         } = admission;
         let lock = folder.claim()?;
         // Until this has passed, the cgroup may be another container's and is not ours to clean up.
@@ -52,6 +50,7 @@ impl Container {
             cgroup,
             process: None,
             no_new_keyring: options.no_new_keyring,
+            sandbox: terms.role.sandbox_id().map(str::to_owned),
             complete: false,
         };
         let mut container = Self {
@@ -59,7 +58,7 @@ impl Container {
             record,
             spec: bundle.spec,
         };
-        match container.build(&confinement, facts.as_ref(), config, options) {
+        match container.build(&terms, config, options) {
             Ok(launched) => Ok((container, launched)),
             Err(error) => {
                 if let Err(cleanup) = container.destroy(lock) {
@@ -73,8 +72,7 @@ impl Container {
     /// Each thing is recorded before it is made, so that `delete` finds it even if we are killed.
     fn build(
         &mut self,
-        confinement: &Confinement,
-        facts: Option<&Facts>,
+        terms: &Terms,
         config: &Config,
         options: CreateOptions,
     ) -> Result<Launched> {
@@ -82,7 +80,7 @@ impl Container {
             self.add_notify_socket();
         }
         self.folder.write(SPEC_FILE, &self.spec)?;
-        self.folder.write(CONFINEMENT_FILE, confinement)?;
+        self.folder.write(CONFINEMENT_FILE, &terms.confinement)?;
         self.save()?;
         if options.notify {
             let dir = self.dir().join(NOTIFY_DIR);
@@ -92,14 +90,9 @@ impl Container {
                 .with_action(|| format!("create {}", dir.display()))?;
         }
         self.cgroup().create()?;
-        let launched = self
-            .tier()
-            .backend()
-            .create(self, confinement, options, config)?;
+        let launched = self.tier().backend().create(self, terms, options, config)?;
         // Before it counts as created, so that nobody can start it unjudged.
-        if let Some(facts) = facts {
-            hardened::verify(self, facts, &config.hardened)?;
-        }
+        terms.verify(self, config)?;
         self.record.complete = true;
         self.save()?;
         Ok(launched)

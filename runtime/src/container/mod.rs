@@ -79,8 +79,17 @@ impl Container {
         self.folder.path()
     }
 
-    pub(crate) fn folder(&self) -> &Folder {
-        &self.folder
+    /// Another container under the same state root.
+    pub(crate) fn sibling(&self, id: &str) -> Result<Self> {
+        Self::load(Folder::of(self.dir().parent().unwrap_or(self.dir()), id)?)
+    }
+
+    pub(crate) fn sandbox_id(&self) -> Option<&str> {
+        self.record.sandbox.as_deref()
+    }
+
+    pub(crate) fn process_id(&self) -> Option<ProcessId> {
+        self.record.process
     }
 
     pub(crate) fn cgroup(&self) -> &Cgroup {

@@ -72,7 +72,7 @@ impl Facts {
 }
 
 /// Whether it is the runtime's own, that of process 1, or the kernel's first.
-pub(super) fn is_host_namespace(path: &Path, name: &str) -> Result<bool> {
+pub(crate) fn is_host_namespace(path: &Path, name: &str) -> Result<bool> {
     let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino()));
     let of = |process: &str| identity(Path::new(&format!("/proc/{process}/ns/{name}")));
     let asked = match identity(path) {

@@ -22,7 +22,7 @@ use runtier_container::Confinement;
 use serde::Serialize;
 
 pub(crate) use amend::{confine_exec, confine_update};
-pub(crate) use facts::Facts;
+pub(crate) use facts::{Facts, is_host_namespace};
 pub(crate) use rule::Settings;
 pub use rule::{Finding, Rule};
 pub(crate) use verify::verify;

@@ -11,7 +11,10 @@ use std::time::Duration;
 
 use runtier_container::Context;
 use runtier_container::channel::Channel;
-use runtier_protocol::{self as protocol, Call, Hello, Json, Message, NewProcess, receive, send};
+use runtier_protocol::{
+    self as protocol, Call, Hello, Json, Message, NewContainer, NewProcess, WindowSize, receive,
+    send,
+};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
@@ -42,6 +45,16 @@ pub enum Order {
     Exec(NewProcess),
     /// Answered with the `Size` that was reached.
     Resize(Size),
+    /// Adds a member to the pod. After `Done` the stand-in sends a detached mount for each source,
+    /// and then all is as for `Exec`, with `OutOfMemory` reports besides.
+    Join {
+        container: NewContainer,
+        sources: Json,
+    },
+    /// The order is about the member with this ID, and not about the sandbox.
+    Within(String, Box<Order>),
+    Start(Option<WindowSize>),
+    Freeze(bool),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,6 +66,7 @@ pub enum Report {
     /// With the warnings.
     Launched(Vec<String>),
     Exited(u8),
+    OutOfMemory,
 }
 
 impl Message for Order {
@@ -77,18 +91,29 @@ fn at_socket<T>(dir: &Path, open: impl FnOnce(String) -> io::Result<T>) -> io::R
     open(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
 }
 
+/// The kernel ends each read at a descriptor, so several in a row come apart.
+pub fn receive_descriptor(stream: &UnixStream) -> Result<OwnedFd> {
+    let stream = stream.try_clone().action("duplicate a descriptor")?;
+    let received = Channel::from(OwnedFd::from(stream)).receive::<()>()?;
+    let descriptor = received.and_then(|((), descriptor)| descriptor);
+    descriptor.ok_or(Error::Supervisor(protocol::Error::Closed))
+}
+
 pub struct Client(UnixStream);
 
 impl Client {
-    /// Gives an order, and returns the first report with the connection.
-    pub fn order(dir: &Path, order: &Order, patience: Option<Duration>) -> Result<(Report, Self)> {
+    pub fn connect(dir: &Path, patience: Option<Duration>) -> Result<Self> {
         let stream = at_socket(dir, UnixStream::connect)
             .and_then(|stream| stream.set_read_timeout(patience).map(|()| stream))
             .action("connect to the sandbox's supervisor")?;
-        let sent = HELLO.exchange(&stream).and_then(|()| send(&stream, order));
-        sent.map_err(Error::Supervisor)?;
-        let client = Self(stream);
-        Ok((client.report()?, client))
+        HELLO.exchange(&stream).map_err(Error::Supervisor)?;
+        Ok(Self(stream))
+    }
+
+    /// Gives the connection's one order, and returns the first report.
+    pub fn give(&self, order: &Order) -> Result<Report> {
+        send(&self.0, order).map_err(Error::Supervisor)?;
+        self.report()
     }
 
     pub fn report(&self) -> Result<Report> {
@@ -98,13 +123,9 @@ impl Client {
         }
     }
 
-    /// An exec's three streams. The kernel ends each read at a descriptor, so they come apart.
+    /// A new process's three streams.
     pub fn streams(&self) -> Result<[OwnedFd; 3]> {
-        let channel = Channel::from(OwnedFd::from(self.writer()?));
-        let next = || {
-            let received = channel.receive::<()>()?.and_then(|((), fd)| fd);
-            received.ok_or(Error::Supervisor(protocol::Error::Closed))
-        };
+        let next = || receive_descriptor(&self.0);
         Ok([next()?, next()?, next()?])
     }
 

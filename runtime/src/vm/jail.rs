@@ -12,7 +12,9 @@ use runtier_container::rootfs::{Root, clone_tree};
 use runtier_container::{CapabilitySets, Child, Context, sys};
 use runtier_vmm::{Config, Machine, Resources, Stop};
 use rustix::fs::CWD;
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
+};
 use rustix::process::{self, DumpableBehavior, Resource, Signal};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
@@ -158,8 +160,9 @@ fn forget_environment() {
 /// `/proc/self/fd` as a mount of its own, so that `..` does not lead to `/proc/self/mem`.
 fn open_own_descriptors() -> Result<OwnedFd> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    // Any folder serves for a moment, since this mount namespace is ours alone.
-    let opened = mount("proc", SHARE, "proc", flags, c"subset=pid")
+    // Any folder serves for a moment, once mounts only come from the supervisor and none go back.
+    let opened = mount_change("/", MountPropagationFlags::DOWNSTREAM)
+        .and_then(|()| mount("proc", SHARE, "proc", flags, c"subset=pid"))
         .and_then(|()| clone_tree(CWD, format!("{SHARE}/self/fd"), false))
         .and_then(|fd| unmount(SHARE, UnmountFlags::DETACH).map(|()| fd));
     Ok(opened.action("open /proc/self/fd")?)

@@ -2,7 +2,7 @@
 //!
 //! `create` turns the spec into a [`plan`] and forks the [`supervisor`]. That builds the guest's
 //! [`share`], forks the VMM into its [`jail`], and has the guest's agent build the container.
-//! Later commands reach the supervisor through [`control`].
+//! Later commands reach the supervisor through [`control`]. Further containers of a [`pod`] join that guest.
 
 mod control;
 mod disk;
@@ -11,29 +11,36 @@ mod exec;
 mod host;
 mod jail;
 mod plan;
+mod pod;
 mod proxy;
-mod resize;
+mod reach;
 mod share;
 mod supervisor;
 
-use std::slice;
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
-use runtier_container::{Confinement, Launched, ProcessHandle, cgroup};
+use runtier_container::{Context, Launched, ProcessHandle, cgroup};
 use runtier_protocol::Json;
 use serde_json::{Map, Value};
 
 pub use error::Error as VmError;
 pub(crate) use host::problems;
+pub(crate) use pod::Membership;
 
+use crate::admission::Terms;
 use crate::backend::Backend;
 use crate::namespaces::Namespaces;
+use crate::pod::Role;
 use crate::{Config, Container, CreateOptions, Error, ExecOptions, OomEvents, Result, Status};
-use control::{Client, Order, Report};
+use control::{Order, PATIENCE, Report};
 use plan::{limits, size};
+use pod::Roster;
+use reach::{ask, sandbox_of};
 
 pub(crate) const ANNOTATIONS: &[&str] = &[
     size::CPUS_ANNOTATION,
@@ -52,14 +59,20 @@ impl Backend for Vm {
     fn create(
         &self,
         container: &mut Container,
-        confinement: &Confinement,
+        terms: &Terms,
         options: CreateOptions,
         config: &Config,
     ) -> Result<Launched> {
-        supervisor::create(container, confinement, options, config)
+        match &terms.role {
+            Role::Member(membership) => pod::create(container, membership, terms, options, config),
+            Role::Alone | Role::Sandbox => supervisor::create(container, terms, options, config),
+        }
     }
 
     fn status(&self, container: &Container) -> Result<Status> {
+        if freeze_mark(container).exists() {
+            return Ok(Status::Paused);
+        }
         Namespaces.status(container)
     }
 
@@ -85,7 +98,7 @@ impl Backend for Vm {
             return Ok(supervisor.signal(signal)?);
         }
         let order = if all { Order::SignalAll } else { Order::Signal };
-        match ask(container, &order(signal), control::PATIENCE) {
+        match ask(container, order(signal), PATIENCE) {
             Err(_) if supervisor.exits_within(KILL_GRACE)? => Ok(()),
             outcome => outcome.map(drop),
         }
@@ -97,51 +110,71 @@ impl Backend for Vm {
         first: &ProcessHandle,
         options: ExecOptions,
     ) -> Result<Launched> {
+        if freeze_mark(container).exists() {
+            // The agent would wait for the new process, and so would the rest of the pod.
+            return Ok(error::refuse("an exec in a paused container of a pod")?);
+        }
         exec::exec(container, first, options)
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
-        Namespaces.pause(container)
+        let shares_guest = container.sandbox_id().is_some()
+            || Roster::exists(container) && Roster::read(container)?.has_members();
+        if !shares_guest {
+            return Namespaces.pause(container);
+        }
+        ask(container, Order::Freeze(true), PATIENCE)?;
+        Ok(fs::write(freeze_mark(container), "").action("record the pause")?)
     }
 
     fn resume(&self, container: &Container) -> Result<()> {
-        Namespaces.resume(container)
+        if !freeze_mark(container).exists() {
+            return Namespaces.resume(container);
+        }
+        ask(container, Order::Freeze(false), PATIENCE)?;
+        Ok(fs::remove_file(freeze_mark(container)).action("record the resumption")?)
     }
 
     fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
-        let limits = container.spec().resources().cloned().unwrap_or_default();
-        let next = cgroup::merge(Some(&limits), change)?;
-        let now = resize::size(container)?;
-        let wanted = match resize::bounds(container)? {
-            None => now.admit(&limits, &next).map(|()| now)?,
-            // Lifting the limit must not take away what is in use.
-            Some(bounds) if limits::memory_mib(&next).is_none() => {
-                bounds.size_for(slice::from_ref(&next)).covering(now)
-            }
-            Some(bounds) => bounds.size_for(slice::from_ref(&next)),
-        };
+        let now = container.spec().resources().cloned().unwrap_or_default();
+        let next = cgroup::merge(Some(&now), change)?;
         let order = Order::Update(control::json(&limits::for_guest(change)?)?);
-        let apply = || ask(container, &order, control::PATIENCE).map(drop);
-        resize::resize(container, &next, [now, wanted], apply)
+        let apply = || ask(container, order, PATIENCE).map(drop);
+        let sandbox = sandbox_of(container)?;
+        if Roster::exists(&sandbox) {
+            return pod::refit(&sandbox, |roster| roster.enter(container, next), apply);
+        }
+        let size = reach::size_after(container, Order::Size)?;
+        size.admit(&now, &next)?;
+        (container.cgroup()).set_limits(&limits::for_host(&next, size))?;
+        apply()
     }
 
     fn stats(&self, container: &Container) -> Result<Value> {
         if container.cgroup().is_frozen() {
             return Namespaces.stats(container);
         }
-        match ask(container, &Order::Stats, control::PATIENCE)?.0 {
+        match ask(container, Order::Stats, PATIENCE)?.0 {
             Report::Stats(stats) => Ok(tamed_stats(&stats)?),
             other => Err(other.out_of_turn().into()),
         }
     }
 
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
-        let (_, client) = ask(container, &Order::WatchOom, control::PATIENCE)?;
+        let (_, client) = ask(container, Order::WatchOom, PATIENCE)?;
         Ok(client.into_oom_events()?)
     }
 
-    /// A network namespace that was given by its path outlives the guest.
     fn clean_up(&self, container: &Container) -> Result<()> {
+        if container.sandbox_id().is_some() {
+            return match sandbox_of(container) {
+                Ok(sandbox) if sandbox.process()?.is_some() => {
+                    pod::refit(&sandbox, |_| (), || Ok(()))
+                }
+                _ => Ok(()),
+            };
+        }
+        // A network namespace that was given by its path outlives the guest.
         let entry = container.spec().namespace(LinuxNamespaceType::Network);
         let path = entry.and_then(|entry| entry.path().as_deref());
         let Some(Ok(network)) = path.map(|path| Namespace::open(LinuxNamespaceType::Network, path))
@@ -159,17 +192,14 @@ impl Backend for Vm {
     }
 }
 
-fn ask(container: &Container, order: &Order, patience: Duration) -> Result<(Report, Client)> {
-    if container.cgroup().is_frozen() {
-        let reason = "a paused guest cannot answer: resume the container first";
-        return Err(Error::WrongState(reason.into()));
-    }
-    Ok(Client::order(container.dir(), order, Some(patience))?)
+/// The host's freezer would stop a whole pod, so its containers are frozen in the guest.
+fn freeze_mark(container: &Container) -> PathBuf {
+    container.dir().join("frozen")
 }
 
 /// The guest is asked first, so that the last output arrives. It has no way to refuse.
 fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
-    let asked = ask(container, &Order::Signal(libc::SIGKILL), KILL_GRACE);
+    let asked = ask(container, Order::Signal(libc::SIGKILL), KILL_GRACE);
     if asked.is_ok() && supervisor.exits_within(KILL_GRACE)? {
         return Ok(());
     }

@@ -19,9 +19,11 @@ const EMPTY_FOLDER: &str = "empty-folder";
 const EMPTY_FILE: &str = "empty-file";
 
 /// Builds it on `dir` in the caller's own mount namespace, and leaves the host's root for it.
+/// Returns the only writable view of [`SHARE`].
 ///
-/// All names are resolved here, before there is a guest to plant links (CVE-2020-2026).
-pub fn enter(dir: &Path, sources: &[Source]) -> Result<()> {
+/// All names are resolved here, once. A guest can plant links (CVE-2020-2026), so the caller has
+/// the result judged before a running guest gets it.
+pub fn enter(dir: &Path, sources: &[Source]) -> Result<Root> {
     // First, so that a source above `dir` does not take the new root along.
     let trees = sources.iter().map(|source| {
         clone_tree(CWD, &source.path, source.recursive)
@@ -49,10 +51,17 @@ pub fn enter(dir: &Path, sources: &[Source]) -> Result<()> {
             .apply(&tree, true)
             .with_action(action)?;
     }
+    let writable = clone_tree(&jail, &SHARE[1..], false).action("open the share")?;
     MountChange::setting(libc::MOUNT_ATTR_RDONLY)
         .apply(&jail, false)
         .action("make the jail's root read-only")?;
-    pivot_into(&jail)
+    pivot_into(&jail).map(|()| Root::from(writable))
+}
+
+/// After [`enter`], a detached copy of each source, with all its restrictions.
+pub fn trees(count: usize) -> Result<Vec<OwnedFd>> {
+    let copy = |index| clone_tree(CWD, format!("{SHARE}/{index}"), true).action("copy a mount");
+    (0..count).map(copy).collect()
 }
 
 /// Enforced here because the guest's kernel is the attacker's (CVE-2020-28914).

@@ -10,6 +10,7 @@ use rustix::fs::{
     readlinkat, statx,
 };
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::{Context, Result};
 
@@ -18,7 +19,7 @@ const MAX_LINKS: u32 = 40;
 /// A lookup through `..` is refused whenever any mount or rename on the host races with it.
 const MAX_RACES: u32 = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Node {
     Directory,
     File,

@@ -10,6 +10,7 @@ use runtier_container::rootfs::options::{MountOptions, propagation};
 use runtier_container::spec::SpecExt;
 use runtier_protocol::{DISK, SHARE};
 use rustix::fs::{major, minor, statfs};
+use serde::{Deserialize, Serialize};
 
 use super::devices;
 use crate::vm::error::{Result, refuse};
@@ -41,10 +42,13 @@ const KERNEL_FILE_SYSTEMS: [i64; 9] = [
 ];
 /// Where containers find the scratch disk.
 const SCRATCH: &str = "/scratch";
+const SHM: &str = "/dev/shm";
+/// Holds the guest's stand-ins for the host's folders that are bound there.
+const GUEST_SHM: &str = "/run/runtier-shm";
 const DEFAULT_SHM_BYTES: u64 = 64 << 20;
 
 /// A host file or tree, and all that the host enforces on it. The first is the root.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub path: PathBuf,
     pub node: Node,
@@ -57,6 +61,31 @@ pub struct Source {
     /// What the spec covers up or write-protects inside it. A guest's kernel could undo its own mounts.
     pub hidden: Vec<PathBuf>,
     pub protected: Vec<PathBuf>,
+}
+
+/// Points a bound /dev/shm at a tmpfs in the guest, which is the same one wherever the host's folder
+/// is. Returns its path there, and its size.
+pub fn keep_memory_in_guest(spec: &mut Spec) -> Result<Vec<(String, u64)>> {
+    let mut kept = Vec::new();
+    for mount in spec.mounts_mut().iter_mut().flatten() {
+        let path = mount.source().clone().unwrap_or_default();
+        if mount.destination() != SHM || !MountOptions::of(mount).is_bind() || !path.is_dir() {
+            continue;
+        }
+        let action = || format!("error mounting {path:?} to rootfs at {SHM:?}");
+        let (folder, system) = (
+            path.metadata().with_action(action)?,
+            statfs(&path).with_action(action)?,
+        );
+        let size = match system.f_type {
+            libc::TMPFS_MAGIC => system.f_blocks * system.f_bsize.unsigned_abs(),
+            _ => DEFAULT_SHM_BYTES,
+        };
+        let own = format!("{GUEST_SHM}/{}-{}", folder.dev(), folder.ino());
+        mount.set_source(Some(own.clone().into()));
+        kept.push((own, size));
+    }
+    Ok(kept)
 }
 
 /// Points the spec's root and binds into the share, and returns what belongs there.
@@ -152,18 +181,11 @@ fn translate(mount: &mut Mount) -> Result<(Option<Source>, Node)> {
     }
     let path = mount.source().clone().unwrap_or_default();
     let action = || format!("error mounting {path:?} to rootfs at {at:?}");
-    let file = path.metadata().with_action(action)?;
-    let system = statfs(&path).with_action(action)?;
-    if at == Path::new("/dev/shm") && file.is_dir() {
-        let size = match system.f_type {
-            libc::TMPFS_MAGIC => system.f_blocks * system.f_bsize.unsigned_abs(),
-            _ => DEFAULT_SHM_BYTES,
-        };
-        let flags = mount.options().iter().flatten().cloned();
-        let flags = flags.filter(|flag| !matches!(flag.as_str(), "bind" | "rbind"));
-        *mount = tmpfs("/dev/shm", flags.chain([format!("mode=1777,size={size}")]));
+    if at == Path::new(SHM) && path.starts_with(GUEST_SHM) {
         return Ok((None, Node::Directory));
     }
+    let file = path.metadata().with_action(action)?;
+    let system = statfs(&path).with_action(action)?;
     let kind = file.file_type();
     if kind.is_char_device()
         && let Some(own) = devices::guests_own(major(file.rdev()).into(), minor(file.rdev()).into())

@@ -6,28 +6,38 @@ pub mod limits;
 mod refusals;
 pub mod size;
 
-use oci_spec::runtime::{PosixRlimitBuilder, PosixRlimitType, Process, Spec};
+use std::path::PathBuf;
+
+use oci_spec::runtime::{LinuxNamespaceType, PosixRlimitBuilder, PosixRlimitType, Process, Spec};
+use runtier_container::Confinement;
+use runtier_container::hooks::Subject;
+use runtier_container::namespaces::name_of;
 use runtier_container::spec::SpecExt;
+use runtier_protocol::{CONTAINERS, NewContainer};
 use rustix::process::{Resource, getrlimit};
 
 pub use refusals::{check_io, check_options};
 
+use super::control::json;
 use super::error::Result;
+use crate::CreateOptions;
+use crate::pod::Role;
 use files::Source;
-use size::Bounds;
 
 pub struct Plan {
     /// What the agent builds the container from.
     pub spec: Spec,
     /// The host's files, each shared under its index.
     pub sources: Vec<Source>,
+    shared_memory: Vec<(String, u64)>,
 }
 
 impl Plan {
-    pub fn of(original: &Spec, bounds: &Bounds) -> Result<Self> {
-        refusals::check_spec(original)?;
+    pub fn of(original: &Spec, role: &Role, has_disk: bool) -> Result<Self> {
+        refusals::check_spec(original, role)?;
         let mut spec = original.clone();
-        let sources = files::relocate(&mut spec, bounds.disk_mib.is_some())?;
+        let shared_memory = files::keep_memory_in_guest(&mut spec)?;
+        let sources = files::relocate(&mut spec, has_disk)?;
 
         let mut process = without_labels(original.first_process()?);
         inherit_open_files(&mut process);
@@ -40,9 +50,9 @@ impl Plan {
             hooks.set_poststart(None).set_poststop(None);
         }
         if let Some(linux) = spec.linux_mut() {
-            // The supervisor joins the named network namespace, and the guest makes its own.
+            // The supervisor joins those that are named, and the guest makes its own.
             for namespace in linux.namespaces_mut().iter_mut().flatten() {
-                namespace.set_path(None);
+                namespace.set_path(shared_in_guest(role, namespace.typ()));
             }
             linux
                 .set_devices(Some(devices::for_guest(original)?))
@@ -52,8 +62,37 @@ impl Plan {
                 .set_mount_label(None)
                 .set_seccomp(None);
         }
-        Ok(Self { spec, sources })
+        Ok(Self {
+            spec,
+            sources,
+            shared_memory,
+        })
     }
+
+    pub fn new_container(
+        &self,
+        subject: Subject<'_>,
+        confinement: &Confinement,
+        options: &CreateOptions,
+    ) -> Result<NewContainer> {
+        Ok(NewContainer {
+            id: subject.id.to_owned(),
+            bundle: subject.bundle.to_string_lossy().into_owned(),
+            spec: json(&self.spec)?,
+            confinement: json(confinement)?,
+            sources: (0..self.sources.len()).map(|n| n.to_string()).collect(),
+            shared_memory: self.shared_memory.clone(),
+            no_new_keyring: options.no_new_keyring,
+        })
+    }
+}
+
+fn shared_in_guest(role: &Role, kind: LinuxNamespaceType) -> Option<PathBuf> {
+    let Role::Member(membership) = role else {
+        return None;
+    };
+    let (_, holder) = membership.shared.iter().find(|shared| shared.0 == kind)?;
+    Some(format!("{CONTAINERS}/{holder}/ns/{}", name_of(kind)).into())
 }
 
 /// The guest has neither AppArmor nor SELinux. The jail stands in for them.

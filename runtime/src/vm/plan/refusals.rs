@@ -1,25 +1,14 @@
 //! Requests that make sense only on the host's kernel.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
 use oci_spec::runtime::{Linux, LinuxNamespaceType as Kind, Spec};
+use runtier_container::namespaces::name_of;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Io};
 
 use crate::CreateOptions;
+use crate::hardened::is_host_namespace;
+use crate::pod::Role;
 use crate::vm::error::{Result, refuse};
-
-const NAMESPACES: [(Kind, &str); 8] = [
-    (Kind::Pid, "pid"),
-    (Kind::Network, "network"),
-    (Kind::Ipc, "ipc"),
-    (Kind::Uts, "uts"),
-    (Kind::Mount, "mount"),
-    (Kind::User, "user"),
-    (Kind::Cgroup, "cgroup"),
-    (Kind::Time, "time"),
-];
 
 pub fn check_options(options: &CreateOptions, confinement: &Confinement) -> Result<()> {
     if !rustix::process::geteuid().is_root() {
@@ -44,17 +33,24 @@ pub fn check_io(io: &Io) -> Result<()> {
     }
 }
 
-pub fn check_spec(spec: &Spec) -> Result<()> {
-    for (kind, name) in NAMESPACES {
-        let shared_with_host = match spec.namespace(kind).map(|entry| entry.path().as_ref()) {
-            // Leaving these out asks for no view of the host, so the guest's own serve.
-            None => !matches!(kind, Kind::User | Kind::Cgroup | Kind::Time),
-            Some(None) => false,
-            Some(Some(path)) if kind == Kind::Network => is_hosts_network(path),
-            Some(Some(path)) => return refuse(format!("the {name} namespace at {path:?}")),
+pub fn check_spec(spec: &Spec, role: &Role) -> Result<()> {
+    // Leaving out any other asks for no view of the host, so the guest's own serves.
+    for kind in [Kind::Pid, Kind::Network, Kind::Ipc, Kind::Uts, Kind::Mount] {
+        if spec.namespace(kind).is_none() {
+            return refuse(format!("the host's {} namespace", name(kind)));
+        }
+    }
+    for entry in spec.linux_list(Linux::namespaces) {
+        let (kind, Some(path)) = (entry.typ(), entry.path()) else {
+            continue;
         };
-        if shared_with_host {
-            return refuse(format!("the host's {name} namespace"));
+        // CRI-O makes a pod's ipc and uts namespaces before its sandbox.
+        let is_pods = matches!((role, kind), (Role::Sandbox, Kind::Ipc | Kind::Uts));
+        if kind != Kind::Network && !is_pods {
+            return refuse(format!("the {} namespace at {path:?}", name(kind)));
+        }
+        if is_host_namespace(path, name_of(kind))? {
+            return refuse(format!("the host's {} namespace", name(kind)));
         }
     }
     let mut interfaces = spec.linux_field(Linux::net_devices).into_iter().flatten();
@@ -64,8 +60,11 @@ pub fn check_spec(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-fn is_hosts_network(path: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let hosts = ["/proc/self/ns/net", "/proc/1/ns/net"].map(|own| identity(Path::new(own)));
-    identity(path).is_some_and(|named| hosts.contains(&Some(named)))
+/// As the spec spells it.
+fn name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Network => "network",
+        Kind::Mount => "mount",
+        other => name_of(other),
+    }
 }

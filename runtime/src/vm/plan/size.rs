@@ -17,20 +17,24 @@ pub const DISK_ANNOTATION: &str = "io.runtier.vm.disk";
 const DEFAULT_CPUS: u64 = 2;
 const DEFAULT_MEMORY_MIB: u64 = 2048;
 const DEFAULT_MAX_DISK_MIB: u64 = 16384;
+/// For a pod's sandbox, until there are members.
+const LEAST_MIB: u64 = 16;
 /// Far past any machine, and far from overflowing when counted in bytes.
 const MAX_MIB: u64 = 1 << 32;
 /// For the guest's kernel and the agent.
 const RESERVE_MIB: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Size {
     pub vcpus: u8,
     /// What the workload can use.
     pub memory_mib: u64,
 }
 
-/// What the operator and the annotations allow one guest. It is part of the stored state.
+/// What the operator and the annotations allow one guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Bounds {
     pub least: Size,
     /// For a workload that has no limit.
@@ -55,7 +59,10 @@ impl Bounds {
             memory_mib: memory_mib.clamp(1, max_memory),
         };
         Ok(Self {
-            least: size(cpus.unwrap_or(1), 1),
+            least: size(
+                cpus.unwrap_or(1),
+                LEAST_MIB.min(memory.unwrap_or(LEAST_MIB)),
+            ),
             usual: size(
                 cpus.or(config.default_cpus).unwrap_or(DEFAULT_CPUS),
                 (memory.or(config.default_memory_mib)).unwrap_or(DEFAULT_MEMORY_MIB),

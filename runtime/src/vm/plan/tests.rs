@@ -38,7 +38,7 @@ fn bind(source: impl Into<PathBuf>, destination: &str, option: &str) -> Value {
 }
 
 fn plan_of(spec: &Spec) -> crate::vm::error::Result<Plan> {
-    Plan::of(spec, &Bounds::of(spec, &VmConfig::default(), HOST).unwrap())
+    Plan::of(spec, &crate::pod::Role::Alone, false)
 }
 
 fn refusal(mounts: Value, linux: Value) -> String {
@@ -64,7 +64,7 @@ fn binds_point_into_the_share_and_equal_sources_are_one() {
         "/share/1",
         "/share/1",
         "/share/2",
-        "tmpfs",
+        &plan.shared_memory[0].0,
         "/dev/null",
     ];
     assert_eq!(sources, expected);
@@ -169,7 +169,7 @@ fn a_pod_has_the_sum_of_its_limits_and_one_usual_share() {
     };
     assert_eq!(of(json!([limited, limited])), (1, 200));
     assert_eq!(of(json!([limited, {}, {}])), (3, 2148));
-    assert_eq!(of(json!([])), (1, 1));
+    assert_eq!(of(json!([])), (1, 16));
 }
 
 #[test]

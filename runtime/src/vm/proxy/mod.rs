@@ -1,18 +1,26 @@
 //! A host process that stands for one in the guest: it holds the stdio, takes the signals, and
-//! exits with the status. The supervisor is one, and so is the stand-in of each exec.
+//! exits with the status. The supervisor is one, and so is each [`StandIn`].
 
+mod stand_in;
 mod stdio;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::{self, JoinHandle};
 
 use nix::sys::signal::SigSet;
+use oci_spec::runtime::LinuxNamespaceType as Kind;
 use runtier_container::cgroup::{Entrance, OomEcho};
 use runtier_container::channel::Channel;
-use runtier_container::{Child, Context, sys};
-use rustix::process::Pid;
+use runtier_container::hooks::{Stage, Subject};
+use runtier_container::namespaces::Namespace;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Child, Context, Waiter, sys};
+use runtier_protocol::WindowSize;
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
+pub use stand_in::StandIn;
 pub use stdio::{Outputs, Prompt, Stdio};
 
 use super::error::{Error, Result};
@@ -20,10 +28,18 @@ use super::error::{Error, Result};
 /// The status of a process that has lost its guest.
 pub const FAILURE: i32 = 255;
 
-#[derive(Debug, Serialize, Deserialize)]
-enum Progress {
+/// Where the new process waits for the runtime.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Checkpoint {
     /// It is in its namespaces, and waits for the limits and the runtime's hooks.
     Entered,
+    /// A member's sources are mounted, and no guest has seen them.
+    Mounted,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Progress {
+    At(Checkpoint),
     Ready(Vec<String>),
     Failed(String),
 }
@@ -63,15 +79,15 @@ impl Proxy {
         self.child.pid()
     }
 
-    /// Waits until the guest has the process. `entered` runs when [`Creator::run_hooks`] asks.
+    /// Waits until the guest has the process. `reached` runs at each checkpoint on the way.
     pub fn until_ready(
         self,
-        entered: impl Fn() -> runtier_container::Result<()>,
+        reached: impl Fn(Checkpoint) -> crate::Result<()>,
     ) -> crate::Result<Child> {
         let reason = loop {
             match self.channel.receive()?.map(|(progress, _)| progress) {
-                Some(Progress::Entered) => {
-                    entered().map_err(crate::Error::Launch)?;
+                Some(Progress::At(checkpoint)) => {
+                    reached(checkpoint)?;
                     self.channel.send(&())?;
                 }
                 Some(Progress::Ready(warnings)) => {
@@ -108,14 +124,51 @@ impl Creator {
         stdio.take_over()
     }
 
-    pub fn run_hooks(&self) -> Result<()> {
-        self.0.send(&Progress::Entered)?;
+    /// Engines and their hooks find the container's namespaces through this process's pid. It makes
+    /// those that it is not given.
+    pub fn enter(&self, subject: Subject<'_>, given: &[Namespace]) -> Result<()> {
+        runtier_container::set_oom_score(subject.spec.first_process()?)?;
+        given.iter().try_for_each(Namespace::join)?;
+        let kinds = [Kind::Mount, Kind::Network, Kind::Ipc, Kind::Uts].into_iter();
+        let new = kinds.filter(|kind| given.iter().all(|one| one.kind != *kind));
+        sys::unshare(new.fold(0, |flags, kind| flags | kind as u32))
+            .action("create the container's namespaces on the host")?;
+        let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+        mount_change("/", downstream).action("keep mounts from the host")?;
+        self.stop_at(Checkpoint::Entered)?;
+        Ok(subject.run_hooks(Stage::CreateContainer, Some(getpid()))?)
+    }
+
+    pub fn stop_at(&self, checkpoint: Checkpoint) -> Result<()> {
+        self.0.send(&Progress::At(checkpoint))?;
         Ok(self.0.wait()?)
     }
 
     pub fn ready(&self, warnings: Vec<String>) -> Result<()> {
         Ok(self.0.send(&Progress::Ready(warnings))?)
     }
+}
+
+pub fn run_runtime_hooks(subject: Subject<'_>, pid: Pid) -> crate::Result<()> {
+    let run = |stage| subject.run_hooks(stage, Some(pid));
+    (run(Stage::Prestart).and_then(|()| run(Stage::CreateRuntime))).map_err(crate::Error::Launch)
+}
+
+/// Calls `start` when the gate opens. It gets the terminal's size, since the signal for a resize
+/// just before may still be on its way.
+pub fn hold_gate(
+    gate: Waiter,
+    stdio: &Stdio,
+    start: impl FnOnce(Option<WindowSize>) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let window = stdio.window()?;
+    let hold = move || {
+        let opened = gate.wait().map_err(Error::from);
+        if let Err(error) = opened.and_then(|()| start(window.and_then(|window| window.size()))) {
+            gate.report(&runtier_container::Error::Reported(error.to_string()));
+        }
+    };
+    spawn_thread(hold).map(drop)
 }
 
 /// Engines that use the command line learn of an OOM kill only from the host's cgroup.

@@ -1,41 +1,38 @@
 //! The runtime's side of `create`: it plans, forks the supervisor, and waits until that is ready.
 
-use std::slice;
-
 use oci_spec::runtime::{Linux, LinuxResources, Spec};
-use runtier_container::hooks::Stage;
+use runtier_container::Launched;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
-use runtier_container::{Confinement, Launched};
-use runtier_protocol::NewContainer;
 
 use super::{Brief, Workload};
-use crate::store::BOUNDS_FILE;
-use crate::vm::control::{self, json};
+use crate::admission::Terms;
+use crate::pod::Role;
+use crate::vm::control;
 use crate::vm::disk;
 use crate::vm::host::Equipment;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{self, Plan, limits};
-use crate::vm::proxy::{Proxy, Stdio};
+use crate::vm::pod::Roster;
+use crate::vm::proxy::{self, Proxy, Stdio};
 use crate::{Config, Container, CreateOptions, Error, Result, Tier};
 
 const DEFAULT_BOOT_SECONDS: u64 = 60;
 
 pub fn create(
     container: &mut Container,
-    confinement: &Confinement,
+    terms: &Terms,
     options: CreateOptions,
     config: &Config,
 ) -> Result<Launched> {
     let planned = container.clone();
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
-    plan::check_options(&options, confinement)?;
+    plan::check_options(&options, &terms.confinement)?;
     let bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
-    let plan = Plan::of(spec, &bounds)?;
-    let resources = spec.resources().cloned().unwrap_or_default();
-    let size = bounds.size_for(slice::from_ref(&resources));
-    let host_limits = limits::for_host(&resources, size);
-    planned.folder().write(BOUNDS_FILE, &bounds)?;
+    let plan = Plan::of(spec, &terms.role, bounds.disk_mib.is_some())?;
+    let new_container = plan.new_container(subject, &terms.confinement, &options)?;
+    let size = Roster::create(&planned, bounds, matches!(terms.role, Role::Sandbox))?.size();
+    let host_limits = limits::for_host(&spec.resources().cloned().unwrap_or_default(), size);
     let equipment = Equipment::open(&config.vm).map_err(|mut problems| {
         let problem = problems.remove(0);
         Error::Unavailable {
@@ -52,7 +49,7 @@ pub fn create(
     let brief = Brief {
         subject,
         state_dir: planned.dir(),
-        network: Namespace::named_by(spec)?.pop(),
+        namespaces: Namespace::named_by(spec)?,
         equipment,
         disk: disk.transpose()?,
         size,
@@ -60,14 +57,7 @@ pub fn create(
         oom_echo: cgroup.oom_echo()?,
         boot_seconds: boot_seconds.unwrap_or(DEFAULT_BOOT_SECONDS).max(1),
         workload: Workload {
-            container: NewContainer {
-                id: subject.id.to_owned(),
-                bundle: subject.bundle.to_string_lossy().into_owned(),
-                spec: json(&plan.spec)?,
-                confinement: json(confinement)?,
-                sources: (0..plan.sources.len()).map(|n| n.to_string()).collect(),
-                no_new_keyring: options.no_new_keyring,
-            },
+            container: new_container,
             stdio,
             gate: planned.gate().build()?,
             orders: control::listen(planned.dir())?,
@@ -79,10 +69,9 @@ pub fn create(
     let supervisor = Proxy::fork(&cgroup.first_entrance(), logs, |creator| brief.run(creator))?;
     let pid = supervisor.pid();
     container.record_process(pid)?;
-    let child = supervisor.until_ready(|| {
-        cgroup.confine(&while_booting(spec, &host_limits), pid)?;
-        subject.run_hooks(Stage::Prestart, Some(pid))?;
-        subject.run_hooks(Stage::CreateRuntime, Some(pid))
+    let child = supervisor.until_ready(|_| {
+        (cgroup.confine(&while_booting(spec, &host_limits), pid)).map_err(Error::Launch)?;
+        proxy::run_runtime_hooks(subject, pid)
     })?;
     cgroup.set_limits(&host_limits)?;
     Ok(Launched { child, terminal })

@@ -5,6 +5,7 @@ mod create;
 mod hardware;
 mod network;
 mod orders;
+mod shelf;
 mod vmm;
 
 use std::io::Write;
@@ -14,17 +15,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use oci_spec::runtime::Spec;
 use runtier_container::cgroup::OomEcho;
-use runtier_container::hooks::{Stage, Subject};
+use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
-use runtier_container::spec::SpecExt;
-use runtier_container::{Context, Waiter, sys};
-use runtier_protocol::{CONTROL_PORT, NewContainer, Request};
+use runtier_container::{Context, Waiter};
+use runtier_protocol::{CONTROL_PORT, NewContainer, ProcessKey, Request, WindowSize};
 use runtier_vmm::Controller;
 use runtier_vmm::vsock::Offers;
-use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::process::getpid;
 
 pub use agent::REQUEST_SECONDS;
 pub use create::create;
@@ -34,20 +31,21 @@ use super::host::Equipment;
 use super::jail::Ends;
 use super::plan::files::Source;
 use super::plan::size::Size;
-use super::proxy::{Creator, Outputs, Prompt, Stdio, echo_oom, spawn_thread};
+use super::proxy::{Creator, Outputs, Prompt, Stdio, echo_oom, hold_gate};
 use super::share;
 use agent::{Agent, Event};
 use hardware::Hardware;
 use network::{Network, Tapped};
 use orders::Desk;
+use shelf::Shelf;
 use vmm::{Death, Vmm};
 
 /// All that the runtime hands to the supervisor.
 struct Brief<'a> {
     subject: Subject<'a>,
     state_dir: &'a Path,
-    /// The network namespace to join, if the spec names one.
-    network: Option<Namespace>,
+    /// Those that the spec names by path.
+    namespaces: Vec<Namespace>,
     sources: Vec<Source>,
     equipment: Equipment,
     disk: Option<OwnedFd>,
@@ -72,6 +70,7 @@ struct Guest {
     agent: Arc<Agent>,
     hardware: Hardware,
     network: Arc<Network>,
+    shelf: Shelf,
 }
 
 /// What has happened to the workload, or why nothing more will be known.
@@ -85,16 +84,14 @@ impl Brief<'_> {
         keep.extend(self.disk.iter().map(AsFd::as_fd));
         keep.extend(self.oom_echo.iter().map(AsFd::as_fd));
         keep.extend([&equipment.kvm, &equipment.kernel.fd, &equipment.initrd.fd].map(AsFd::as_fd));
-        keep.extend(self.network.iter().map(AsFd::as_fd).chain(self.log));
+        keep.extend(self.namespaces.iter().map(AsFd::as_fd).chain(self.log));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&workload.stdio, keep) }?;
 
-        enter_namespaces(self.subject.spec, self.network)?;
-        creator.run_hooks()?;
-        self.subject
-            .run_hooks(Stage::CreateContainer, Some(getpid()))?;
+        creator.enter(self.subject, &self.namespaces)?;
         let (tapped, tap) = Tapped::open()?;
-        share::enter(self.state_dir, &self.sources)?;
+        let share = share::enter(self.state_dir, &self.sources)?;
+        let (shelf, _own_entries) = Shelf::open(share, self.sources)?;
 
         let (offers, inbox) = Offers::pair().action("create a socket pair")?;
         let control = offers.offer(CONTROL_PORT).action("offer a stream")?;
@@ -116,6 +113,7 @@ impl Brief<'_> {
             let guest = Guest {
                 network: tapped.connect(agent.clone())?,
                 hardware,
+                shelf,
                 agent,
             };
             self.workload.create(guest, tell, creator)
@@ -136,6 +134,17 @@ impl Brief<'_> {
     }
 }
 
+impl Guest {
+    fn start(&self, container: ProcessKey, window: Option<WindowSize>) -> Result<()> {
+        if let Some(size) = window {
+            let _ = self.agent.call(Request::Resize(container, size));
+        }
+        // Some engines add the interfaces only after `create`.
+        self.network.catch_up()?;
+        self.agent.call(Request::Start(container)).map(drop)
+    }
+}
+
 impl Workload {
     fn create(
         self,
@@ -143,45 +152,17 @@ impl Workload {
         tell: Sender<News>,
         creator: &Creator,
     ) -> Result<(Outputs, Arc<Desk>)> {
-        let (agent, network) = (guest.agent.clone(), guest.network.clone());
+        let (agent, guest) = (guest.agent.clone(), Arc::new(guest));
         let (key, streams) = agent.expect_process(move |event| drop(tell.send(Ok(event))))?;
         let warnings = agent.launch(Request::Create(key, self.container))?;
 
-        let (window, prompted) = (self.stdio.window()?, agent.clone());
-        let forward = move |prompt: Prompt| drop(prompted.call(prompt.request(key)));
+        let desk = Desk::open(self.orders, guest.clone(), key)?;
+        hold_gate(self.gate, &self.stdio, move |size| guest.start(key, size))?;
+        let forward = move |prompt: Prompt| drop(agent.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;
-        let desk = Desk::open(self.orders, guest, key)?;
-        let gate = self.gate;
-        spawn_thread(move || {
-            let started = gate.wait().map_err(Error::from).and_then(|()| {
-                // The signal for a resize just before `start` may still be on its way.
-                if let Some(size) = window.and_then(|window| window.size()) {
-                    let _ = agent.call(Request::Resize(key, size));
-                }
-                // Some engines add the interfaces only after `create`.
-                network.catch_up()?;
-                agent.call(Request::Start(key))
-            });
-            if let Err(error) = started {
-                gate.report(&runtier_container::Error::Reported(error.to_string()));
-            }
-        })?;
         creator.ready(warnings)?;
         Ok((outputs, desk))
     }
-}
-
-/// Engines and their hooks find the container's namespaces through the supervisor's pid.
-fn enter_namespaces(spec: &Spec, network: Option<Namespace>) -> Result<()> {
-    runtier_container::set_oom_score(spec.first_process()?)?;
-    let mut new = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-    match network {
-        Some(network) => network.join()?,
-        None => new |= libc::CLONE_NEWNET,
-    }
-    sys::unshare(new.cast_unsigned()).action("create the supervisor's namespaces")?;
-    let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
-    Ok(mount_change("/", downstream).action("keep mounts from the host")?)
 }
 
 fn next_status(news: &Receiver<News>, oom_echo: Option<&OomEcho>) -> Result<u8> {

@@ -1,38 +1,45 @@
 //! Serves the runtime's later commands, with a thread for each connection.
 
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
-use runtier_protocol::{Answer, NewProcess, ProcessKey, Request, receive, send};
+use runtier_protocol::{Answer, NewContainer, ProcessKey, Request, receive, send};
 
 use super::Guest;
 use super::agent::{Event, out_of_turn};
-use crate::vm::control::{HELLO, Order, Report};
+use crate::vm::control::{HELLO, Order, Report, receive_descriptor};
 use crate::vm::error::{Error, Result};
+use crate::vm::plan::files::Source;
 use crate::vm::proxy::{Prompt, spawn_thread};
 
-/// How long the end of the guest waits for execs to deliver their last output.
-const EXEC_GRACE: Duration = Duration::from_secs(5);
+/// How long the end of the guest waits for stand-ins to deliver their last output.
+const STAND_IN_GRACE: Duration = Duration::from_secs(5);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Desk {
-    guest: Guest,
-    container: ProcessKey,
-    execs: Mutex<usize>,
-    exec_ended: Condvar,
+    guest: Arc<Guest>,
+    sandbox: ProcessKey,
+    /// The processes that have stand-ins, with the IDs of those that are containers.
+    attended: Mutex<BTreeMap<ProcessKey, Option<String>>>,
+    one_left: Condvar,
 }
 
 impl Desk {
-    pub fn open(listener: UnixListener, guest: Guest, container: ProcessKey) -> Result<Arc<Self>> {
+    pub fn open(
+        listener: UnixListener,
+        guest: Arc<Guest>,
+        sandbox: ProcessKey,
+    ) -> Result<Arc<Self>> {
         let desk = Arc::new(Self {
             guest,
-            container,
-            execs: Mutex::new(0),
-            exec_ended: Condvar::new(),
+            sandbox,
+            attended: Mutex::default(),
+            one_left: Condvar::new(),
         });
         let shared = desk.clone();
         spawn_thread(move || {
@@ -48,82 +55,127 @@ impl Desk {
         Ok(desk)
     }
 
-    /// Lets the execs finish, once the container's output has ended.
+    /// Ends the members and lets the stand-ins finish, once the sandbox's own output has ended.
     pub fn close(&self) -> Result<()> {
         // A guest that dies also ends its streams, and output cut short must not look like success.
-        self.guest.agent.call(Request::Signal(self.container, 0))?;
-        let execs = self.execs.lock().expect("a panic ends the process");
-        let ended = &self.exec_ended;
-        drop(ended.wait_timeout_while(execs, EXEC_GRACE, |count| *count > 0));
+        self.guest.agent.call(Request::Signal(self.sandbox, 0))?;
+        let attended: Vec<_> = self.attended().keys().copied().collect();
+        for key in attended {
+            self.guest.agent.call(Request::Signal(key, libc::SIGKILL))?;
+        }
+        let remain = |attended: &mut BTreeMap<_, _>| !attended.is_empty();
+        drop((self.one_left).wait_timeout_while(self.attended(), STAND_IN_GRACE, remain));
         Ok(())
+    }
+
+    fn attended(&self) -> MutexGuard<'_, BTreeMap<ProcessKey, Option<String>>> {
+        self.attended.lock().expect("a panic ends the process")
     }
 
     fn serve(&self, client: &UnixStream) {
         if let Ok(order) = HELLO.exchange(client).and_then(|()| receive(client))
-            && let Err(error) = self.carry_out(order, client)
+            && let Err(error) = self.carry_out(order, self.sandbox, client)
         {
             let _ = send(client, &Report::Failed(error.to_string()));
         }
     }
 
-    fn carry_out(&self, order: Order, client: &UnixStream) -> Result<()> {
-        let reply = |report| send(client, &report).map_err(Error::Supervisor);
-        let done = |request| self.guest.agent.call(request).map(|_| Report::Done);
-        reply(match order {
-            Order::Signal(signal) => done(Request::Signal(self.container, signal))?,
-            Order::SignalAll(signal) => done(Request::SignalAll(self.container, signal))?,
-            Order::Update(limits) => done(Request::Update(self.container, limits))?,
-            Order::Size => Report::Size(self.guest.hardware.size()),
-            Order::Resize(size) => Report::Size(self.guest.hardware.resize(size)?),
-            Order::Stats => match self.guest.agent.call(Request::Stats(self.container))? {
+    fn carry_out(&self, order: Order, container: ProcessKey, client: &UnixStream) -> Result<()> {
+        let (guest, agent) = (&self.guest, &self.guest.agent);
+        let done = |request| agent.call(request).map(|_| Report::Done);
+        let report = match order {
+            Order::Within(id, order) => return self.carry_out(*order, self.member(&id)?, client),
+            Order::Start(window) => guest.start(container, window).map(|()| Report::Done)?,
+            Order::Signal(signal) => done(Request::Signal(container, signal))?,
+            Order::SignalAll(signal) => done(Request::SignalAll(container, signal))?,
+            Order::Freeze(frozen) => done(Request::Freeze(container, frozen))?,
+            Order::Update(limits) => done(Request::Update(container, limits))?,
+            Order::Size => Report::Size(guest.hardware.size()),
+            Order::Resize(size) => Report::Size(guest.hardware.resize(size)?),
+            Order::Stats => match agent.call(Request::Stats(container))? {
                 Answer::Stats(stats) => Report::Stats(stats),
                 _ => return Err(out_of_turn()),
             },
             Order::WatchOom => {
-                reply(Report::Done)?;
+                reply(client, &Report::Done)?;
                 let watcher = client.try_clone().action("keep the connection")?;
-                return self.guest.agent.watch_oom(self.container, watcher);
+                return agent.watch_oom(container, watcher);
             }
             Order::Exec(process) => {
-                *self.execs.lock().expect("a panic ends the process") += 1;
-                let outcome = self.exec(process, client);
-                *self.execs.lock().expect("a panic ends the process") -= 1;
-                self.exec_ended.notify_all();
-                return outcome;
+                reply(client, &Report::Done)?;
+                let exec = |key| Request::Exec {
+                    container,
+                    key,
+                    process,
+                };
+                return self.attend(client, None, exec);
             }
-        })
+            Order::Join { container, sources } => {
+                reply(client, &Report::Done)?;
+                let sources = sources.parse().map_err(Error::Supervisor)?;
+                return self.admit(container, sources, client);
+            }
+        };
+        reply(client, &report)
+    }
+
+    /// The newest with that ID: the stand-in of an older one may not have been missed yet.
+    fn member(&self, id: &str) -> Result<ProcessKey> {
+        let attended = self.attended();
+        let found = attended.iter().rfind(|(_, own)| own.as_deref() == Some(id));
+        let stopped = || Error::Reported("container not running".into());
+        found.map(|(key, _)| *key).ok_or_else(stopped)
+    }
+
+    fn admit(
+        &self,
+        mut new: NewContainer,
+        sources: Vec<Source>,
+        stand_in: &UnixStream,
+    ) -> Result<()> {
+        let add = |source| self.guest.shelf.add(source, &receive_descriptor(stand_in)?);
+        let entries = sources.into_iter().map(add).collect::<Result<Vec<_>>>()?;
+        new.sources = entries.iter().map(|entry| entry.name.clone()).collect();
+        let id = Some(new.id.clone());
+        self.attend(stand_in, id, |key| Request::Create(key, new))
     }
 
     /// Lasts as long as the stand-in does. The process does not outlive it.
-    fn exec(&self, process: NewProcess, stand_in: &UnixStream) -> Result<()> {
-        let reply = |report| send(stand_in, &report).map_err(Error::Supervisor);
-        let for_exit = stand_in.try_clone().action("keep the connection")?;
-        let exited = move |event| {
-            if let Event::Exited(status) = event {
-                let _ = send(&for_exit, &Report::Exited(status));
-            }
-        };
+    fn attend(
+        &self,
+        stand_in: &UnixStream,
+        id: Option<String>,
+        launch: impl FnOnce(ProcessKey) -> Request,
+    ) -> Result<()> {
+        let (agent, for_events) = (&self.guest.agent, stand_in.try_clone());
+        let for_events = for_events.action("keep the connection")?;
         self.guest.network.try_to_catch_up();
-        let (key, streams) = self.guest.agent.expect_process(exited)?;
-        let attend = || {
-            reply(Report::Done)?;
+        let (key, streams) = agent.expect_process(move |event| {
+            let report = match event {
+                Event::OutOfMemory => Report::OutOfMemory,
+                Event::Exited(status) => Report::Exited(status),
+            };
+            let _ = send(&for_events, &report);
+        })?;
+        self.attended().insert(key, id);
+        let stay = || {
             for stream in streams {
                 send_descriptor(stand_in, b"null", stream.as_fd())?;
             }
-            reply(Report::Launched(self.guest.agent.launch(
-                Request::Exec {
-                    container: self.container,
-                    key,
-                    process,
-                },
-            )?))?;
+            reply(stand_in, &Report::Launched(agent.launch(launch(key))?))?;
             while let Ok(prompt) = receive::<Prompt>(stand_in) {
-                let _ = self.guest.agent.call(prompt.request(key));
+                let _ = agent.call(prompt.request(key));
             }
             Ok(())
         };
-        let outcome = attend();
-        self.guest.agent.abandon(key);
+        let outcome = stay();
+        agent.abandon(key);
+        self.attended().remove(&key);
+        self.one_left.notify_all();
         outcome
     }
+}
+
+fn reply(client: &UnixStream, report: &Report) -> Result<()> {
+    send(client, report).map_err(Error::Supervisor)
 }

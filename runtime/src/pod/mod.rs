@@ -1,0 +1,83 @@
+//! A container's place in its pod, and the tier that follows from it.
+
+mod claim;
+
+use oci_spec::runtime::Spec;
+
+use claim::Claim;
+pub(crate) use claim::Engine;
+
+use crate::vm::Membership;
+use crate::{Choice, Config, Error, Result, Runtime, Tier};
+
+pub(crate) struct Place {
+    pub choice: Choice,
+    pub role: Role,
+}
+
+/// What a container is to a guest. In the other tiers a pod is only namespaces, which the spec names.
+#[derive(Debug)]
+pub(crate) enum Role {
+    Alone,
+    /// It holds a pod's namespaces, and does no work of its own.
+    Sandbox,
+    Member(Box<Membership>),
+}
+
+impl Place {
+    /// A pod's tier is a floor for its containers, and none of them can leave the pod's kernel.
+    pub fn of(spec: &mut Spec, floor: Choice, runtime: &Runtime, config: &Config) -> Result<Self> {
+        let choice = floor.for_spec(spec)?;
+        let place = |choice, role| Ok(Self { choice, role });
+        let (id, may_stand_alone) = match Claim::of(spec, config.engine) {
+            Claim::Contradictory if choice.tier == Tier::Vm => {
+                let reason = "containerd's and CRI-O's pod annotations disagree: set `engine` in \
+                              the configuration to say whose count";
+                return Err(Error::Pod(reason.into()));
+            }
+            Claim::Alone | Claim::Contradictory => return place(choice, Role::Alone),
+            Claim::Sandbox => return place(choice, Role::Sandbox),
+            Claim::Member {
+                sandbox,
+                may_stand_alone,
+            } => (sandbox, may_stand_alone),
+        };
+        let sandbox = match runtime.load(&id) {
+            Err(Error::NotFound | Error::InvalidId(_)) => None,
+            other => Some(other?),
+        };
+        let pods_tier = sandbox.as_ref().map(|sandbox| sandbox.tier());
+        let choice = choice.at_least(pods_tier, format_args!("its pod's sandbox {id}"));
+        if choice.tier != Tier::Vm {
+            return place(choice, Role::Alone);
+        }
+        let problem = match sandbox {
+            Some(sandbox) if sandbox.tier() != Tier::Vm => {
+                let tier = sandbox.tier();
+                let reason = format!("a container cannot have the vm tier in a {tier} pod");
+                return Err(Error::Pod(reason));
+            }
+            Some(sandbox) => match Membership::of(spec, sandbox)? {
+                Some(membership) => return place(choice, Role::Member(membership.into())),
+                None => format!("the container is not in the network namespace of sandbox {id}"),
+            },
+            None => format!(
+                "the pod has no sandbox {id:?} to hold its guest. Under CRI-O, give the handler \
+                 runtime_type = \"vm\", or set drop_infra_ctr = false"
+            ),
+        };
+        match may_stand_alone {
+            true => place(choice, Role::Alone),
+            false => Err(Error::Pod(problem)),
+        }
+    }
+}
+
+impl Role {
+    pub fn sandbox_id(&self) -> Option<&str> {
+        match self {
+            Self::Member(membership) => Some(membership.sandbox_id()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Who lives in a guest, and the size that follows from that. It is part of the sandbox's stored state.
+
+use std::collections::BTreeMap;
+
+use oci_spec::runtime::LinuxResources;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Context, ProcessId};
+use serde::{Deserialize, Serialize};
+
+use crate::store::Folder;
+use crate::vm::control::Order;
+use crate::vm::plan::limits;
+use crate::vm::plan::size::{Bounds, Size};
+use crate::vm::reach;
+use crate::{Container, Error, Result};
+
+/// A folder, so that it has a lock of its own.
+const FOLDER: &str = "guest";
+const FILE: &str = "roster.json";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Roster {
+    pub bounds: Bounds,
+    /// A sandbox that only holds namespaces takes no room unless it has a limit.
+    sandbox_is_idle: bool,
+    sandbox_limits: LinuxResources,
+    members: BTreeMap<String, Member>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Member {
+    stand_in: ProcessId,
+    limits: LinuxResources,
+}
+
+impl Roster {
+    pub fn create(sandbox: &Container, bounds: Bounds, sandbox_is_idle: bool) -> Result<Self> {
+        let roster = Self {
+            bounds,
+            sandbox_is_idle,
+            sandbox_limits: sandbox.spec().resources().cloned().unwrap_or_default(),
+            members: BTreeMap::new(),
+        };
+        let folder = folder(sandbox)?;
+        std::fs::create_dir(folder.path()).action("create the guest's folder")?;
+        folder.write(FILE, &roster).map(|()| roster)
+    }
+
+    /// A guest that an earlier release started has none. It can neither grow nor take members.
+    pub fn exists(sandbox: &Container) -> bool {
+        sandbox.dir().join(FOLDER).exists()
+    }
+
+    /// Without the members that have stopped.
+    pub fn read(sandbox: &Container) -> Result<Self> {
+        if !Self::exists(sandbox) {
+            let id = sandbox.id();
+            let reason =
+                format!("sandbox {id} was started by a runtier without pods: restart the pod");
+            return Err(Error::Pod(reason));
+        }
+        let mut roster: Self = folder(sandbox)?.read(FILE)?;
+        (roster.members).retain(|_, member| !matches!(member.stand_in.open(), Ok(None)));
+        Ok(roster)
+    }
+
+    pub fn has_members(&self) -> bool {
+        !self.members.is_empty()
+    }
+
+    /// The pid of each, with its member's ID.
+    pub fn stand_ins(&self) -> Vec<(i32, String)> {
+        let pair = |(id, member): (&String, &Member)| (member.stand_in.pid, id.clone());
+        self.members.iter().map(pair).collect()
+    }
+
+    pub fn enter(&mut self, container: &Container, limits: LinuxResources) {
+        match container.sandbox_id().and(container.process_id()) {
+            Some(stand_in) => {
+                let member = Member { stand_in, limits };
+                self.members.insert(container.id().to_owned(), member);
+            }
+            None => self.sandbox_limits = limits,
+        }
+    }
+
+    pub fn size(&self) -> Size {
+        self.bounds.size_for(&self.workloads())
+    }
+
+    fn workloads(&self) -> Vec<LinuxResources> {
+        let own = &self.sandbox_limits;
+        let own =
+            Some(own).filter(|own| !self.sandbox_is_idle || limits::memory_mib(own).is_some());
+        let members = self.members.values().map(|member| &member.limits);
+        own.into_iter().chain(members).cloned().collect()
+    }
+}
+
+/// Makes the guest, and the host's cgroup around it, fit the roster after `change`. `apply` changes
+/// the limits inside, at the moment when there is room for both the old and the new.
+pub fn refit(
+    sandbox: &Container,
+    change: impl FnOnce(&mut Roster),
+    apply: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let folder = folder(sandbox)?;
+    let _lock = folder.lock()?;
+    let mut roster = Roster::read(sandbox)?;
+    change(&mut roster);
+    let size_after = |order| reach::size_after(sandbox, order);
+    let (now, mut wanted) = (size_after(Order::Size)?, roster.size());
+    // A container without a limit may be using all that there is.
+    if (roster.workloads().iter()).any(|one| limits::memory_mib(one).is_none()) {
+        wanted = wanted.covering(now);
+    }
+
+    let own = &roster.sandbox_limits;
+    let set_host = |size| sandbox.cgroup().set_limits(&limits::for_host(own, size));
+    let roomy = now.covering(wanted);
+    // The host goes first, so that a guest cannot keep a lower quota from taking hold.
+    set_host(roomy)?;
+    if roomy != now {
+        size_after(Order::Resize(roomy))?;
+    }
+    apply()?;
+    folder.write(FILE, &roster)?;
+    if wanted.memory_mib < now.memory_mib {
+        set_host(size_after(Order::Resize(wanted))?)?;
+    }
+    Ok(())
+}
+
+fn folder(sandbox: &Container) -> Result<Folder> {
+    Folder::of(sandbox.dir(), FOLDER)
+}

@@ -1,0 +1,66 @@
+//! The proxy for an exec or for a member of a pod. It reaches its process through the supervisor.
+
+use std::io::Write;
+use std::path::Path;
+
+use runtier_container::Exit;
+use runtier_container::cgroup::OomEcho;
+use runtier_protocol::send;
+
+use super::{Creator, FAILURE, Stdio, echo_oom};
+use crate::vm::control::{Client, Order, Report};
+use crate::vm::error::Result;
+
+pub struct StandIn {
+    /// For the order that starts the process, which lives no longer than this connection.
+    pub client: Client,
+    /// For asking at the end whether the guest is still there.
+    witness: Client,
+}
+
+impl StandIn {
+    pub fn connect(sandbox_dir: &Path) -> Result<Self> {
+        // The supervisor keeps the time. A limit here would run out during a long `pause`.
+        Ok(Self {
+            client: Client::connect(sandbox_dir, None)?,
+            witness: Client::connect(sandbox_dir, None)?,
+        })
+    }
+
+    /// Stays with the process that has been ordered, and returns the status to exit with.
+    pub fn attend(self, creator: &Creator, stdio: Stdio, oom: Option<&OomEcho>) -> Result<i32> {
+        let next_report = || loop {
+            match self.client.report() {
+                Ok(Report::OutOfMemory) => echo_oom(oom),
+                other => break other,
+            }
+        };
+        let streams = self.client.streams()?;
+        let (warnings, mut status) = match next_report()? {
+            Report::Launched(warnings) => (warnings, None),
+            Report::Exited(status) => (Vec::new(), Some(status.into())),
+            other => return Err(other.out_of_turn()),
+        };
+        // The engine's working directory must not stay busy for as long as the process runs.
+        let _ = rustix::process::chdir("/");
+        let (supervisor, mut errors) = (self.client.writer()?, stdio.errors()?);
+        let outputs = stdio.relay(streams, move |prompt| drop(send(&supervisor, &prompt)))?;
+        creator.ready(warnings)?;
+        if status.is_none()
+            && let Ok(Report::Exited(reported)) = next_report()
+        {
+            status = Some(reported.into());
+        }
+        outputs.drain();
+        // The end of the guest also ends the streams, and output cut short must not look like success.
+        if status == Some(0) && self.witness.give(&Order::Signal(0)).is_err() {
+            let _ = writeln!(
+                errors,
+                "runtier: the guest ended before all output was known to have arrived"
+            );
+            return Ok(FAILURE);
+        }
+        // Without a status, the process has gone down with its guest.
+        Ok(status.unwrap_or(Exit::Signal(libc::SIGKILL).status()))
+    }
+}

@@ -2,6 +2,7 @@
 
 use rustix::process::{Resource, getrlimit};
 
+use super::pods;
 use crate::harness::{Bundle, Case, Value, json, lines, parse};
 
 cases![
@@ -75,10 +76,14 @@ fn user_namespaces_work_without_a_filter(case: &Case) {
     assert_eq!(bundle.run().succeeds(), "clone-newuser: ok\n");
 }
 
-fn assert_runs(case: &Case, recording: &str) {
+fn workload<'a>(case: &'a Case, recording: &str) -> Bundle<'a> {
     // A sandbox's configuration has no environment.
-    let bundle = recorded(case, recording, "probe fork; cat /etc/resolv.conf")
-        .set("/process/env", json!(["PATH=/bin"]));
+    recorded(case, recording, "probe fork; cat /etc/resolv.conf")
+        .set("/process/env", json!(["PATH=/bin"]))
+}
+
+fn assert_runs(case: &Case, recording: &str) {
+    let bundle = workload(case, recording);
     assert_eq!(bundle.run().succeeds(), "fork: ok\nfrom the engine\n");
 }
 
@@ -91,5 +96,9 @@ fn cri_sandbox_runs(case: &Case) {
 }
 
 fn cri_container_runs(case: &Case) {
-    assert_runs(case, include_str!("../../fixtures/cri-container.json"));
+    let pod = pods::sandbox(case).start();
+    let bundle = workload(case, include_str!("../../fixtures/cri-container.json"))
+        .set(pods::SANDBOX_ID, pod.id.as_str())
+        .joining("network", &pods::namespace_of(&pod, "net"));
+    assert_eq!(bundle.run().succeeds(), "fork: ok\nfrom the engine\n");
 }

@@ -32,6 +32,7 @@ mod guest_bounds;
 mod guest_faults;
 mod guest_files;
 mod guest_jail;
+mod guest_pods;
 mod guest_size;
 mod hardened;
 mod hooks;
@@ -42,6 +43,7 @@ mod lifecycle;
 mod linux_features;
 mod logging;
 mod network;
+mod pods;
 mod privileged;
 mod process;
 mod rootless;
@@ -83,7 +85,9 @@ pub fn all() -> Vec<Definition> {
         guest_files,
         guest_bounds,
         guest_size,
+        guest_pods,
         network,
+        pods,
         engine_specs,
         workloads,
         exec,

@@ -256,3 +256,10 @@ fn an_image_of_many_layers_is_mounted_whole() {
     let script = "set -- /file-*; exit $#";
     assert_eq!(status_on_overlay("deep", script, &layers(120), &[]), 120);
 }
+
+#[test]
+fn layers_are_mapped_to_a_pods_ids() {
+    let maps = ["uidmap=0:70:1,1:1000:9", "gidmap=0:30:10"];
+    let script = "exit $(($(stat -c '%u + %g' /file-0)))";
+    assert_eq!(status_on_overlay("mapped", script, &layers(2), &maps), 100);
+}

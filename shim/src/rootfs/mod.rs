@@ -1,5 +1,6 @@
 //! The snapshotter's mounts, which make the bundle's `rootfs`. They run in the helper.
 
+mod idmap;
 mod overlay;
 
 use std::ffi::CString;
@@ -18,7 +19,11 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use serde::{Deserialize, Serialize};
 
+use idmap::IdMap;
+
 const ROOTFS: &str = "rootfs";
+/// Holds id-mapped layers for the moment in which the overlay is made of them.
+const LAYERS: &str = "layers";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mount {
@@ -54,12 +59,15 @@ pub fn mount(bundle: &Path, mounts: &[Mount]) -> Result<()> {
 
 /// Takes away every mount that is stacked there, with those below it.
 pub fn unmount(bundle: &Path) -> Result<()> {
-    let rootfs = bundle.join(ROOTFS);
+    detach(&bundle.join(LAYERS)).and(detach(&bundle.join(ROOTFS)))
+}
+
+fn detach(point: &Path) -> Result<()> {
     loop {
-        match rustix::mount::unmount(&rootfs, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+        match rustix::mount::unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             Ok(()) => {}
             Err(Errno::INVAL | Errno::NOENT) => return Ok(()),
-            other => other.with_action(|| format!("unmount {}", rootfs.display()))?,
+            other => other.with_action(|| format!("unmount {}", point.display()))?,
         }
     }
 }
@@ -72,19 +80,26 @@ impl Mount {
         let mut spec = oci_spec::runtime::Mount::default();
         spec.set_typ(Some(self.kind.clone()))
             .set_options(Some(self.options.clone()));
-        let options = MountOptions::of(&spec);
+        let mut options = MountOptions::of(&spec);
+        let id_map = IdMap::take(&mut options.data)?;
 
         if self.kind.starts_with("fuse") || self.options.iter().any(|option| option == "loop") {
             return self.apply_with_program(&path_of(&target).read_link()?);
         } else if options.is_bind() {
             let tree = clone_tree(CWD, &self.source, options.is_recursive())?;
+            id_map.map_or(Ok(()), |map| map.apply(&tree))?;
             options.attributes.apply(&tree, false)?;
             options.recursive_attributes.apply(&tree, true)?;
             attach(tree, &target)?;
         } else {
+            let layers = rootfs.with_file_name(LAYERS);
+            if let Some(map) = id_map {
+                overlay::map_layers(&mut options.data, &map, &layers)?;
+            }
             let data = CString::new(overlay::fit(options.data)?)?;
             let flags = MountFlags::from_bits_retain(options.flags.try_into()?);
             rustix::mount::mount(&self.source, path_of(&target), &self.kind, flags, &*data)?;
+            detach(&layers)?;
         }
         for (kind, reach) in options.propagation {
             let mut flags = MountPropagationFlags::from_bits_retain(kind.try_into()?);

@@ -1,15 +1,32 @@
-//! Fitting an image of many layers into the one page of options that the kernel reads.
+//! An overlay's layers: mapping their ids, and fitting many into the one page of options that the kernel reads.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use runtier_container::rootfs::{Root, attach, clone_tree};
+use rustix::fs::CWD;
+
+use super::IdMap;
 
 const MAX_OPTIONS: usize = 4095;
+
+/// Mounts a mapped view of the layers at `point`, and makes them relative to it as the working directory.
+pub fn map_layers(options: &mut [String], map: &IdMap, point: &Path) -> Result<()> {
+    let base = shorten(options).context("only an overlay or a bind mount can have an id map")?;
+    let view = clone_tree(CWD, &base, true).with_context(|| format!("open {}", base.display()))?;
+    map.apply(&view)?;
+    std::fs::create_dir_all(point).with_context(|| format!("create {}", point.display()))?;
+    attach(&view, Root::open(point)?)?;
+    Ok(rustix::process::fchdir(&view)?)
+}
 
 /// The options as one string. If they are too long, the layers become relative to a new working
 /// directory.
 pub fn fit(mut options: Vec<String>) -> Result<String> {
     if options.join(",").len() > MAX_OPTIONS
+        && options
+            .iter()
+            .any(|option| option.starts_with("lowerdir=/"))
         && let Some(base) = shorten(&mut options)
     {
         let entered = std::env::set_current_dir(&base);

@@ -15,9 +15,10 @@ use super::{Netlink, bytes_of};
 const PRIORITY: u32 = 0xfe52;
 
 #[derive(Clone, Copy)]
+#[repr(u16)]
 pub enum Direction {
-    In = TcHandle::MIN_INGRESS as isize,
-    Out = TcHandle::MIN_EGRESS as isize,
+    In = TcHandle::MIN_INGRESS,
+    Out = TcHandle::MIN_EGRESS,
 }
 
 impl Netlink {

@@ -84,8 +84,7 @@ check_tier() {
         events_come_in_order oom_comes_before_the_exit \
         containers_outlive_containerd killed_process_ends_with_137 killed_shim_is_cleaned_up_after
     [[ $tier != runc ]] || return 0
-    check slow_reader_gets_all_output checkpoint_is_not_implemented floors_only_rise
+    check slow_reader_gets_all_output checkpoint_is_not_implemented floors_only_rise pod_shares_one_shim
     [[ $suite != containerd-2 ]] || check features_are_reported
-    [[ $tier == vm ]] || check pod_shares_one_shim
     [[ $tier != vm ]] || check killed_vmm_is_a_failure
 }

@@ -18,27 +18,28 @@ floors_only_rise() {
 shim_of() { task_is RUNNING "$1" && shim=$(parent_of "$pid"); }
 
 pod_shares_one_shim() {
-    local in_pod=(--annotation io.kubernetes.cri.sandbox-id=pod) other=hardened first
-    [[ $tier == plain ]] || other=plain
-    start pod 'sleep 99999' "${in_pod[@]}"
-    start member 'sleep 99999' "${in_pod[@]}"
+    local in_pod=(--annotation io.kubernetes.cri.sandbox-id=pod) kind first other=plain raised=$tier
+    [[ $tier != plain ]] || other=hardened raised=hardened
+    start pod 'sleep 99999' "${in_pod[@]}" --annotation io.kubernetes.cri.container-type=sandbox
     shim_of pod
     first=$shim
-    shim_of member
+    in_pod+=(--annotation io.kubernetes.cri.container-type=container)
+    for kind in network ipc uts; do in_pod+=(--with-ns "$kind:/proc/$pid/ns/${kind%work}"); done
+    start "member-$tier" 'sleep 99999' "${in_pod[@]}"
+    shim_of "member-$tier"
     same "$first" "$shim"
 
-    # The same annotation under another floor is no way into that shim.
-    start forger 'sleep 99999' "${in_pod[@]}" --runtime "$(tier_shim "$other")"
-    shim_of forger
+    # The same annotations under another floor lead to another shim, and to the higher of the tiers.
+    start stranger 'sleep 99999' "${in_pod[@]}" --runtime "$(tier_shim "$other")"
+    shim_of stranger
     holds "$shim != $first"
-    is_in "$other" ctr tasks exec --exec-id tier forger
+    is_in "$raised" ctr tasks exec --exec-id tier stranger
+    remove stranger
 
     # The shim stays for as long as it has a container, and takes them all along when it is killed.
-    remove forger pod
-    prints alive inside member 'echo alive'
-    start second 'sleep 99999' "${in_pod[@]}"
+    exits 4 "${run[@]}" --rm "${in_pod[@]}" "$IMAGE" brief sh -c 'exit 4'
     kill -KILL "$first"
-    eventually matches 'exit=137 delete$' events_of member
-    eventually matches 'exit=137 delete$' events_of second
+    eventually matches 'exit=137 delete$' events_of "member-$tier"
+    eventually matches 'exit=137 delete$' events_of pod
     nothing_is_left_behind
 }

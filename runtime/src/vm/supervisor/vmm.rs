@@ -19,6 +19,7 @@ use crate::vm::proxy::{FAILURE, spawn_thread};
 const BOOT_MIB: u64 = 128;
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
+const PANIC: &str = "Kernel panic - not syncing: ";
 const LINE_CHARS: usize = 512;
 /// How long a VMM whose guest has gone may take to say why.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(10);
@@ -87,7 +88,12 @@ impl Vmm {
                 Error::Reported(format!("the VMM was killed by signal {signal}")),
                 Exit::Signal(signal).status(),
             ),
-            (_, Some(reason)) => (Error::Reported(tamed(&reason, LINE_CHARS)), FAILURE),
+            (_, Some(mut reason)) => {
+                // Not every engine keeps a log.
+                let panic = lines.iter().find_map(|line| line.split_once(PANIC));
+                reason.extend(panic.map(|(_, cause)| format!(": {cause}")));
+                (Error::Reported(tamed(&reason, LINE_CHARS)), FAILURE)
+            }
             (_, None) => (symptom, FAILURE),
         };
         Death { cause, status }

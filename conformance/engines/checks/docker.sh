@@ -43,7 +43,7 @@ engine_runs_inside_a_guest() {
 check_tier() {
     run=(docker run --pull never --runtime "$(tier_program)")
     check_client
-    check names_resolve_over_tcp
+    check copy_goes_both_ways names_resolve_over_tcp
     [[ $suite != docker-20 && $tier != runc ]] || return 0
     check annotation_chooses_the_tier
     [[ $tier != vm ]] || check engine_runs_inside_a_guest

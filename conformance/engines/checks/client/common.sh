@@ -56,7 +56,7 @@ clear_containers() {
 check_client() {
     check container_is_in_its_tier run_carries_streams_and_status run_has_a_terminal missing_program_gives_127
     check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart init_reaps_orphans
-    check volumes_are_shared copy_goes_both_ways diff_and_commit_see_writes
+    check volumes_are_shared diff_and_commit_see_writes
     check published_ports_answer containers_find_each_other outside_name_resolves
     check ipv6_works networks_come_and_go host_network_is_for_plain_only
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes

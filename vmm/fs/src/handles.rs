@@ -2,20 +2,33 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
 use crate::nodes::NodeId;
+use crate::progress::Progress;
 
 pub type HandleId = u64;
 
-/// Every request carries its own offset, so the node and the flags are all that it takes to
-/// open a handle again.
+/// Every request carries its own offset, so the file's position does not matter.
 pub struct OpenFile {
     pub file: File,
     pub flags: OFlags,
+    /// For a directory that has been read from.
+    pub progress: Option<Progress>,
+}
+
+impl OpenFile {
+    pub fn new(file: OwnedFd, flags: OFlags) -> Self {
+        Self {
+            file: file.into(),
+            flags,
+            progress: None,
+        }
+    }
 }
 
 struct Handle {
@@ -49,9 +62,34 @@ impl Handles {
     pub fn insert(&mut self, node: NodeId, open: OpenFile) -> Result<HandleId> {
         self.check_room()?;
         self.last_id += 1;
-        let open = Arc::new(Mutex::new(open));
-        self.handles.insert(self.last_id, Handle { node, open });
+        self.put(self.last_id, node, open);
         Ok(self.last_id)
+    }
+
+    pub fn put(&mut self, id: HandleId, node: NodeId, open: OpenFile) {
+        let open = Arc::new(Mutex::new(open));
+        self.handles.insert(id, Handle { node, open });
+    }
+
+    /// Whether `id` has been given out and is not in the table.
+    pub fn is_vacant(&self, id: HandleId) -> bool {
+        id <= self.last_id && !self.handles.contains_key(&id)
+    }
+
+    pub fn last_id(&self) -> HandleId {
+        self.last_id
+    }
+
+    pub fn count_from(&mut self, last_id: HandleId) {
+        self.last_id = last_id;
+    }
+
+    /// In the order in which they were opened.
+    pub fn all(&self) -> Vec<(HandleId, NodeId, &Mutex<OpenFile>)> {
+        let handles = self.handles.iter();
+        let mut all: Vec<_> = handles.map(|(&id, it)| (id, it.node, &*it.open)).collect();
+        all.sort_unstable_by_key(|&(id, ..)| id);
+        all
     }
 
     pub fn get(&self, node: NodeId, id: HandleId) -> Result<Arc<Mutex<OpenFile>>> {

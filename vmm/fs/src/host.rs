@@ -1,6 +1,6 @@
 //! Looking at and opening host files without following links or waking devices.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -66,6 +66,10 @@ impl Status {
 
     pub fn permissions(&self) -> Mode {
         Mode::from_raw_mode(self.0.stx_mode.into())
+    }
+
+    pub fn has_other_links(&self) -> bool {
+        self.kind() != FileType::Directory && self.0.stx_nlink > 1
     }
 
     /// The device that a device node stands for.
@@ -145,6 +149,14 @@ impl ProcSelfFd {
                 let mut entries = RawDir::new(open, &mut buffer);
                 matches!(entries.next(), Some(Err(Errno::NOENT)))
             })
+    }
+
+    /// The names on the way to `file` as the kernel reports them, unless the path is too long.
+    pub fn path(&self, file: &OwnedFd) -> Option<Vec<CString>> {
+        let path = fs::readlinkat(&self.0, DecInt::from_fd(file), Vec::new()).ok()?;
+        let names = path.to_bytes().split(|&byte| byte == b'/');
+        let names = names.filter(|name| !name.is_empty());
+        names.map(|name| CString::new(name).ok()).collect()
     }
 
     pub fn set_permissions(&self, file: impl AsFd, mode: Mode) -> Result<()> {

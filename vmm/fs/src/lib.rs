@@ -17,16 +17,20 @@
 //! Raise the soft `RLIMIT_NOFILE` before [`FileServer::new`], which divides it between open
 //! files and a cache of descriptors. The host must run Linux 5.8 or later.
 
+mod error;
 mod handles;
 mod host;
 mod limits;
 mod name;
 mod nodes;
+mod progress;
 mod server;
 mod share;
+mod state;
 mod syscalls;
 #[cfg(test)]
 mod tests;
 
-pub use server::{Error, FileServer};
+pub use error::Error;
+pub use server::FileServer;
 pub use syscalls::SYSCALLS;

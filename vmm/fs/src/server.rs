@@ -1,7 +1,8 @@
 //! The entry point: from a descriptor chain to a reply in guest memory.
 
-use std::io;
+use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
 use fuse_backend_rs::api::server::Server;
@@ -9,29 +10,14 @@ use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use virtio_queue::DescriptorChain;
 use vm_memory::GuestMemoryMmap;
 
+use crate::Error;
 use crate::limits::{Limits, MAX_MESSAGE_BYTES};
 use crate::share::Share;
 
-/// Why a server could not start, or why a request got no proper reply.
-///
-/// A file operation that fails is not an `Error`: the guest gets its errno in the reply.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot share the root directory: {0}")]
-    Root(io::Error),
-    #[error("cannot reopen files through the descriptor for /proc/self/fd: {0}")]
-    ProcSelfFd(io::Error),
-    #[error("bad descriptor chain: {0}")]
-    Chain(String),
-    #[error("a request or reply buffer of {0} bytes is over the limit of {MAX_MESSAGE_BYTES}")]
-    Oversized(usize),
-    #[error("malformed FUSE request: {0}")]
-    Request(fuse_backend_rs::Error),
-}
-
 /// Serves one directory to one guest. Any number of threads may call [`Self::handle`].
 pub struct FileServer {
-    server: Server<Share>,
+    server: Server<Arc<Share>>,
+    share: Arc<Share>,
 }
 
 impl FileServer {
@@ -46,8 +32,31 @@ impl FileServer {
         proc_self_fd: OwnedFd,
         limits: Limits,
     ) -> Result<Self, Error> {
-        let server = Server::new(Share::new(root, proc_self_fd, limits)?);
-        Ok(Self { server })
+        let share = Arc::new(Share::new(root, proc_self_fd, limits)?);
+        let server = Server::new(Arc::clone(&share));
+        Ok(Self { server, share })
+    }
+
+    /// Writes all that the guest relies on, including the contents of files that are open but
+    /// removed. The server is unchanged, whether or not this succeeds. `out` is not flushed.
+    pub fn save(&mut self, out: &mut dyn Write) -> Result<(), Error> {
+        // The decoder keeps only the protocol's version, which changes none of our replies.
+        self.share.save(out)
+    }
+
+    /// Like [`Self::new`], but carries on from a saved state, on the same files or a copy.
+    /// It distrusts `input`, and reads no further than [`Self::save`] wrote. Its system calls go
+    /// beyond [`SYSCALLS`](crate::SYSCALLS).
+    pub fn restore(
+        root: OwnedFd,
+        proc_self_fd: OwnedFd,
+        input: &mut dyn Read,
+    ) -> Result<Self, Error> {
+        Self::new(root, proc_self_fd)?.restored(input)
+    }
+
+    pub(crate) fn restored(self, input: &mut dyn Read) -> Result<Self, Error> {
+        self.share.restore(input).map(|()| self)
     }
 
     /// Carries out the request in `chain` and returns the length of the reply, which is zero

@@ -1,6 +1,6 @@
 //! The server's part of the jail's seccomp filter.
 
-/// Every system call that [`FileServer`](crate::FileServer) makes.
+/// Every system call that [`FileServer`](crate::FileServer) makes, other than to restore itself.
 pub const SYSCALLS: &[libc::c_long] = &[
     // Names
     libc::SYS_getdents64,

@@ -3,9 +3,13 @@
 //! Each node records its parent and name, so the table is a forest from which a descriptor can
 //! be opened again at any time. Descriptors are kept apart, as a cache.
 
+mod adoption;
 mod descriptors;
 mod index;
 mod node;
+mod numbers;
+mod saved;
+mod survey;
 mod view;
 
 use std::collections::HashMap;
@@ -16,25 +20,27 @@ use fuse_backend_rs::api::filesystem::ROOT_ID;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
-use crate::host::{self, Status};
+use crate::host::{self, Identity, Status};
 use crate::limits::Limits;
 use crate::name::Name;
 use descriptors::{Descriptors, Need};
 use index::Index;
 use node::Location;
 pub use node::Node;
+use numbers::Numbers;
+pub use saved::describe_path;
+pub use survey::Survey;
 use view::GuestView;
 
 /// Never reused, so a stale one cannot come to mean another file.
 pub type NodeId = u64;
 
-/// Inode numbers from a foreign device are told apart by a tag from this bit up.
-const DEVICE_TAG_SHIFT: u32 = 48;
-
 pub struct Nodes {
     nodes: HashMap<NodeId, Node>,
     index: Index,
-    device_tags: HashMap<u64, u16>,
+    numbers: Numbers,
+    /// Restored nodes that had several names, until the first such file is looked up.
+    restored_hard_links: Vec<NodeId>,
     last_id: NodeId,
     descriptors: Descriptors,
     limits: Limits,
@@ -49,9 +55,10 @@ impl Nodes {
         let mut descriptors = Descriptors::new(limits);
         descriptors.put(ROOT_ID, root, Need::Pinned);
         Ok(Self {
-            nodes: HashMap::from([(ROOT_ID, Node::new(&status, status.0.stx_ino, false))]),
+            nodes: HashMap::from([(ROOT_ID, Node::new(&status, status.0.stx_ino))]),
             index: Index::default(),
-            device_tags: HashMap::new(),
+            numbers: Numbers::default(),
+            restored_hard_links: Vec::new(),
             last_id: ROOT_ID,
             descriptors,
             limits,
@@ -106,7 +113,14 @@ impl Nodes {
         self.get(id)?.location.as_ref().ok_or(Errno::STALE)
     }
 
-    fn reopen(&self, id: NodeId, parent: &OwnedFd) -> Result<Arc<OwnedFd>> {
+    fn identity(&self, id: NodeId) -> Result<Identity> {
+        self.get(id)?.identity.ok_or(Errno::STALE)
+    }
+
+    fn reopen(&mut self, id: NodeId, parent: &OwnedFd) -> Result<Arc<OwnedFd>> {
+        if self.awaits_file(id) {
+            return self.adopt_entry(id, parent).map(Arc::new);
+        }
         let file = match host::open_path(parent, self.location(id)?.name()?) {
             Err(Errno::NOENT) => return Err(Errno::STALE),
             result => Arc::new(result?),
@@ -133,7 +147,24 @@ impl Nodes {
 
     /// The node, if any, for the entry `name` of `parent`, which has `status`.
     pub fn find(&mut self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
-        let id = self.index.get(status.identity(), parent, name)?;
+        if let Some(id) = self.awaiting_at(parent, name) {
+            // If the node cannot adopt this file, the search below does not find it.
+            let _ = self.descriptor(id);
+        }
+        self.find_adopted(parent, name, status).or_else(|| {
+            if !status.has_other_links() || self.restored_hard_links.is_empty() {
+                return None;
+            }
+            self.adopt_hard_links();
+            self.find_adopted(parent, name, status)
+        })
+    }
+
+    fn find_adopted(&mut self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
+        let identity = status.identity();
+        let here = self.index.at(parent, name);
+        let here = here.filter(|&id| self.identity(id) == Ok(identity));
+        let id = here.or_else(|| self.index.with(identity))?;
         let directory = self.descriptor(parent).ok()?;
         let open = || host::open_path(directory, name);
         self.nodes.get(&id)?.matches(status, open).then_some(id)
@@ -144,9 +175,12 @@ impl Nodes {
         if id == ROOT_ID {
             return Ok(true);
         }
+        if self.awaits_file(id) {
+            self.descriptor(id)?;
+        }
         let directory = self.descriptor(self.location(id)?.parent)?;
         let status = Status::of_entry(directory, self.location(id)?.name()?)?;
-        Ok(status.identity() == self.get(id)?.identity)
+        Ok(status.identity() == self.identity(id)?)
     }
 
     /// Counts one more reference by the guest to an entry of `parent`, which has `status`.
@@ -163,19 +197,18 @@ impl Nodes {
 
     fn insert(&mut self, parent: NodeId, status: &Status) -> Result<NodeId> {
         self.check_room()?;
-        let (identity, above) = (status.identity(), self.get(parent)?.identity);
-        let mut number = identity.inode;
+        let (identity, above) = (status.identity(), self.identity(parent)?);
+        let is_directory = status.kind() == FileType::Directory;
         // A directory on another device becomes a file system of its own in the guest. A file
         // cannot, so its number has to differ from those of its neighbours.
-        if identity.device != above.device && status.kind() != FileType::Directory {
-            let unused = u16::try_from(self.device_tags.len() + 1).map_err(|_| Errno::NFILE)?;
-            let tag = *self.device_tags.entry(identity.device).or_insert(unused);
-            number ^= u64::from(tag) << DEVICE_TAG_SHIFT;
-        }
-        let mut node = Node::new(status, number, identity.mount != above.mount);
-        node.stands_for_one_link = node.kind != FileType::Directory
-            && status.0.stx_nlink > 1
-            && host::is_on_overlay(self.descriptor(parent)?);
+        let is_foreign = identity.device != above.device;
+        let number = self.numbers.of(identity, is_foreign && !is_directory)?;
+        let mut node = Node::new(status, number);
+        node.is_mount_root = identity.mount != above.mount;
+        // A btrfs subvolume has its own device and inode numbers without being a mount.
+        node.is_submount = is_directory && (node.is_mount_root || is_foreign);
+        node.stands_for_one_link =
+            status.has_other_links() && host::is_on_overlay(self.descriptor(parent)?);
         self.last_id += 1;
         self.nodes.insert(self.last_id, node);
         Ok(self.last_id)
@@ -190,6 +223,7 @@ impl Nodes {
         }
         if let Ok(directory) = self.get_mut(parent) {
             directory.children += 1;
+            self.give_up_on(parent, name);
             self.set_location(id, Some(Location::new(parent, name)));
         }
     }
@@ -206,10 +240,13 @@ impl Nodes {
     }
 
     fn is_above(&self, id: NodeId, other: NodeId) -> bool {
-        let parent = |id: &NodeId| self.location(*id).ok().map(|at| at.parent);
         let has_children = self.get(id).is_ok_and(|node| node.children > 0);
-        id == other
-            || has_children && std::iter::successors(Some(other), parent).any(|above| above == id)
+        id == other || has_children && self.upwards_from(other).any(|above| above == id)
+    }
+
+    /// The node and its ancestors.
+    fn upwards_from(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(id), |&id| self.location(id).ok().map(|at| at.parent))
     }
 
     fn set_location(&mut self, id: NodeId, location: Option<Location>) {

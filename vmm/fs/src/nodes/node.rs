@@ -33,7 +33,8 @@ impl Location {
 }
 
 pub struct Node {
-    pub identity: Identity,
+    /// Absent after a restore, until the node has adopted a file.
+    pub(super) identity: Option<Identity>,
     pub kind: FileType,
     born: Option<Time>,
     /// Absent for the root, and once the guest has removed that entry.
@@ -42,6 +43,8 @@ pub struct Node {
     pub number: u64,
     /// Whether it is on another mount than its parent.
     pub is_mount_root: bool,
+    /// Whether the guest makes it a file system of its own.
+    pub is_submount: bool,
     /// On an overlay, hard links from a lower layer share an identity until one is changed, and
     /// then only that one is copied up. So each gets a node, or a write could hit another name.
     pub(super) stands_for_one_link: bool,
@@ -54,20 +57,32 @@ pub struct Node {
 }
 
 impl Node {
-    pub(super) fn new(status: &Status, number: u64, is_mount_root: bool) -> Self {
+    pub(super) fn new(status: &Status, number: u64) -> Self {
+        let mut node = Self::without_file(status.kind(), number);
+        node.stand_for(status);
+        node
+    }
+
+    pub(super) fn without_file(kind: FileType, number: u64) -> Self {
         Self {
-            identity: status.identity(),
-            kind: status.kind(),
-            born: status.born(),
+            identity: None,
+            kind,
+            born: None,
             location: None,
             number,
-            is_mount_root,
+            is_mount_root: false,
+            is_submount: false,
             stands_for_one_link: false,
             view: GuestView::default(),
             lookups: 0,
             children: 0,
             handles: 0,
         }
+    }
+
+    pub(super) fn stand_for(&mut self, status: &Status) {
+        self.identity = Some(status.identity());
+        self.born = status.born();
     }
 
     /// Tells this file from a later one that was given its inode number.
@@ -77,7 +92,7 @@ impl Node {
         open: impl FnOnce() -> Result<F>,
     ) -> bool {
         // An overlay gives a file a new birth time when it copies it up.
-        self.identity == status.identity()
+        self.identity == Some(status.identity())
             && self.kind == status.kind()
             && (self.born == status.born() || open().is_ok_and(host::is_on_overlay))
     }

@@ -3,6 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::host::{Status, Time};
+use crate::state::SavedView;
 
 /// Two changes this close together may get one timestamp on the coarsest file systems.
 const TIMESTAMP_STEP_SECONDS: u64 = 2;
@@ -15,9 +16,39 @@ pub struct GuestView {
     modified: Option<Time>,
     /// The change time at the last open, if any later change is sure to move it.
     contents: Option<Time>,
+    /// The checksum of a link's target, once the guest has read it.
+    target: Option<u32>,
 }
 
 impl GuestView {
+    pub fn saved(&self) -> SavedView {
+        SavedView {
+            size: self.size,
+            links: self.links,
+            modified: self.modified,
+            target: self.target,
+        }
+    }
+
+    /// Nothing shows that a copy has the same contents, so its first open drops the cached pages.
+    pub fn restored(saved: &SavedView) -> Self {
+        Self {
+            size: saved.size,
+            links: saved.links,
+            modified: saved.modified,
+            contents: None,
+            target: saved.target,
+        }
+    }
+
+    pub fn note_target(&mut self, target: &[u8]) {
+        self.target = Some(crc32fast::hash(target));
+    }
+
+    pub fn target_is_current(&self, target: &[u8]) -> bool {
+        self.target.is_none_or(|sum| sum == crc32fast::hash(target))
+    }
+
     pub fn note_attributes(&mut self, status: &Status) {
         self.size = status.0.stx_size;
         self.links = status.0.stx_nlink;

@@ -29,7 +29,8 @@ pub fn report(node: &mut Node, status: &Status) -> (stat64, Duration) {
         atimensec: host.stx_atime.tv_nsec,
         mtimensec: host.stx_mtime.tv_nsec,
         ctimensec: host.stx_ctime.tv_nsec,
-        mode: host.stx_mode.into(),
+        // After a restore, a regular file stands in for a removed one of any kind.
+        mode: node.kind.as_raw_mode() | status.permissions().bits(),
         nlink: host.stx_nlink,
         uid: host.stx_uid,
         gid: host.stx_gid,

@@ -149,6 +149,7 @@ impl Share {
         path: &OwnedFd,
         status: Status,
     ) -> Result<Entry> {
+        nodes.give_up_on(new.parent, new.name);
         self.hand_over(new, directory, path, status)
             .and_then(|status| announce(nodes, new.parent, new.name, &status))
             .inspect_err(|_| {
@@ -198,6 +199,7 @@ impl Share {
         let status = Status::of(&path)?;
         refuse_device(status.kind(), status.special_device())?;
         self.proc_self_fd.link(&path, &directory, name)?;
+        nodes.give_up_on(parent, name);
         announce(nodes, parent, name, &Status::of(&path)?)
     }
 }

@@ -17,7 +17,6 @@ use crate::nodes::{NodeId, Nodes};
 
 /// Gives the guest a reference to the entry `name` of `parent`, which has `status`.
 pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) -> Result<Entry> {
-    let parent_device = nodes.get(parent)?.identity.device;
     // The host publishes a new version by swapping a link. A cached link would lead to a name
     // that is gone, and Linux does not try again after `ENOENT`.
     let may_be_swapped = status.kind() == FileType::Symlink
@@ -27,14 +26,11 @@ pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) 
     let id = nodes.remember(parent, name, status)?;
     let node = nodes.get_mut(id)?;
     let (attr, attr_timeout) = report(node, status);
-    // A btrfs subvolume has its own device and inode numbers without being a mount.
-    let is_submount = node.kind == FileType::Directory
-        && (node.is_mount_root || node.identity.device != parent_device);
     Ok(Entry {
         inode: id,
         generation: 0,
         attr,
-        attr_flags: if is_submount { ATTR_SUBMOUNT } else { 0 },
+        attr_flags: if node.is_submount { ATTR_SUBMOUNT } else { 0 },
         attr_timeout,
         entry_timeout: if may_be_swapped {
             Duration::ZERO
@@ -79,12 +75,19 @@ impl Share {
         // A missing name is not cached, so a file made on the host can be opened at once.
         look_up(nodes, parent, name).map_err(|errno| {
             lock(&self.retries).end(caller);
+            if errno == Errno::NOENT {
+                nodes.give_up_on(parent, name);
+            }
             // The name may be in a directory that has taken this one's place. `ESTALE` makes the
             // guest walk the path again, and no name can ever be found or made here.
-            if errno == Errno::NOENT && self.was_removed_by_host(nodes, parent) {
-                Errno::STALE
-            } else {
-                errno
+            let is_directory = nodes
+                .get(parent)
+                .is_ok_and(|it| it.kind == FileType::Directory);
+            match errno {
+                Errno::NOENT if self.was_removed_by_host(nodes, parent) => Errno::STALE,
+                // What stands in for a removed directory after a restore.
+                Errno::NOTDIR if is_directory => Errno::STALE,
+                _ => errno,
             }
         })
     }
@@ -98,8 +101,10 @@ impl Share {
     }
 
     pub(super) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {
-        let path = lock(&self.nodes).descriptor(id)?;
-        Ok(fs::readlinkat(path, c"", Vec::new())?.into_bytes())
+        let mut nodes = lock(&self.nodes);
+        let target = fs::readlinkat(nodes.descriptor(id)?, c"", Vec::new())?.into_bytes();
+        nodes.get_mut(id)?.view.note_target(&target);
+        Ok(target)
     }
 
     pub(super) fn remove(&self, parent: NodeId, name: Name, flags: AtFlags) -> Result<()> {

@@ -1,19 +1,27 @@
-//! Reading directories. Nothing is kept between requests: the guest's offset is the host's.
+//! Reading directories. The guest's offset is the host's, except in a listing that was restored.
 
+use std::ffi::CStr;
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 
 use fuse_backend_rs::abi::fuse_abi::{Dirent, EntryOut};
 use fuse_backend_rs::api::filesystem::{DirEntry, Entry};
 use rustix::fs::{self, FileType, RawDir, SeekFrom};
+use rustix::io::Errno;
 
 use super::entries::look_up;
 use super::transfer::Extent;
 use super::{Share, lock};
+use crate::host::Status;
 use crate::name::Name;
+use crate::progress::Progress;
+use crate::state::Listed;
 
 /// Linux asks for one page of entries at a time.
 const BUFFER_BYTES: usize = 4096;
+/// Each handle remembers its last reply, so that is kept short.
+const MAX_REPLY_BYTES: u64 = 8192;
 
 /// The `d_type` of a directory entry.
 fn type_code(kind: FileType) -> u32 {
@@ -61,27 +69,70 @@ impl Share {
         mut visit: impl FnMut(DirEntry, Option<Name>) -> io::Result<()>,
     ) -> io::Result<()> {
         let open = lock(&self.handles).get(at.node, at.handle)?;
-        let directory = &lock(&open).file;
-        fs::seek(directory, SeekFrom::Start(at.offset))?;
-        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
-        let mut entries = RawDir::new(directory, &mut buffer);
-        let mut room = at.length;
-        while let Some(entry) = entries.next() {
-            let entry = entry?;
-            let name = entry.file_name();
+        let open = &mut *lock(&open);
+        let mut room = at.length.min(MAX_REPLY_BYTES);
+        let mut offer = |name: &CStr, inode, kind, next| {
             let bytes = extra_bytes + size_of::<Dirent>() + name.count_bytes();
             let Some(left) = room.checked_sub(bytes.next_multiple_of(8) as u64) else {
-                break;
+                return Ok(false);
             };
             room = left;
             let listed = DirEntry {
-                ino: entry.ino(),
-                offset: entry.next_entry_cookie(),
-                type_: type_code(entry.file_type()),
+                ino: lock(&self.nodes).listed_number(at.node, name, inode)?,
+                offset: next,
+                type_: type_code(kind),
                 name: name.to_bytes(),
             };
-            visit(listed, Name::new(name).ok())?;
+            visit(listed, Name::new(name).ok()).map(|()| true)
+        };
+        match &mut open.progress {
+            Some(saved) if saved.is_restored && at.offset != 0 => {
+                offer_saved(&open.file, saved.resume(at.offset)?, &mut offer)
+            }
+            progress => {
+                let progress = progress.insert(Progress::new(at.offset));
+                offer_current(&open.file, progress, &mut offer)
+            }
         }
-        Ok(())
     }
+}
+
+/// Takes an entry's name, inode, kind and following offset. Returns whether it had room.
+type Offer<'a> = &'a mut dyn FnMut(&CStr, u64, FileType, u64) -> io::Result<bool>;
+
+fn offer_current(directory: &File, progress: &mut Progress, offer: Offer) -> io::Result<()> {
+    fs::seek(directory, SeekFrom::Start(progress.start))?;
+    let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = match entry {
+            // What stands in for a removed directory after a restore.
+            Err(Errno::NOTDIR) => Err(Errno::NOENT),
+            entry => entry,
+        }?;
+        let (name, next) = (entry.file_name(), entry.next_entry_cookie());
+        if !offer(name, entry.ino(), entry.file_type(), next)? {
+            break;
+        }
+        let name = name.to_owned();
+        progress.entries.push(Listed { name, next });
+    }
+    Ok(())
+}
+
+/// Passes over the entries that are no longer there.
+fn offer_saved(directory: &File, entries: &[Listed], offer: Offer) -> io::Result<()> {
+    for Listed { name, next } in entries {
+        let (inode, kind) = match Name::new(name).map(|name| Status::of_entry(directory, name)) {
+            Ok(Ok(status)) => (status.0.stx_ino, status.kind()),
+            Ok(Err(Errno::NOENT | Errno::NOTDIR)) => continue,
+            Ok(Err(errno)) => return Err(errno.into()),
+            // `.` or `..`, whose numbers are known from their nodes.
+            Err(_) => (0, FileType::Directory),
+        };
+        if !offer(name, inode, kind, *next)? {
+            break;
+        }
+    }
+    Ok(())
 }

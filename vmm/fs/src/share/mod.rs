@@ -1,6 +1,7 @@
 //! The file system operations, grouped by what they act on.
 
 mod attributes;
+mod checkpoint;
 mod create;
 mod dispatch;
 mod entries;

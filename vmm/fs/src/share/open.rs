@@ -24,6 +24,14 @@ const MAX_RETRIES: usize = 4096;
 pub struct Retries(HashSet<libc::pid_t>);
 
 impl Retries {
+    pub fn saved(&self) -> Vec<libc::pid_t> {
+        self.0.iter().copied().collect()
+    }
+
+    pub fn restored(threads: Vec<libc::pid_t>) -> Option<Self> {
+        (threads.len() <= MAX_RETRIES).then(|| Self(threads.into_iter().collect()))
+    }
+
     /// Returns the error that makes the caller try again.
     pub fn begin(&mut self, caller: &Context) -> Errno {
         if self.0.len() == MAX_RETRIES {
@@ -77,7 +85,11 @@ impl Share {
 
     pub(super) fn open_directory(&self, caller: &Context, id: NodeId) -> Result<HandleId> {
         let (path, kind) = self.prepare_open(caller, id)?;
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        // Not by O_DIRECTORY, which the stand-in for a removed directory would fail.
+        if kind == FileType::RegularFile {
+            return Err(Errno::NOTDIR);
+        }
+        let flags = OFlags::RDONLY;
         let file = self.proc_self_fd.open(&path, kind, flags)?;
         self.add_handle(&mut lock(&self.nodes), id, path, file, flags)
     }
@@ -102,8 +114,7 @@ impl Share {
     ) -> Result<HandleId> {
         // Another queue may have carried a FORGET since the caller looked.
         nodes.get(id)?;
-        let file = file.into();
-        let handle = lock(&self.handles).insert(id, OpenFile { file, flags })?;
+        let handle = lock(&self.handles).insert(id, OpenFile::new(file, flags))?;
         nodes.pin(id, path);
         Ok(handle)
     }

@@ -1,0 +1,155 @@
+//! Reading the state, which a broken VMM may have written. It reaches files only by the routes
+//! that a guest's requests take, so it can ask for nothing that a guest could not.
+
+use std::ffi::CString;
+use std::io::Read;
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+
+use super::MAX_LISTED;
+use super::unnamed::is_sealed;
+use crate::Error;
+use crate::handles::OpenFile;
+use crate::name::Name;
+use crate::nodes::{NodeId, Nodes, describe_path};
+use crate::progress::Progress;
+use crate::share::open::{Retries, host_flags};
+use crate::share::{Share, lock};
+use crate::state::{MAX_ID, Reader, Record, SavedHandle};
+
+impl Share {
+    /// The share must be new.
+    pub fn restore(&self, input: &mut dyn Read) -> Result<(), Error> {
+        let input = &mut Reader::new(input)?;
+        let nodes = &mut *lock(&self.nodes);
+        self.restore_counters(nodes, input.take()?)?;
+        loop {
+            match input.take()? {
+                Record::Nodes(batch) => batch.into_iter().try_for_each(|it| nodes.restore(it))?,
+                Record::Done => break nodes.reserve_numbers(),
+                _ => return Err(Error::OUT_OF_ORDER),
+            }
+        }
+        let mut room = MAX_LISTED;
+        loop {
+            match input.take()? {
+                Record::Moved {
+                    node,
+                    path,
+                    is_open,
+                } => restore_moved(nodes, node, &path, is_open)?,
+                Record::Unnamed(file) => self.restore_unnamed(nodes, &file, input)?,
+                Record::Handle(saved) => {
+                    let read = |start| read_listing(start, &mut room, input);
+                    let progress = saved.listing_from.map(read).transpose()?;
+                    self.restore_handle(nodes, &saved, progress)?;
+                }
+                Record::Done => return Ok(()),
+                _ => return Err(Error::OUT_OF_ORDER),
+            }
+        }
+    }
+
+    fn restore_counters(&self, nodes: &mut Nodes, record: Record) -> Result<(), Error> {
+        let Record::Start {
+            last_node,
+            last_handle,
+            root_number,
+            retries,
+        } = record
+        else {
+            return Err(Error::OUT_OF_ORDER);
+        };
+        let out_of_range = || Error::Damaged("a counter is out of range");
+        if last_node == 0 || last_node.max(last_handle) > MAX_ID {
+            return Err(out_of_range());
+        }
+        *lock(&self.retries) = Retries::restored(retries).ok_or_else(out_of_range)?;
+        lock(&self.handles).count_from(last_handle);
+        nodes.begin_restore(last_node, root_number);
+        Ok(())
+    }
+
+    fn restore_handle(
+        &self,
+        nodes: &mut Nodes,
+        saved: &SavedHandle,
+        progress: Option<Progress>,
+    ) -> Result<(), Error> {
+        let mut handles = lock(&self.handles);
+        if !handles.is_vacant(saved.id) || nodes.get(saved.node).is_err() {
+            return Err(Error::Damaged("a handle is repeated or has no inode"));
+        }
+        // A node whose file is missing loses its name, so that is taken first.
+        let path = nodes.describe(saved.node);
+        let open = handles
+            .check_room()
+            .and_then(|()| self.open_again(nodes, saved))
+            .map_err(|errno| cannot_reopen(path, errno))?;
+        handles.put(saved.id, saved.node, OpenFile { progress, ..open });
+        Ok(())
+    }
+
+    fn open_again(&self, nodes: &mut Nodes, saved: &SavedHandle) -> Result<OpenFile, Errno> {
+        let (id, flags) = (saved.node, host_flags(saved.flags));
+        let (path, kind) = (nodes.descriptor(id)?, nodes.get(id)?.kind);
+        let file = self.proc_self_fd.open(&path, kind, flags)?;
+        if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            if kind == FileType::Directory {
+                return Err(Errno::ISDIR);
+            }
+            if is_sealed(&file) {
+                return Err(Errno::ROFS);
+            }
+            // An overlay has now copied the file up, and may have given it another identity.
+            nodes.adopt(id, &path)?;
+        }
+        nodes.pin(id, path);
+        Ok(OpenFile::new(file, flags))
+    }
+}
+
+fn cannot_reopen(path: String, errno: Errno) -> Error {
+    match errno {
+        Errno::STALE | Errno::NOENT | Errno::NOTDIR => Error::Missing(path),
+        _ => Error::Reopen(path, errno.into()),
+    }
+}
+
+fn restore_moved(
+    nodes: &mut Nodes,
+    id: NodeId,
+    path: &[CString],
+    is_open: bool,
+) -> Result<(), Error> {
+    let names: Result<Vec<_>, _> = path.iter().map(|name| Name::new(name)).collect();
+    let names = names.map_err(|_| Error::BAD_NAME)?;
+    let (&name, directory) = names.split_last().ok_or(Error::BAD_NAME)?;
+    if !nodes.is_adrift(id) {
+        return Err(Error::NOT_ADRIFT);
+    }
+    match nodes.moor(id, directory, name) {
+        Err(errno) if is_open => Err(cannot_reopen(describe_path(path), errno)),
+        _ => Ok(()),
+    }
+}
+
+fn read_listing(start: u64, room: &mut usize, input: &mut Reader) -> Result<Progress, Error> {
+    let mut entries = Vec::new();
+    loop {
+        let batch = match input.take()? {
+            Record::Entries(batch) => batch,
+            Record::Done => return Ok(Progress::restored(start, entries)),
+            _ => return Err(Error::OUT_OF_ORDER),
+        };
+        *room = (room.checked_sub(batch.len()))
+            .ok_or(Error::Damaged("it has too many directory entries"))?;
+        for entry in batch {
+            if !matches!(entry.name.to_bytes(), b"." | b"..") {
+                Name::new(&entry.name).map_err(|_| Error::BAD_NAME)?;
+            }
+            entries.push(entry);
+        }
+    }
+}

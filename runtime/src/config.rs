@@ -33,6 +33,8 @@ pub(crate) struct VmConfig {
     pub max_disk_mib: Option<u64>,
     /// Where scratch disks take their space.
     pub disk_dir: Option<PathBuf>,
+    /// Lets a guest send from addresses that its namespace does not have, as a router does.
+    pub allow_any_source: bool,
 }
 
 impl Config {

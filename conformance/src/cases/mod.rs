@@ -32,6 +32,7 @@ mod guest_bounds;
 mod guest_faults;
 mod guest_files;
 mod guest_jail;
+mod guest_network;
 mod guest_pods;
 mod guest_size;
 mod hardened;
@@ -85,6 +86,7 @@ pub fn all() -> Vec<Definition> {
         guest_files,
         guest_bounds,
         guest_size,
+        guest_network,
         guest_pods,
         network,
         pods,

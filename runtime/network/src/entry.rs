@@ -2,6 +2,7 @@
 //! what changes by itself, so that two of them are the same entry when their bytes are.
 
 use std::io;
+use std::net::IpAddr;
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, Parseable};
 use netlink_packet_route::AddressFamily::{self, Inet, Inet6};
@@ -83,6 +84,18 @@ impl Entry {
             Kind::Rule => libc::RTM_DELRULE,
         };
         netlink.change(request, 0, &self.renumbered(index_of)?)
+    }
+
+    /// The address that it gives to an interface, if it is such an entry.
+    pub fn own_address(&self) -> Option<IpAddr> {
+        let address = parse_address(&self.body).filter(|_| self.kind == Kind::Address)?;
+        // With a peer, that comes as `Address`, and this end as `Local`.
+        let candidates = address.attributes.iter().filter_map(|one| match one {
+            AddressAttribute::Local(ip) => Some((0, *ip)),
+            AddressAttribute::Address(ip) => Some((1, *ip)),
+            _ => None,
+        });
+        candidates.min().map(|(_, ip)| ip)
     }
 
     fn renumbered(&self, index_of: impl Fn(u32) -> u32) -> io::Result<Vec<u8>> {

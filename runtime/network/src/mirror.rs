@@ -92,7 +92,10 @@ impl Mirror {
                 disturbed.extend(entry.links.iter().filter(|_| entry.kind == Kind::Address));
             }
         }
-        let gone = |vlan: &u16, _: &mut Link| !wanted.links.contains_key(vlan);
+        let gone = |vlan: &u16, link: &mut Link| {
+            // A restored guest has a new supervisor, which numbers its VLANs afresh.
+            !(wanted.links.get(vlan)).is_some_and(|now| now.is_same_device(link))
+        };
         for (_, link) in self.built.links.extract_if(.., gone) {
             if let Some(index) = self.indexes.remove(&link.index) {
                 let _ = self.inner.remove_link(index);

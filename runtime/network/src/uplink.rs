@@ -14,6 +14,7 @@ use crate::entry::Entry;
 use crate::netlink::link::Interface;
 use crate::netlink::tc::Direction;
 use crate::netlink::{self, Netlink};
+use crate::steering::Identity;
 use crate::sysctl::Sysctls;
 use crate::topology::Link;
 use crate::{LO, Loopback, Topology, steering, tap};
@@ -28,13 +29,15 @@ pub struct Uplink {
     tap: u32,
     links: BTreeMap<u16, Link>,
     last_vlan: u16,
+    /// What the guest is held to, unless it may use any source.
+    identity: Option<Identity>,
     /// Links that cannot be mirrored, and have been warned of.
     passed_over: BTreeSet<u32>,
 }
 
 impl Uplink {
     /// Takes the caller's namespace, and returns the tap for the VMM. No path is needed afterwards.
-    pub fn open() -> Result<(Self, Loopback, OwnedFd)> {
+    pub fn open(checks_sources: bool) -> Result<(Self, Loopback, OwnedFd)> {
         let tap_end = match tap::create().action("create a tap through /dev/net/tun") {
             Err(error) if error.is(Errno::BUSY) => Err(Error::Refused(
                 "the vm tier cannot provide a network namespace that another guest is using".into(),
@@ -44,7 +47,8 @@ impl Uplink {
         let netlink = Netlink::open().action("open a netlink socket")?;
         let tap = netlink.index_of(tap::NAME).action("find the tap")?;
         let map = InterfaceMap::new(MAX_LINKS + 1).action("create an eBPF map")?;
-        steering::outbound(&map)
+        let identity = checks_sources.then(Identity::default);
+        steering::outbound(&map, identity.as_ref())
             .and_then(|program| netlink.attach(tap, Direction::In, program.as_fd()))
             .and_then(|()| map.insert(steering::TAP, tap))
             .and_then(|()| netlink.set_up_bare(tap))
@@ -57,6 +61,7 @@ impl Uplink {
             tap,
             links: BTreeMap::new(),
             last_vlan: 0,
+            identity,
             passed_over: BTreeSet::new(),
         };
         Ok((uplink, loopback, tap_end))
@@ -86,6 +91,12 @@ impl Uplink {
         }
         let sysctls = self.sysctls.of_namespace();
         for Interface { mut link, .. } in usable {
+            if link.mac.iter().all(|byte| *byte == 0) {
+                return Err(Error::Refused(format!(
+                    "the vm tier cannot provide {}, which has no MAC address: use veth, or netkit in L2 mode",
+                    link.name
+                )));
+            }
             link.sysctls = self.sysctls.of_link(&link.name, &sysctls);
             let known = self
                 .links
@@ -103,11 +114,30 @@ impl Uplink {
         let is_known =
             |index: &u32| *index == LO || self.links.values().any(|it| it.index == *index);
         entries.retain(|entry| entry.links.iter().all(is_known));
+        (self.follow_identity(&entries)).action("update the tc program of the tap")?;
         Ok(Topology {
             links: self.links.clone(),
             entries,
             sysctls,
         })
+    }
+
+    fn follow_identity(&mut self, entries: &[Entry]) -> io::Result<()> {
+        let macs = self
+            .links
+            .iter()
+            .map(|(vlan, link)| (*vlan, link.mac.clone()));
+        let now = Identity {
+            macs: macs.collect(),
+            addresses: entries.iter().filter_map(Entry::own_address).collect(),
+        };
+        if let Some(before) = self.identity.as_mut().filter(|before| **before != now) {
+            let program = steering::outbound(&self.map, Some(&now))?;
+            self.netlink
+                .attach(self.tap, Direction::In, program.as_fd())?;
+            *before = now;
+        }
+        Ok(())
     }
 
     fn connect(&mut self, index: u32) -> io::Result<u16> {

@@ -3,17 +3,18 @@
 //! On the host they share a map that has the tap at [`TAP`], and each link under its VLAN. The tap
 //! leaves it when the VMM dies, and from then on they pass everything as if they were not there.
 
+mod outbound;
 mod sort;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use runtier_container::bpf::Operand::{From, Value};
-use runtier_container::bpf::Operation::And;
 use runtier_container::bpf::Test::{Equal, Unequal};
-use runtier_container::bpf::{self, InterfaceMap, Kind, Label, Program, Register, Width};
+use runtier_container::bpf::{self, InterfaceMap, Kind, Label, Program, Width};
 
 use crate::LO;
+pub use outbound::{Identity, outbound};
 use sort::{ETHER_TYPE, ETHER_TYPE_AT, Exits, PACKET, sort, wire};
 
 /// No VLAN has this number.
@@ -22,11 +23,9 @@ pub const TAP: u32 = 0;
 pub const DIVERTED: u16 = 0x88b5;
 
 const GO_ON: i32 = -1;
-const DROP: i32 = 2;
 
 // Fields of `struct __sk_buff`.
 const PACKET_TYPE: i16 = 4;
-const VLAN_TAG: i16 = 24;
 const SCRATCH: i16 = ETHER_TYPE - 8;
 
 const LOOK_UP: i32 = 1;
@@ -70,23 +69,6 @@ pub fn inbound(map: &InterfaceMap, tap: u32, vlan: u16) -> io::Result<OwnedFd> {
     call_on_packet(&mut program, SEND_COPY, &[tap, Value(0)]);
     call_on_packet(&mut program, POP_VLAN, &[]);
     end(program, host, GO_ON)
-}
-
-/// For what the guest sends. It leaves by the link that its VLAN names, and never enters the host's stack.
-pub fn outbound(map: &InterfaceMap) -> io::Result<OwnedFd> {
-    const LINK: Register = 7;
-    let mut program = begin();
-    let [stray] = program.labels();
-    program.load(0, Width::Word, PACKET, VLAN_TAG);
-    program.apply(0, And, Value(0xfff));
-    program.jump_if(0, Equal, Value(TAP.cast_signed()), stray);
-    look_up(&mut program, map, stray);
-    program.load(LINK, Width::Word, 0, 0);
-    call_on_packet(&mut program, POP_VLAN, &[]);
-    program.jump_if(0, Unequal, Value(0), stray);
-    program.set(1, From(LINK));
-    redirect(&mut program);
-    end(program, stray, DROP)
 }
 
 /// For what is sent on either side's `lo`. What no socket here wants is marked as [`DIVERTED`],

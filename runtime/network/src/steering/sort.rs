@@ -20,7 +20,7 @@ const V6: i16 = PORTS - 40;
 pub const ETHER_TYPE: i16 = V6 - 8;
 
 pub const ETHER_TYPE_AT: i32 = 12;
-const IP_AT: i32 = 14;
+pub const IP_AT: i32 = 14;
 
 const LOAD_BYTES: i32 = 26;
 const LOOK_UP_UDP: i32 = 85;
@@ -129,7 +129,7 @@ fn look_up_socket(program: &mut Program, exits: &Exits) {
 }
 
 /// From the offset in register 2.
-fn copy_to_stack(program: &mut Program, to: i16, length: i32, too_short: Label) {
+pub fn copy_to_stack(program: &mut Program, to: i16, length: i32, too_short: Label) {
     program.set(1, From(PACKET));
     program.point_to_stack(3, to);
     program.set(4, Value(length));

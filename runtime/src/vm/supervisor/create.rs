@@ -56,6 +56,7 @@ pub fn create(
         most: bounds.most,
         oom_echo: cgroup.oom_echo()?,
         boot_seconds: boot_seconds.unwrap_or(DEFAULT_BOOT_SECONDS).max(1),
+        checks_sources: !config.vm.allow_any_source,
         workload: Workload {
             container: new_container,
             stdio,

@@ -52,6 +52,7 @@ struct Brief<'a> {
     size: Size,
     most: Size,
     boot_seconds: u64,
+    checks_sources: bool,
     workload: Workload,
     oom_echo: Option<OomEcho>,
     log: Option<BorrowedFd<'static>>,
@@ -89,7 +90,7 @@ impl Brief<'_> {
         unsafe { creator.part(&workload.stdio, keep) }?;
 
         creator.enter(self.subject, &self.namespaces)?;
-        let (tapped, tap) = Tapped::open()?;
+        let (tapped, tap) = Tapped::open(self.checks_sources)?;
         let share = share::enter(self.state_dir, &self.sources)?;
         let (shelf, _own_entries) = Shelf::open(share, self.sources)?;
 

@@ -27,8 +27,8 @@ pub struct Network {
 
 impl Tapped {
     /// Takes the caller's namespace, and returns the tap for the VMM.
-    pub fn open() -> Result<(Self, OwnedFd)> {
-        let (uplink, loopback, tap) = Uplink::open()?;
+    pub fn open(checks_sources: bool) -> Result<(Self, OwnedFd)> {
+        let (uplink, loopback, tap) = Uplink::open(checks_sources)?;
         let changes = Changes::watch()?;
         let tapped = Self {
             uplink,

@@ -35,7 +35,8 @@ fn run_with(case: &Case, vm_settings: &str) -> Outcome {
 fn panic_is_reported_with_the_console_in_the_log(case: &Case) {
     // The kernel panics when its first process exits.
     let initrd = initrd_running(case, "exit 1");
-    run_with(case, &format!("initrd = '{initrd}'")).fails_naming(&["panicked: Attempted to kill init"]);
+    run_with(case, &format!("initrd = '{initrd}'"))
+        .fails_naming(&["panicked: Attempted to kill init"]);
     let log = read(&case.path("log"));
     assert!(log.contains("Attempted to kill init"), "{log}");
 }

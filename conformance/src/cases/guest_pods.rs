@@ -41,6 +41,11 @@ fn only_the_pods_own_containers_join_it(case: &Case) {
         pod.id.as_str(),
     );
     (under_cri_o.command(&["run"]).finish()).fails_naming(&["disagree"]);
+    let dodging = member(case, &pod, "true").set(TIER, "plain");
+    refused(
+        dodging.set("/annotations/io.kubernetes.cri-o.ContainerType", "sandbox"),
+        "disagree",
+    );
     let config = case.file("config.toml", "engine = 'cri-o'\n");
     let named = under_cri_o.command(&["--config", &config, "run"]).finish();
     assert_eq!(named.succeeds(), boot_id);
@@ -48,13 +53,20 @@ fn only_the_pods_own_containers_join_it(case: &Case) {
 
 fn guest_follows_its_members_and_takes_them_along(case: &Case) {
     let pod = sandbox(case).start();
-    let limited =
-        |mib: u64| member(case, &pod, IDLE).set("/linux/resources/memory/limit", mib << 20);
+    let limited = |mib: u64| {
+        member(case, &pod, IDLE)
+            .set("/linux/resources/memory/limit", mib << 20)
+            .set("/process/oomScoreAdj", 1000 - mib / 10)
+    };
     assert!(host_limit_mib(&pod) < 200);
     let (small, large) = (limited(50).start(), limited(500).start());
     let [_, memory] = size_of(&small);
     assert!((550..650).contains(&memory), "{memory}");
     assert!(host_limit_mib(&pod) > 650);
+    assert_eq!(
+        read(&format!("/proc/{}/oom_score_adj", vmm_of(&pod))),
+        "950\n"
+    );
 
     assert_eq!(small.exec(&fill(80)).code, 137);
     if cgroups::is_unified() {

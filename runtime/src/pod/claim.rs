@@ -26,8 +26,8 @@ pub(super) enum Claim {
         /// Podman also names a pod whose containers share nothing.
         may_stand_alone: bool,
     },
-    /// Two engines' keys say different things, so one is a tenant's.
-    Contradictory,
+    /// Two engines' keys say different things, so one is a tenant's. With the sandboxes that they name.
+    Contradictory(Vec<String>),
 }
 
 /// The annotations for a container's kind and for its sandbox's ID.
@@ -65,7 +65,10 @@ impl Claim {
             None => match (read(CONTAINERD, false), read(CRI_O, is_podmans)) {
                 (claim, Self::Alone) | (Self::Alone, claim) => claim,
                 (one, other) if one == other => one,
-                _ => Self::Contradictory,
+                _ => {
+                    let named = [CONTAINERD, CRI_O].map(|[_, id]| spec.annotation(id));
+                    Self::Contradictory(named.into_iter().flatten().map(String::from).collect())
+                }
             },
         }
     }
@@ -98,7 +101,8 @@ mod tests {
         assert_eq!(claim(&both, Some(Engine::CriO)), member_of("own", false));
         assert_eq!(claim(&both, Some(Engine::Docker)), Claim::Alone);
         assert_eq!(claim(&both[1..], Some(Engine::Containerd)), Claim::Alone);
-        assert_eq!(claim(&both, None), Claim::Contradictory);
+        let named = vec!["forged".into(), "own".into()];
+        assert_eq!(claim(&both, None), Claim::Contradictory(named));
     }
 
     #[test]

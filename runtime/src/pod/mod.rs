@@ -29,13 +29,17 @@ impl Place {
     pub fn of(spec: &mut Spec, floor: Choice, runtime: &Runtime, config: &Config) -> Result<Self> {
         let choice = floor.for_spec(spec)?;
         let place = |choice, role| Ok(Self { choice, role });
+        let is_above = |id: &String| runtime.load(id).is_ok_and(|pod| pod.tier() > choice.tier);
         let (id, may_stand_alone) = match Claim::of(spec, config.engine) {
-            Claim::Contradictory if choice.tier == Tier::Vm => {
+            // Outside its guest, a member's path to "the pod's pid namespace" leads to the host's.
+            Claim::Contradictory(named)
+                if choice.tier == Tier::Vm || named.iter().any(is_above) =>
+            {
                 let reason = "containerd's and CRI-O's pod annotations disagree: set `engine` in \
                               the configuration to say whose count";
                 return Err(Error::Pod(reason.into()));
             }
-            Claim::Alone | Claim::Contradictory => return place(choice, Role::Alone),
+            Claim::Alone | Claim::Contradictory(_) => return place(choice, Role::Alone),
             Claim::Sandbox => return place(choice, Role::Sandbox),
             Claim::Member {
                 sandbox,

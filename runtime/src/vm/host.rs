@@ -1,4 +1,4 @@
-//! What a guest needs from the host: KVM, a kernel and an initrd.
+//! What a guest needs from the host: KVM, a tap, a kernel and an initrd.
 
 use std::fs::File;
 use std::io;
@@ -11,6 +11,8 @@ use runtier_vmm::Unusable;
 use crate::check::Problem;
 use crate::config::VmConfig;
 use crate::{Config, executable};
+
+const TUN: &str = "/dev/net/tun";
 
 /// All open, since the jail has no path to any of it.
 pub struct Equipment {
@@ -26,7 +28,13 @@ pub struct GuestFile {
 
 /// Why this host cannot run the tier; empty if it can.
 pub(crate) fn problems(config: &Config) -> Vec<Problem> {
-    Equipment::open(&config.vm).err().unwrap_or_default()
+    let mut problems = Equipment::open(&config.vm).err().unwrap_or_default();
+    if let Err(error) = std::fs::metadata(TUN) {
+        let cause = format!("cannot find {TUN}: {}", describe(&error));
+        let cure = "Load the module `tun`, or pass the device into this container.";
+        problems.push(Problem::new("tun-missing", cause, cure));
+    }
+    problems
 }
 
 impl Equipment {

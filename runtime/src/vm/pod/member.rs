@@ -18,7 +18,7 @@ use crate::vm::error::Result;
 use crate::vm::plan::files::Source;
 use crate::vm::plan::{self, Plan};
 use crate::vm::proxy::{self, Checkpoint, Creator, Proxy, StandIn, Stdio};
-use crate::vm::share;
+use crate::vm::{reach, share};
 use crate::{Config, Container, CreateOptions};
 
 /// All that the runtime hands to the stand-in.
@@ -44,6 +44,8 @@ pub fn create(
     let (planned, sandbox) = (container.clone(), &membership.sandbox);
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
     plan::check_options(&options, &terms.confinement)?;
+    // The stand-in would wait for a paused guest without end.
+    reach::size_after(sandbox, Order::Size)?;
     let has_disk = Roster::read(sandbox)?.bounds.disk_mib.is_some();
     let plan = Plan::of(spec, &terms.role, has_disk)?;
     let new_container = plan.new_container(subject, &terms.confinement, &options)?;

@@ -32,6 +32,7 @@ pub struct Roster {
 struct Member {
     stand_in: ProcessId,
     limits: LinuxResources,
+    oom_score: Option<i32>,
 }
 
 impl Roster {
@@ -78,7 +79,13 @@ impl Roster {
     pub fn enter(&mut self, container: &Container, limits: LinuxResources) {
         match container.sandbox_id().and(container.process_id()) {
             Some(stand_in) => {
-                let member = Member { stand_in, limits };
+                let process = container.spec().process().as_ref();
+                let oom_score = process.and_then(|process| process.oom_score_adj());
+                let member = Member {
+                    stand_in,
+                    limits,
+                    oom_score,
+                };
                 self.members.insert(container.id().to_owned(), member);
             }
             None => self.sandbox_limits = limits,
@@ -87,6 +94,40 @@ impl Roster {
 
     pub fn size(&self) -> Size {
         self.bounds.size_for(&self.workloads())
+    }
+
+    /// The sandbox's own, on the processors that the members have between them.
+    fn limits_on_host(&self) -> LinuxResources {
+        let cpuset = |limits: LinuxResources| limits.cpu().as_ref()?.cpus().clone();
+        let cpusets = self.workloads().into_iter().map(cpuset);
+        let cpusets: Option<Vec<_>> = cpusets.map(|one| one.filter(|it| !it.is_empty())).collect();
+        let mut limits = self.sandbox_limits.clone();
+        if let Some(cpusets) = cpusets.filter(|_| self.has_members()) {
+            let cpu = limits.cpu_mut().get_or_insert_default();
+            cpu.set_cpus(Some(cpusets.join(",")));
+        }
+        limits
+    }
+
+    /// The VMM holds the members' memory. With a pause container's score, the host would kill other
+    /// pods before it.
+    fn rank_vmm(&self, sandbox: &Container) -> Result<()> {
+        let scores = self
+            .members
+            .values()
+            .map(|member| member.oom_score.unwrap_or(0));
+        let (Some(score), Some(supervisor)) = (scores.min(), sandbox.process_id()) else {
+            return Ok(());
+        };
+        for pid in sandbox
+            .pids()?
+            .into_iter()
+            .filter(|pid| *pid != supervisor.pid)
+        {
+            // It may be an exec's stand-in that has just ended, or we may not lower scores.
+            let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string());
+        }
+        Ok(())
     }
 
     fn workloads(&self) -> Vec<LinuxResources> {
@@ -116,14 +157,14 @@ pub fn refit(
         wanted = wanted.covering(now);
     }
 
-    let own = &roster.sandbox_limits;
+    roster.rank_vmm(sandbox)?;
+    let own = &roster.limits_on_host();
     let set_host = |size| sandbox.cgroup().set_limits(&limits::for_host(own, size));
     let roomy = now.covering(wanted);
     // The host goes first, so that a guest cannot keep a lower quota from taking hold.
     set_host(roomy)?;
-    if roomy != now {
-        size_after(Order::Resize(roomy))?;
-    }
+    // Even with no change, this calls off a shrinking that had stalled.
+    size_after(Order::Resize(roomy))?;
     apply()?;
     folder.write(FILE, &roster)?;
     if wanted.memory_mib < now.memory_mib {

@@ -21,7 +21,8 @@ write_bundle() {
     [[ $1 != "$2" ]] || type=sandbox
     mkdir -p "$bundle/rootfs"
     tar -xf /images/files.tar -C "$bundle/rootfs"
-    jq --arg id "$1" --arg pod "$2" --arg script "$3" --arg type "$type" --arg bundles "$BUNDLES" '
+    jq --arg id "$1" --arg pod "$2" --arg script "$3" --arg type "$type" --arg bundles "$BUNDLES" \
+        --arg cgroups "$CGROUP_VERSION" '
         .process += {args: ["sh", "-c", $script], env: ["PATH=/bin"]}
         | .root = {path: "\($bundles)/\($id)/rootfs"}
         | .hostname = $pod
@@ -31,6 +32,7 @@ write_bundle() {
         | .linux.resources |= {devices}
         | .linux.namespaces = [{type: "pid"}, {type: "mount"}, {type: "network", path: "/var/run/netns/\($pod)"},
             {type: "ipc", path: "/var/run/ipcns/\($pod)"}, {type: "uts", path: "/var/run/utsns/\($pod)"}]
+        | .linux.namespaces += if $cgroups == "v2" and $type == "container" then [{type: "cgroup"}] else [] end
         | .annotations = {"io.container.manager": "cri-o"} + ({ContainerType: $type, ContainerID: $id, SandboxID: $pod,
             SandboxName: "k8s_\($pod)_default_uid_0", Name: "k8s_\($id)", ShmPath: "\($bundles)/\($pod).shm"}
             | with_entries(.key |= "io.kubernetes.cri-o." + .))

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{DeviceError, MAX_VCPUS, MIN_MEMORY_MIB};
+use crate::{DeviceError, ImageError, MAX_VCPUS, MIN_MEMORY_MIB};
 
 /// Each message is one line that includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub enum Error {
     Cmdline,
     #[error("cannot write the guest's boot data: {0}")]
     BootData(vm_memory::GuestMemoryError),
+    #[error(transparent)]
+    Image(#[from] ImageError),
     #[error("cannot {action}: {cause}")]
     System {
         action: &'static str,

@@ -7,13 +7,15 @@
 //! 3. [`Machine::run`] runs the guest until it stops.
 //!
 //! Outside the jail, [`probe`] opens KVM, [`vsock::Offers`] makes streams to the guest, and a
-//! [`Controller`] resizes it.
+//! [`Controller`] resizes, pauses and saves it. [`Machine::restore`] can then take the place of step 1.
 
 mod arch;
 mod config;
 mod control;
+mod descriptors;
 mod devices;
 mod error;
+mod image;
 mod machine;
 mod memory;
 mod probe;
@@ -26,7 +28,8 @@ pub use control::Controller;
 pub use devices::fs::SHARE_TAG;
 pub use devices::virtio::DeviceError;
 pub use error::Error;
-pub use machine::Machine;
+pub use image::{Image, ImageError};
+pub use machine::{Machine, processor_fingerprint};
 pub use probe::{Unusable, open_kvm, probe};
 pub use seccomp::confine;
 pub use stop::Stop;

@@ -49,6 +49,12 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_shutdown,
     libc::SYS_write,
     libc::SYS_pwritev2,
+    // Saving: to find the pages that were touched, and to write an image.
+    libc::SYS_ftruncate,
+    libc::SYS_mincore,
+    libc::SYS_pwrite64,
+    libc::SYS_statx,
+    libc::SYS_sysinfo,
     // The allocator, and guest memory.
     libc::SYS_brk,
     libc::SYS_madvise,
@@ -113,16 +119,19 @@ fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     let equals = |index, value| argument(index, SeccompCmpOp::Eq, value);
     let file_commands = FILE_COMMANDS.map(|command| equals(1, flag(command)));
     let file_commands = file_commands.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let requests = [KVM_RUN, KVM_SET_USER_MEMORY_REGION]
+        .into_iter()
+        .chain(arch::SAVING_REQUESTS);
+    let requests = requests
+        .map(|request| equals(1, request))
+        .collect::<Result<Vec<_>, _>>()?;
     let not_executable = || argument(2, SeccompCmpOp::MaskedEq(flag(libc::PROT_EXEC)), 0);
 
     let unconditional = WITH_ANY_ARGUMENTS.iter().chain(runtier_fs::SYSCALLS);
     let mut rules: BTreeMap<_, _> = unconditional.map(|&call| (call, Vec::new())).collect();
     // Last, so that no list above can lift these conditions.
     rules.extend([
-        (
-            libc::SYS_ioctl,
-            [equals(1, KVM_RUN)?, equals(1, KVM_SET_USER_MEMORY_REGION)?].concat(),
-        ),
+        (libc::SYS_ioctl, requests.concat()),
         (libc::SYS_fcntl, file_commands.concat()),
         (libc::SYS_clone, equals(0, flag(THREAD_FLAGS))?),
         (libc::SYS_mmap, not_executable()?),

@@ -2,10 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vm_memory::GuestMemoryMmap;
@@ -17,84 +16,160 @@ use crate::machine::Outcome;
 use crate::{Error, Stop, arch};
 
 /// A signal with a handler, even an empty one, makes `KVM_RUN` return.
-pub fn install_kick_handler() -> Result<(), Error> {
+fn install_kick_handler() -> Result<(), Error> {
     extern "C" fn interrupt(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
     signal::register_signal_handler(SIGRTMIN(), interrupt).during("install the vCPU signal handler")
+}
+
+struct Vcpu {
+    fd: Mutex<VcpuFd>,
+    /// KVM's `immediate_exit`, which lives as long as `fd`. While it is set, `KVM_RUN` completes the
+    /// instruction that it last left off at and returns, so a kick cannot come too early.
+    leave: &'static AtomicU8,
+}
+
+impl Vcpu {
+    fn new(mut fd: VcpuFd) -> Arc<Self> {
+        // SAFETY: the byte is in a mapping that `fd` owns and never moves, and nothing else in this
+        // process uses it. The reference does not leave this structure.
+        let leave = unsafe { AtomicU8::from_ptr(&raw mut fd.get_kvm_run().immediate_exit) };
+        let fd = Mutex::new(fd);
+        Arc::new(Self { fd, leave })
+    }
+
+    /// Returns nothing if it was asked to leave, and can then carry on later.
+    fn run(&self, bus: &Bus, memory: &GuestMemoryMmap) -> Option<Outcome> {
+        let mut fd = self.fd.lock().unwrap();
+        // The process may have inherited a mask that blocks everything.
+        signal::unblock_signal(SIGRTMIN()).expect("SIGRTMIN is a valid signal");
+        loop {
+            match fd.run() {
+                Ok(exit) => match serve(exit, bus, memory).transpose() {
+                    None => {}
+                    outcome => return outcome,
+                },
+                Err(error) => match error.errno() {
+                    libc::EINTR if self.leave.load(Ordering::SeqCst) != 0 => return None,
+                    libc::EINTR | libc::EAGAIN => {}
+                    libc::EFAULT => return Some(Ok(Stop::MemoryFault)),
+                    _ => return Some(Err(error).during("run a vCPU")),
+                },
+            }
+        }
+    }
 }
 
 /// Every vCPU that the guest may ever have. One without a thread runs nothing, whatever it is sent.
 pub struct Vcpus {
     /// Shared, so that a vCPU is not lost with a thread that fails to start.
-    all: Vec<Arc<Mutex<VcpuFd>>>,
+    all: Vec<Arc<Vcpu>>,
+    present: u8,
     bus: Arc<Bus>,
     memory: GuestMemoryMmap,
-    stopping: Arc<AtomicBool>,
-    threads: Vec<JoinHandle<()>>,
+    /// One for each that is present, or none while they are paused. Each tells if the guest ended.
+    threads: Vec<JoinHandle<bool>>,
+    ended: bool,
 }
 
 impl Vcpus {
-    pub fn new(all: Vec<VcpuFd>, bus: Arc<Bus>, memory: GuestMemoryMmap) -> Self {
-        Self {
-            all: all.into_iter().map(Mutex::new).map(Arc::new).collect(),
+    /// They start out paused.
+    pub fn new(
+        all: Vec<VcpuFd>,
+        present: u8,
+        bus: Arc<Bus>,
+        memory: GuestMemoryMmap,
+    ) -> Result<Self, Error> {
+        install_kick_handler()?;
+        Ok(Self {
+            all: all.into_iter().map(Vcpu::new).collect(),
+            present,
             bus,
             memory,
-            stopping: Arc::default(),
             threads: Vec::new(),
+            ended: false,
+        })
+    }
+
+    pub fn possible(&self) -> u8 {
+        self.all.len().try_into().expect("at most MAX_VCPUS")
+    }
+
+    pub fn present(&self) -> u8 {
+        self.present
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.threads.is_empty()
+    }
+
+    pub fn add(&mut self, total: u8, report: &mpsc::Sender<Outcome>) -> io::Result<()> {
+        while self.present < total {
+            if !self.is_paused() {
+                self.start(self.present, report)?;
+            }
+            self.present += 1;
         }
+        Ok(())
     }
 
-    pub fn count(&self) -> usize {
-        self.all.len()
+    /// Starts them all, or leaves them all paused.
+    pub fn resume(&mut self, report: &mpsc::Sender<Outcome>) -> io::Result<()> {
+        if !self.is_paused() {
+            return Ok(());
+        }
+        self.check_alive()?;
+        // The boot vCPU goes last, so the guest never waits for a thread that failed to start.
+        (0..self.present)
+            .rev()
+            .try_for_each(|index| self.start(index, report))
+            .inspect_err(|_| self.pause())
     }
 
-    pub fn started(&self) -> usize {
-        self.threads.len()
-    }
-
-    pub fn start(&mut self, index: usize, report: &mpsc::Sender<Outcome>) -> io::Result<()> {
-        let (vcpu, bus, memory) = (
-            self.all[index].clone(),
-            self.bus.clone(),
-            self.memory.clone(),
-        );
-        let (stopping, report) = (self.stopping.clone(), report.clone());
+    fn start(&mut self, index: u8, report: &mpsc::Sender<Outcome>) -> io::Result<()> {
+        let vcpu = self.all[usize::from(index)].clone();
+        let (bus, memory, report) = (self.bus.clone(), self.memory.clone(), report.clone());
+        vcpu.leave.store(0, Ordering::SeqCst);
         let thread = thread::Builder::new()
             .name(format!("vcpu{index}"))
             .spawn(move || {
-                let mut vcpu = vcpu.lock().unwrap();
-                // The process may have inherited a mask that blocks everything.
-                signal::unblock_signal(SIGRTMIN()).expect("SIGRTMIN is a valid signal");
-                while !stopping.load(Ordering::Acquire) {
-                    if let Some(outcome) = run_once(&mut vcpu, &bus, &memory).transpose() {
-                        let _ = report.send(outcome);
-                        return;
-                    }
-                }
+                let outcome = vcpu.run(&bus, &memory);
+                outcome.map(|outcome| report.send(outcome)).is_some()
             });
         self.threads.push(thread?);
         Ok(())
     }
 
-    pub fn stop(&mut self) {
-        self.stopping.store(true, Ordering::Release);
-        // A kick that lands just before a thread enters the guest is lost, so repeat it.
-        while !self.threads.is_empty() {
-            for thread in &self.threads {
-                let _ = thread.kill(SIGRTMIN());
-            }
-            thread::sleep(Duration::from_micros(100));
-            self.threads.retain(|thread| !thread.is_finished());
+    /// Ends their threads.
+    pub fn pause(&mut self) {
+        for vcpu in &self.all[..self.present.into()] {
+            vcpu.leave.store(1, Ordering::SeqCst);
         }
+        for thread in &self.threads {
+            let _ = thread.kill(SIGRTMIN());
+        }
+        for thread in self.threads.drain(..) {
+            self.ended |= thread.join().expect("a vCPU thread panicked");
+        }
+    }
+
+    /// Shows `look` those that are present. They must be paused.
+    pub fn inspect<T>(&self, look: impl FnOnce(&[&VcpuFd]) -> io::Result<T>) -> io::Result<T> {
+        self.check_alive()?;
+        let present = self.all[..self.present.into()].iter();
+        let locked: Vec<_> = present.map(|vcpu| vcpu.fd.lock().unwrap()).collect();
+        look(&locked.iter().map(|fd| &**fd).collect::<Vec<_>>())
+    }
+
+    fn check_alive(&self) -> io::Result<()> {
+        if self.ended {
+            return Err(io::Error::other("the guest has stopped"));
+        }
+        Ok(())
     }
 }
 
-/// Runs the guest until it needs the VMM, and serves that need.
-fn run_once(vcpu: &mut VcpuFd, bus: &Bus, memory: &GuestMemoryMmap) -> Result<Option<Stop>, Error> {
-    let exit = match vcpu.run() {
-        Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => return Ok(None),
-        Err(error) if error.errno() == libc::EFAULT => return Ok(Some(Stop::MemoryFault)),
-        result => result.during("run a vCPU")?,
-    };
+/// Does what the guest needs of the VMM.
+fn serve(exit: VcpuExit<'_>, bus: &Bus, memory: &GuestMemoryMmap) -> Result<Option<Stop>, Error> {
     match exit {
         VcpuExit::IoIn(port, data) => bus.read_port(port, data),
         VcpuExit::IoOut(port, data) => bus.write_port(port, data),

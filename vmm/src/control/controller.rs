@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair,
-};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, socketpair};
 
-use super::{ADD_VCPUS, DONE, FAILED, GET_MEMORY, MESSAGE_SIZE, Message, PAST_LIMIT, SET_MEMORY};
+use super::{
+    ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, MAX_EXPLANATION, MESSAGE_SIZE, Message,
+    PAST_LIMIT, PAUSE, RESUME, SAVE, SET_MEMORY,
+};
+use crate::{Image, descriptors};
 
 /// A healthy VMM answers at once, but it may share a small CPU quota with its guest.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// The host's way to resize a guest.
+/// The host's way to resize, pause and save a guest.
 ///
 /// The VMM answers from the start of [`Machine::run`](crate::Machine::run), whether or not the guest
 /// has booted. A call that has no answer after 30 s fails with `TimedOut`. The sizes that come back
@@ -54,12 +56,12 @@ impl Controller {
     ///
     /// Returns the total that it will aim for: what it booted with, plus whole blocks of 2 MiB.
     pub fn set_memory(&self, total_mib: u64) -> io::Result<u64> {
-        self.call(SET_MEMORY, total_mib, "MiB of memory")
+        self.resize(SET_MEMORY, total_mib, "MiB of memory")
     }
 
     /// The MiB that the guest has now. It puts a block to use a moment after plugging it.
     pub fn memory(&self) -> io::Result<u64> {
-        self.call(GET_MEMORY, 0, "MiB of memory")
+        self.resize(GET_MEMORY, 0, "MiB of memory")
     }
 
     /// Waits until the guest has the total that [`Controller::set_memory`] returned, or until
@@ -77,10 +79,45 @@ impl Controller {
 
     /// Returns once the guest can bring `total` vCPUs online. None is ever taken away.
     pub fn add_vcpus(&self, total: u8) -> io::Result<()> {
-        self.call(ADD_VCPUS, total.into(), "vCPUs").map(drop)
+        self.resize(ADD_VCPUS, total.into(), "vCPUs").map(drop)
     }
 
-    fn call(&self, code: u64, value: u64, unit: &str) -> io::Result<u64> {
+    /// Returns once no vCPU runs and no device is at work. The guest's clock does not stop.
+    ///
+    /// After `TimedOut` the guest may yet pause, so call [`Controller::resume`] in any case.
+    pub fn pause(&self) -> io::Result<()> {
+        done(self.call(PAUSE, 0, &[], Some(self.patience))?).map(drop)
+    }
+
+    /// Writes a paused guest into two empty files, however long that takes. It does not sync them.
+    /// The guest stays paused and intact, even after an error, and the VMM keeps neither file.
+    pub fn save(&self, image: &Image) -> io::Result<()> {
+        let files = [image.state.as_fd(), image.memory.as_fd()];
+        done(self.call(SAVE, 0, &files, None)?).map(drop)
+    }
+
+    /// Does nothing to a guest that is not paused.
+    pub fn resume(&self) -> io::Result<()> {
+        done(self.call(RESUME, 0, &[], Some(self.patience))?).map(drop)
+    }
+
+    fn resize(&self, code: u64, value: u64, unit: &str) -> io::Result<u64> {
+        let reply = self.call(code, value, &[], Some(self.patience))?;
+        if reply.code == PAST_LIMIT {
+            let limit = reply.value;
+            let cause = format!("the guest can have at most {limit} {unit}, not {value}");
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+        }
+        done(reply)
+    }
+
+    fn call(
+        &self,
+        code: u64,
+        value: u64,
+        files: &[BorrowedFd<'_>],
+        patience: Option<Duration>,
+    ) -> io::Result<Message> {
         let mut serial = self.serial.lock().unwrap();
         *serial += 1;
         let request = Message {
@@ -88,53 +125,49 @@ impl Controller {
             code,
             value,
         };
-        match send(
-            &self.socket,
-            &request.encode(),
-            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
-        ) {
+        match descriptors::send(&self.socket, &request.encode(), files) {
             Err(Errno::PIPE | Errno::CONNRESET) => return Err(ended()),
             Err(Errno::AGAIN) => return Err(silent()),
             result => result?,
         };
-        let reply = self.reply_to(*serial)?;
-        match reply.code {
-            DONE => Ok(reply.value),
-            PAST_LIMIT => Err(io::Error::new(
-                ErrorKind::InvalidInput,
-                format!(
-                    "the guest can have at most {} {unit}, not {value}",
-                    reply.value
-                ),
-            )),
-            FAILED => Err(reply
-                .value
-                .try_into()
-                .map_or_else(|_| nonsense(), io::Error::from_raw_os_error)),
-            _ => Err(nonsense()),
-        }
+        self.reply_to(*serial, patience.map(|patience| Instant::now() + patience))
     }
 
-    fn reply_to(&self, serial: u64) -> io::Result<Message> {
-        let deadline = Instant::now() + self.patience;
+    fn reply_to(&self, serial: u64, deadline: Option<Instant>) -> io::Result<Message> {
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
                 return Err(silent());
             }
-            set_socket_timeout(&self.socket, Timeout::Recv, Some(left))?;
-            // One byte more, to notice a longer message. The kernel closes any descriptors in it.
-            let mut bytes = [0; MESSAGE_SIZE + 1];
+            set_socket_timeout(&self.socket, Timeout::Recv, left)?;
+            // The kernel closes any descriptors in the message.
+            let mut bytes = [0; MESSAGE_SIZE + MAX_EXPLANATION];
             let size = match recv(&self.socket, &mut bytes, RecvFlags::empty()) {
                 Err(Errno::INTR | Errno::AGAIN) => continue,
                 Ok((0, _)) | Err(Errno::CONNRESET) => return Err(ended()),
                 result => result?.0,
             };
-            let reply = Message::decode(&bytes[..size]).ok_or_else(nonsense)?;
-            if reply.serial == serial {
-                return Ok(reply);
+            let (reply, text) = bytes[..size].split_at(size.min(MESSAGE_SIZE));
+            let reply = Message::decode(reply)
+                .filter(|reply| reply.code == EXPLAINED || text.is_empty())
+                .ok_or_else(nonsense)?;
+            match reply.code {
+                _ if reply.serial != serial => {}
+                EXPLAINED => {
+                    let line = String::from_utf8_lossy(text).replace(char::is_control, " ");
+                    return Err(io::Error::other(line));
+                }
+                _ => return Ok(reply),
             }
         }
+    }
+}
+
+fn done(reply: Message) -> io::Result<u64> {
+    match (reply.code, reply.value.try_into()) {
+        (DONE, _) => Ok(reply.value),
+        (FAILED, Ok(errno)) => Err(io::Error::from_raw_os_error(errno)),
+        _ => Err(nonsense()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Resizes a running guest. A request and its reply are each one `SOCK_SEQPACKET` message.
+//! Resizes, pauses and saves a guest. A request and its reply are each one `SOCK_SEQPACKET` message.
 
 mod controller;
 mod server;
@@ -12,13 +12,20 @@ pub use server::{Order, Refusal, serve};
 const GET_MEMORY: u64 = 0;
 const SET_MEMORY: u64 = 1;
 const ADD_VCPUS: u64 = 2;
+const PAUSE: u64 = 3;
+/// It carries the state file and the memory file.
+const SAVE: u64 = 4;
+const RESUME: u64 = 5;
 
 /// The code of a reply, whose value is the result, the limit or an `errno`.
 const DONE: u64 = 0;
 const PAST_LIMIT: u64 = 1;
 const FAILED: u64 = 2;
+/// A failure that has no `errno`. The cause follows the message, as text.
+const EXPLAINED: u64 = 3;
 
 const MESSAGE_SIZE: usize = 24;
+const MAX_EXPLANATION: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Message {

@@ -18,7 +18,7 @@ fn orders_arrive_and_their_outcomes_come_back() {
             Order::AddVcpus { total: 2 } => {
                 Err(Refusal::Failed(io::Error::from_raw_os_error(libc::EAGAIN)))
             }
-            Order::AddVcpus { .. } => Err(Refusal::PastLimit(4)),
+            _ => Err(Refusal::PastLimit(4)),
         });
     });
     assert_eq!(controller.set_memory(135).unwrap(), 136);

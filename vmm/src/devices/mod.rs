@@ -7,6 +7,7 @@ pub mod mem;
 pub mod net;
 pub mod rng;
 mod serial;
+mod snapshot;
 #[cfg(test)]
 mod test_driver;
 pub mod virtio;
@@ -20,6 +21,7 @@ use kvm_ioctls::VmFd;
 use vm_memory::GuestMemoryMmap;
 
 use self::serial::Serial;
+pub use self::snapshot::BusState;
 use self::virtio::{Device, Transport, Worker};
 use crate::error::During;
 use crate::{Error, arch};

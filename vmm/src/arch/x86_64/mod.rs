@@ -2,11 +2,15 @@
 
 mod boot;
 mod cpuid;
+mod features;
 mod layout;
 mod long_mode;
 mod mptable;
+mod msrs;
 mod processor;
 mod reset;
+mod snapshot;
+mod vcpu_state;
 
 use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, kvm_enable_cap};
 use kvm_ioctls::{Cap, VmFd};
@@ -16,8 +20,9 @@ pub use cpuid::has_hardware_virtualization;
 pub use layout::{
     GrowthArea, MMIO_START, PAGE_SIZE, SERIAL_IRQ, SERIAL_PORT, VIRTIO_IRQS, ram_ranges,
 };
-pub use processor::Processor;
+pub use processor::{Processor, start_at};
 pub use reset::reset_reason;
+pub use snapshot::{SAVING_REQUESTS, Snapshot};
 
 use crate::Error;
 use crate::error::During;
@@ -29,13 +34,14 @@ pub const SECCOMP_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86
 pub const CMDLINE: &str =
     "console=ttyS0 reboot=triple,panic_warm swiotlb=noforce initcall_blacklist=init_hw_perf_events";
 
-pub const REQUIRED_CAPABILITIES: [Cap; 7] = [
+pub const REQUIRED_CAPABILITIES: [Cap; 8] = [
     Cap::UserMemory,
     Cap::Irqchip,
     Cap::Irqfd,
     Cap::Ioeventfd,
     Cap::SetTssAddr,
     Cap::ExtCpuid,
+    Cap::ImmediateExit,
     // With this timer and kvmclock the guest needs no PIT, and calibrates nothing.
     Cap::TscDeadlineTimer,
 ];

@@ -3,10 +3,14 @@
 #[cfg(test)]
 mod tests;
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_BALLOON;
 
 use super::virtio::{Description, Device, DeviceError, Ring};
+use crate::Error;
+use crate::image::{Reader, Writer};
 
 /// Linux reports free runs of 128 KiB and up. With its default of 2 MiB it would keep whatever is
 /// fragmented, and 64 MiB of each zone besides.
@@ -55,6 +59,14 @@ impl Device for Balloon {
             }
         }
         Ok(())
+    }
+
+    fn save(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
+        out.put("balloon", self)
+    }
+
+    fn restore(&mut self, input: &mut Reader) -> Result<(), Error> {
+        input.get("balloon").map(|saved| *self = saved)
     }
 
     fn reset(&mut self) {

@@ -16,6 +16,8 @@ use virtio_bindings::virtio_blk::{
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
 use super::virtio::{Buffers, Description, Device, DeviceError, Request, Ring};
+use crate::Error;
+use crate::image::{ImageError, Reader, Writer};
 
 const SECTOR: u64 = 512;
 const QUEUE_SIZE: u16 = 256;
@@ -158,6 +160,20 @@ impl Device for Block {
             &[1], // Writing zeros may free the space.
         ];
         fields.concat()
+    }
+
+    fn save(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
+        out.put("sectors", &self.sectors)
+    }
+
+    fn restore(&mut self, input: &mut Reader) -> Result<(), Error> {
+        let saved: u64 = input.get("sectors")?;
+        if saved != self.sectors {
+            let [saved, given] =
+                [saved, self.sectors].map(|size| format!("a disk of {size} sectors"));
+            return Err(ImageError::Devices { saved, given }.into());
+        }
+        Ok(())
     }
 
     fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {

@@ -7,8 +7,11 @@ use std::sync::Arc;
 use rustix::mm::{Advice, MprotectFlags, madvise, mprotect};
 use vm_memory::{GuestMemoryRegion, GuestRegionMmap, MmapRegion};
 
-use super::state::MemState;
+use super::state::{MemState, Plugs};
 use crate::arch::GrowthArea;
+use crate::error::During;
+use crate::image::{Writer, damaged};
+use crate::{Error, memory};
 
 /// A huge page, which is also the least that Linux plugs.
 pub const BLOCK_MIB: u64 = 2;
@@ -68,6 +71,43 @@ impl Region {
         }
         self.state.requested = wanted;
         Ok(wanted as u64 * BLOCK_MIB)
+    }
+
+    /// How much of it KVM is to know.
+    pub fn usable_size(&self) -> usize {
+        self.state.blocks.len() * BLOCK
+    }
+
+    /// The offsets of what is plugged.
+    pub fn plugged_parts(&self) -> Vec<Range<usize>> {
+        memory::runs(self.state.blocks.iter().copied(), BLOCK)
+    }
+
+    pub fn save(&self, out: &mut Writer<'_>) -> io::Result<()> {
+        let plugs = Plugs {
+            requested: self.state.requested,
+            usable: self.state.blocks.len(),
+            plugged: memory::runs(self.state.blocks.iter().copied(), 1),
+        };
+        out.put("plugs", &plugs)
+    }
+
+    /// For a new region, before KVM knows it.
+    pub fn restore(&mut self, plugs: Plugs) -> Result<(), Error> {
+        let edges = plugs.plugged.iter().flat_map(|run| [run.start, run.end]);
+        let limits = [plugs.usable, self.mapping.size() / BLOCK];
+        if !edges.chain(limits).is_sorted() || plugs.requested > plugs.usable {
+            return Err(damaged("its plugged memory is impossible"));
+        }
+        self.state.requested = plugs.requested;
+        self.state.blocks = vec![false; plugs.usable];
+        for blocks in plugs.plugged {
+            self.protect(&blocks, MprotectFlags::READ | MprotectFlags::WRITE)
+                .during("restore the guest's plugged memory")?;
+            self.state.plugged += blocks.len();
+            self.state.blocks[blocks].fill(true);
+        }
+        Ok(())
     }
 
     pub(super) fn config(&self) -> Vec<u8> {

@@ -1,8 +1,10 @@
 //! What virtio-mem remembers, apart from the memory's contents. A driver's reset changes none of it.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct MemState {
     /// The blocks that the host wants the guest to have.
     pub requested: usize,
@@ -10,4 +12,12 @@ pub struct MemState {
     pub blocks: Vec<bool>,
     /// How many of them are.
     pub plugged: usize,
+}
+
+/// The same in an image, all in blocks.
+#[derive(Serialize, Deserialize)]
+pub struct Plugs {
+    pub requested: usize,
+    pub usable: usize,
+    pub plugged: Vec<Range<usize>>,
 }

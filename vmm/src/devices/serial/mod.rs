@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use vm_superio::Trigger;
-use vm_superio::serial::NoEvents;
+use vm_superio::serial::{NoEvents, SerialState};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 pub const REGISTERS: u8 = 8;
@@ -15,15 +17,25 @@ pub struct Serial(vm_superio::Serial<Interrupt, NoEvents, Lossy>);
 impl Serial {
     pub fn new(console: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&console, true)?;
-        let interrupt = Interrupt(EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK)?);
+        let interrupt = Interrupt(EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK)?.into());
         Ok(Self(vm_superio::Serial::new(
             interrupt,
-            Lossy(console.into()),
+            Lossy(Arc::new(console.into())),
         )))
     }
 
     pub fn interrupt(&self) -> &EventFd {
         &self.0.interrupt_evt().0
+    }
+
+    pub fn state(&self) -> SerialState {
+        self.0.state()
+    }
+
+    /// Raises the interrupt again if it was pending.
+    pub fn restore(&mut self, state: &SerialState) -> Result<(), impl ToString + use<>> {
+        let (interrupt, console) = (self.0.interrupt_evt().clone(), self.0.writer().clone());
+        vm_superio::Serial::from_state(state, interrupt, NoEvents, console).map(|new| self.0 = new)
     }
 
     pub fn read(&mut self, register: u8) -> u8 {
@@ -36,7 +48,23 @@ impl Serial {
     }
 }
 
-struct Interrupt(EventFd);
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SerialState")]
+pub struct SerialFields {
+    baud_divisor_low: u8,
+    baud_divisor_high: u8,
+    interrupt_enable: u8,
+    interrupt_identification: u8,
+    line_control: u8,
+    line_status: u8,
+    modem_control: u8,
+    modem_status: u8,
+    scratch: u8,
+    in_buffer: Vec<u8>,
+}
+
+#[derive(Clone)]
+struct Interrupt(Arc<EventFd>);
 
 impl Trigger for Interrupt {
     type E = io::Error;
@@ -47,7 +75,8 @@ impl Trigger for Interrupt {
 }
 
 /// Drops what the pipe will not take, as a real line would: a vCPU must never wait for a reader.
-struct Lossy(File);
+#[derive(Clone)]
+struct Lossy(Arc<File>);
 
 impl Write for Lossy {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod ring;
+mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,14 @@ use std::os::fd::BorrowedFd;
 
 pub use buffers::{Buffers, Request};
 pub use ring::Ring;
+pub use snapshot::SavedTransport;
 pub use transport::Transport;
 #[cfg(test)]
 pub use worker::Next;
 pub use worker::Worker;
+
+use crate::Error;
+use crate::image::{Reader, Writer};
 
 /// Why a device ended its guest.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +74,16 @@ pub trait Device: Send {
 
     /// The driver has forgotten everything.
     fn reset(&mut self) {}
+
+    /// Writes what [`Device::restore`] reads.
+    fn save(&mut self, _out: &mut Writer<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Makes a new device carry on from a saved one.
+    fn restore(&mut self, _input: &mut Reader) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// The guest has stopped: hand the host whatever is still on its way there.
     fn finish(&mut self) -> Result<(), DeviceError> {

@@ -110,15 +110,25 @@ impl<'a> Ring<'a> {
         }
         // The guest writes its wish and then reads our index, so we must do the reverse.
         fence(Ordering::SeqCst);
-        let entries = u64::from(self.queue.size()) * AVAILABLE_ENTRY;
-        let wish = within(self.queue.avail_ring(), entries)?;
-        let awaited: u16 = self.memory.load(wish, Ordering::Relaxed)?;
+        let awaited = awaited(self.queue, self.memory)?;
         Ok(self.queue.next_used().wrapping_sub(awaited).wrapping_sub(1) < news)
     }
 
     pub(super) fn was_cut_short(&self) -> bool {
         self.budget == 0
     }
+}
+
+/// The used entry that the driver next wants to hear of.
+fn awaited(queue: &Queue, memory: &GuestMemoryMmap) -> Result<u16, DeviceError> {
+    let entries = u64::from(queue.size()) * AVAILABLE_ENTRY;
+    Ok(memory.load(within(queue.avail_ring(), entries)?, Ordering::Relaxed)?)
+}
+
+/// False if the driver is certain to have seen all that was completed.
+pub(super) fn has_news(queue: &Queue, memory: &GuestMemoryMmap) -> bool {
+    let is_up_to_date = || awaited(queue, memory).is_ok_and(|entry| entry == queue.next_used());
+    queue.ready() && !(queue.event_idx_enabled() && is_up_to_date())
 }
 
 fn length(written: usize) -> u32 {

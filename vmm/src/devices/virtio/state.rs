@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use virtio_queue::{Queue, QueueState, QueueT};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TransportState {
     pub status: u32,
     pub device_features_page: u32,
@@ -30,6 +30,12 @@ impl TransportState {
 }
 
 pub struct SerializableQueue(pub Queue);
+
+impl Clone for SerializableQueue {
+    fn clone(&self) -> Self {
+        Self(Queue::try_from(self.0.state()).expect("a queue's own state is valid"))
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "QueueState")]

@@ -34,8 +34,7 @@ pub struct Transport {
     pub(super) interrupt: EventFd,
     pub(super) host_events: Option<OwnedFd>,
     pub(super) stopping: AtomicBool,
-    /// Not part of the state: to set it needlessly only has the driver read the configuration again.
-    config_changed: AtomicBool,
+    pub(super) config_changed: AtomicBool,
     /// Where KVM counts acknowledged interrupts, so that they need not reach the VMM.
     acknowledgements: EventFd,
     /// Held for a whole round of work. A running driver touches no register that needs it.
@@ -45,6 +44,7 @@ pub struct Transport {
 pub(super) struct Guarded {
     pub state: TransportState,
     pub device: Box<dyn Device>,
+    pub paused: bool,
 }
 
 impl Guarded {
@@ -71,6 +71,7 @@ impl Transport {
             guarded: Mutex::new(Guarded {
                 state: TransportState::new(description.queue_sizes),
                 device,
+                paused: false,
             }),
             description,
         })
@@ -88,6 +89,10 @@ impl Transport {
     /// Asks the worker to finish.
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::Release);
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
         // It fails only when the counter is full, and then the worker wakes anyway.
         let _ = self.kick.write(1);
     }
@@ -166,7 +171,7 @@ impl Transport {
         let Ok(value) = data.try_into().map(u32::from_le_bytes) else {
             return Ok(());
         };
-        let Guarded { state, device } = &mut *self.lock();
+        let Guarded { state, device, .. } = &mut *self.lock();
         match register {
             VIRTIO_MMIO_DEVICE_FEATURES_SEL => state.device_features_page = value,
             VIRTIO_MMIO_DRIVER_FEATURES_SEL => state.driver_features_page = value,

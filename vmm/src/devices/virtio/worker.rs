@@ -56,7 +56,7 @@ impl Worker {
     /// Serves the device once, without waiting.
     pub fn round(&self) -> Result<Next, DeviceError> {
         let guarded = &mut *self.transport.lock();
-        if !guarded.is_live() {
+        if guarded.paused || !guarded.is_live() {
             return Ok(Next::Driver);
         }
         let queues = guarded.state.queues.iter_mut();

@@ -17,6 +17,8 @@ use super::state::{ConnectionState, Phase};
 
 /// The credit that the guest gets, and so the most that waits here for a slow reader.
 pub const CAPACITY: u32 = 256 << 10;
+/// The most that a save takes from the host. It is more than a socket holds by default.
+pub const MAX_READ_AHEAD: usize = 1 << 20;
 
 pub struct Connection {
     state: ConnectionState,
@@ -32,12 +34,39 @@ impl Connection {
             guest_capacity: request.buf_alloc,
             ..Default::default()
         };
-        Self {
+        Self::reattach(socket, state)
+    }
+
+    /// Whichever directions had ended have ended for `socket` too.
+    pub fn reattach(socket: OwnedFd, state: ConnectionState) -> Self {
+        let connection = Self {
             state,
             socket,
             may_read: true,
             may_write: true,
+        };
+        let (guest, host) = (
+            connection.state.guest_shutdown,
+            connection.state.host_shutdown,
+        );
+        if guest & NO_MORE_RECEIVING != 0 || host & NO_MORE_SENDING != 0 {
+            connection.refuse_input();
         }
+        if host & NO_MORE_RECEIVING != 0 {
+            let _ = shutdown(&connection.socket, Shutdown::Write);
+        }
+        connection.pass_on_end_of_input();
+        connection
+    }
+
+    /// First takes in what the host has written, because its socket will not be in the image.
+    pub fn save(&mut self) -> &ConnectionState {
+        self.may_read = true;
+        while self.state.guest_shutdown & NO_MORE_RECEIVING == 0
+            && self.state.to_guest.len() + MAX_PAYLOAD <= MAX_READ_AHEAD
+            && self.read_ahead()
+        {}
+        &self.state
     }
 
     pub fn mark_ready(&mut self, readable: bool, writable: bool) {
@@ -69,11 +98,7 @@ impl Connection {
                 payload
                     .read_exact(&mut bytes)
                     .expect("the length was checked");
-                if self.state.to_host.is_empty() {
-                    self.state.to_host = bytes.into();
-                } else {
-                    self.state.to_host.extend(&bytes);
-                }
+                append(&mut self.state.to_host, bytes);
                 self.flush();
             }
             op::CREDIT_UPDATE => {}
@@ -95,17 +120,21 @@ impl Connection {
         self.state.guest_shutdown |= flags;
         if new & NO_MORE_RECEIVING != 0 {
             self.state.to_guest = VecDeque::new();
-            let _ = shutdown(&self.socket, Shutdown::Read);
-            // Closing a socket with unread data gives its peer ECONNRESET in place of end-of-file.
-            let mut unwanted = [0; 4096];
-            while matches!(
-                recv(&self.socket, &mut unwanted, RecvFlags::DONTWAIT),
-                Ok((1.., _))
-            ) {}
+            self.refuse_input();
         }
         if new & NO_MORE_SENDING != 0 {
             self.pass_on_end_of_input();
         }
+    }
+
+    fn refuse_input(&self) {
+        let _ = shutdown(&self.socket, Shutdown::Read);
+        // Closing a socket with unread data gives its peer ECONNRESET in place of end-of-file.
+        let mut unwanted = [0; 4096];
+        while matches!(
+            recv(&self.socket, &mut unwanted, RecvFlags::DONTWAIT),
+            Ok((1.., _))
+        ) {}
     }
 
     fn pass_on_end_of_input(&self) {
@@ -138,12 +167,11 @@ impl Connection {
         }
     }
 
-    /// Reads ahead from the host, by one buffer at most.
-    fn refill(&mut self) {
+    /// Reads one buffer from the host. Returns whether there may be more.
+    fn read_ahead(&mut self) -> bool {
         let state = &mut self.state;
-        let ended = state.host_shutdown & NO_MORE_SENDING != 0;
-        if !self.may_read || ended || !state.to_guest.is_empty() {
-            return;
+        if !self.may_read || state.host_shutdown & NO_MORE_SENDING != 0 {
+            return false;
         }
         let mut bytes = Vec::with_capacity(MAX_PAYLOAD);
         match recv(
@@ -151,10 +179,11 @@ impl Connection {
             spare_capacity(&mut bytes),
             RecvFlags::DONTWAIT,
         ) {
-            Ok((1.., _)) => state.to_guest = bytes.into(),
+            Ok((1.., _)) => append(&mut state.to_guest, bytes),
             Err(Errno::AGAIN) => self.may_read = false,
             Ok(_) | Err(_) => state.host_shutdown |= NO_MORE_SENDING,
         }
+        self.may_read
     }
 
     /// The kind of packet that the guest should get next, if any.
@@ -168,8 +197,8 @@ impl Connection {
             // The reset acknowledges a close, so it waits until the host has every byte.
             return self.state.to_host.is_empty().then_some(op::RESET);
         }
-        if self.state.guest_shutdown & NO_MORE_RECEIVING == 0 {
-            self.refill();
+        if self.state.guest_shutdown & NO_MORE_RECEIVING == 0 && self.state.to_guest.is_empty() {
+            self.read_ahead();
         }
         if self.sendable() > 0 {
             Some(op::DATA)
@@ -217,6 +246,14 @@ impl Connection {
         self.state.forwarded_reported = self.state.forwarded;
         self.state.credit_requested = false;
         Ok(header)
+    }
+}
+
+fn append(buffer: &mut VecDeque<u8>, bytes: Vec<u8>) {
+    if buffer.is_empty() {
+        *buffer = bytes.into();
+    } else {
+        buffer.extend(&bytes);
     }
 }
 

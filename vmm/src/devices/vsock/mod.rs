@@ -3,6 +3,7 @@
 mod connection;
 mod offers;
 mod packet;
+mod snapshot;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub use self::packet::{GUEST_CID, HOST_CID};
 use self::packet::{Header, Ports, op};
 use self::state::VsockState;
 use super::virtio::{Description, Device, DeviceError, Ring};
+use crate::{Error, image};
 
 const TO_GUEST: usize = 0;
 const FROM_GUEST: usize = 1;
@@ -133,16 +135,16 @@ impl Vsock {
         if self.connections.len() == MAX_CONNECTIONS || ports == INBOX {
             return Ok(false);
         }
-        let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
-        epoll::add(
-            &self.epoll,
-            &socket,
-            EventData::new_u64(ports.into()),
-            interest,
-        )?;
+        self.watch(ports, &socket)?;
         self.connections
             .insert(ports, Connection::accept(socket, request));
         Ok(true)
+    }
+
+    fn watch(&self, ports: Ports, socket: &OwnedFd) -> io::Result<()> {
+        let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        let key = EventData::new_u64(ports.into());
+        Ok(epoll::add(&self.epoll, socket, key, interest)?)
     }
 
     /// Gives each connection one packet in turn, so that a bulk transfer cannot starve the rest.
@@ -233,6 +235,14 @@ impl Device for Vsock {
         self.state = VsockState::default();
         self.connections.values_mut().for_each(Connection::orphan);
         self.close_finished();
+    }
+
+    fn save(&mut self, out: &mut image::Writer<'_>) -> io::Result<()> {
+        self.save_connections(out)
+    }
+
+    fn restore(&mut self, input: &mut image::Reader) -> Result<(), Error> {
+        self.restore_connections(input)
     }
 
     fn finish(&mut self) -> Result<(), DeviceError> {

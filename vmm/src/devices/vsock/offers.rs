@@ -4,20 +4,17 @@
 //! socket by `SCM_RIGHTS`. The VMM therefore neither listens nor connects.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
-};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, socketpair};
+
+use crate::descriptors;
 
 /// Past this many unclaimed offers, the oldest is withdrawn.
 const MAX_UNCLAIMED: usize = 1024;
-const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(1));
 
 /// The host's way to let the guest connect.
 #[derive(Debug)]
@@ -44,19 +41,7 @@ impl Offers {
     /// It never waits for the VMM: if a few hundred offers lie unread, it fails with `WouldBlock`.
     pub fn offer(&self, port: u32) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        let descriptors = [theirs.as_fd()];
-        let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        retry_on_intr(|| {
-            sendmsg(
-                &self.0,
-                &[IoSlice::new(&port.to_le_bytes())],
-                &mut control,
-                flags,
-            )
-        })?;
+        descriptors::send(&self.0, &port.to_le_bytes(), &[theirs.as_fd()])?;
         Ok(ours)
     }
 }
@@ -94,26 +79,16 @@ impl Inbox {
     pub fn collect(&mut self) -> io::Result<()> {
         loop {
             let mut port = [0; 4];
-            let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            match recvmsg(
-                &self.socket,
-                &mut [IoSliceMut::new(&mut port)],
-                &mut control,
-                flags,
-            ) {
-                Ok(message) if message.bytes == port.len() => {}
-                // With the sender gone there are no more offers, and the old ones stand.
-                Ok(message) if message.bytes == 0 => return Ok(()),
-                Ok(_) => return Err(io::Error::other("an offer is too short")),
-                Err(Errno::AGAIN) => return Ok(()),
-                Err(error) => return Err(error.into()),
-            }
+            let mut sockets =
+                match descriptors::receive(&self.socket, &mut port, RecvFlags::DONTWAIT) {
+                    Ok((size, sockets)) if size == port.len() => sockets,
+                    // With the sender gone there are no more offers, and the old ones stand.
+                    Ok((0, _)) | Err(Errno::AGAIN) => return Ok(()),
+                    Ok(_) => return Err(io::Error::other("an offer is too short")),
+                    Err(error) => return Err(error.into()),
+                };
             // At our limit on descriptors the kernel closes the socket, which tells its other end.
-            if let Some(RecvAncillaryMessage::ScmRights(mut sockets)) = control.drain().next()
-                && let Some(socket) = sockets.next()
-            {
+            if let Some(socket) = sockets.pop() {
                 self.keep(u32::from_le_bytes(port), socket);
             }
         }

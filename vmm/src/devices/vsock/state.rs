@@ -5,7 +5,8 @@ use std::num::Wrapping;
 
 use serde::{Deserialize, Serialize};
 
-use super::packet::Ports;
+use super::connection::{CAPACITY, MAX_READ_AHEAD};
+use super::packet::{NO_MORE_OF_EITHER, Ports};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct VsockState {
@@ -34,6 +35,15 @@ pub struct ConnectionState {
     pub guest_shutdown: u32,
     pub host_shutdown: u32,
     pub host_shutdown_reported: u32,
+}
+
+impl ConnectionState {
+    pub fn is_possible(&self) -> bool {
+        let shutdowns = self.guest_shutdown | self.host_shutdown | self.host_shutdown_reported;
+        self.to_host.len() <= CAPACITY as usize
+            && self.to_guest.len() <= MAX_READ_AHEAD
+            && shutdowns & !NO_MORE_OF_EITHER == 0
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,9 @@
 //! The guest's RAM: what it boots with, and what it can grow into.
 
+mod file;
+mod residence;
+
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -8,8 +12,10 @@ use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
+use self::file::Extents;
 use crate::devices::mem::{Mem, Region};
 use crate::error::During;
+use crate::image::{Reader, Writer};
 use crate::{Config, Error, arch};
 
 pub struct Ram {
@@ -21,6 +27,8 @@ pub struct Ram {
     boot_mib: u64,
     max_mib: u64,
     slots: u32,
+    /// The parts that are mapped from an image.
+    from_file: Extents,
 }
 
 impl Ram {
@@ -35,6 +43,7 @@ impl Ram {
             boot_mib,
             max_mib: boot_mib,
             slots: 0,
+            from_file: Extents::default(),
         };
         let more_mib = config.max_memory_mib - boot_mib;
         if let Some(area) = arch::GrowthArea::above(boot_mib, more_mib, processor.address_limit()) {
@@ -50,16 +59,56 @@ impl Ram {
         Ok(ram)
     }
 
+    /// The guest and its devices must be paused.
+    pub fn save(&self, out: &mut Writer<'_>, file: &File) -> io::Result<()> {
+        let boot_size = self.at_boot.iter().map(|piece| piece.size()).sum();
+        let mut accessible = Vec::from([0..boot_size; 1]);
+        if let Some(region) = &self.region {
+            let region = region.lock().unwrap();
+            region.save(out)?;
+            let plugged = region.plugged_parts().into_iter();
+            accessible.extend(plugged.map(|part| boot_size + part.start..boot_size + part.end));
+        }
+        out.put(
+            "extents",
+            &self.from_file.save(&self.all, &accessible, file)?,
+        )
+    }
+
+    /// For RAM that has just been mapped. It reads nothing from `file`.
+    pub fn restore(&mut self, input: &mut Reader, file: &File) -> Result<(), Error> {
+        let plugs = self
+            .region
+            .as_ref()
+            .map(|_| input.get("plugs"))
+            .transpose()?;
+        self.from_file = input.get("extents")?;
+        self.from_file.map(&self.all, file)?;
+        match self.region.as_ref().zip(plugs) {
+            Some((region, plugs)) => region.lock().unwrap().restore(plugs),
+            None => Ok(()),
+        }
+    }
+
     pub fn give_to(&mut self, vm: &VmFd) -> Result<(), Error> {
-        self.at_boot
-            .iter()
-            .try_for_each(|piece| add_slot(vm, &mut self.slots, piece, 0..piece.size()))
+        let known = self
+            .region
+            .as_ref()
+            .map_or(0, |region| region.lock().unwrap().usable_size());
+        let sizes = self.at_boot.iter().map(|piece| piece.size()).chain([known]);
+        let mut pieces = self.all.iter().zip(sizes).filter(|&(_, size)| size > 0);
+        pieces
+            .try_for_each(|(piece, size)| add_slot(vm, &mut self.slots, piece, 0..size))
             .during("give the guest its memory")
     }
 
     /// The device through which it grows, if it can.
     pub fn device(&self) -> Option<Mem> {
         self.region.clone().map(Mem)
+    }
+
+    pub fn boot_mib(&self) -> u64 {
+        self.boot_mib
     }
 
     pub fn max_mib(&self) -> u64 {
@@ -81,6 +130,18 @@ impl Ram {
         let more_mib = total_mib.saturating_sub(self.boot_mib);
         Ok(self.boot_mib + region.lock().unwrap().request(more_mib, register)?)
     }
+}
+
+/// The stretches where `flags` are set, if each flag stands for `unit`.
+pub fn runs(flags: impl Iterator<Item = bool>, unit: usize) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for (index, _) in flags.enumerate().filter(|&(_, set)| set) {
+        match runs.last_mut() {
+            Some(last) if last.end == index * unit => last.end += unit,
+            _ => runs.push(index * unit..(index + 1) * unit),
+        }
+    }
+    runs
 }
 
 fn add_slot(

@@ -1,0 +1,72 @@
+//! The state of everything on the bus.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use vm_memory::GuestMemoryMmap;
+use vm_superio::serial::SerialState;
+
+use super::Bus;
+use super::serial::SerialFields;
+use super::virtio::SavedTransport;
+use crate::Error;
+use crate::image::{ImageError, Reader, Writer, damaged};
+
+/// The registers. What lies behind them follows in the image, device by device.
+pub struct BusState {
+    serial: SavedSerial,
+    transports: Vec<SavedTransport>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedSerial(#[serde(with = "SerialFields")] SerialState);
+
+impl BusState {
+    /// For a bus with the devices that are `given`.
+    pub fn read(input: &mut Reader, given: Vec<&str>) -> Result<Self, Error> {
+        let saved: String = input.get("devices")?;
+        if saved != given.join(" ") {
+            let saved: String = saved.escape_default().take(100).collect();
+            return Err(ImageError::Devices {
+                saved: format!("the devices \"{saved}\""),
+                given: format!("\"{}\"", given.join(" ")),
+            }
+            .into());
+        }
+        Ok(Self {
+            serial: input.get("serial")?,
+            transports: given
+                .iter()
+                .map(|_| input.get("transport"))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Bus {
+    /// Once this returns from pausing, no device touches the guest or the host.
+    pub fn set_paused(&self, paused: bool) {
+        for transport in &self.virtio {
+            transport.set_paused(paused);
+        }
+    }
+
+    pub fn save(&self, out: &mut Writer<'_>, memory: &GuestMemoryMmap) -> io::Result<()> {
+        let names: Vec<_> = self.virtio.iter().map(|device| device.name()).collect();
+        out.put("devices", &names.join(" "))?;
+        out.put("serial", &SavedSerial(self.serial.lock().unwrap().state()))?;
+        for transport in &self.virtio {
+            out.put("transport", &transport.save(memory))?;
+        }
+        self.virtio
+            .iter()
+            .try_for_each(|transport| transport.save_device(out))
+    }
+
+    pub fn restore(&self, state: BusState) -> Result<(), Error> {
+        let mut serial = self.serial.lock().unwrap();
+        serial.restore(&state.serial.0).map_err(damaged)?;
+        let mut transports = self.virtio.iter().zip(state.transports);
+        transports.try_for_each(|(transport, saved)| transport.restore(saved))
+    }
+}

@@ -1,0 +1,62 @@
+//! Pauses, saves and restores a transport.
+
+use std::io;
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+use virtio_queue::QueueT;
+use vm_memory::GuestMemoryMmap;
+
+use super::state::TransportState;
+use super::{Transport, ring};
+use crate::Error;
+use crate::error::During;
+use crate::image::{Writer, damaged};
+
+/// It has no pending notification, because a worker starts with a look at every queue.
+#[derive(Serialize, Deserialize)]
+pub struct SavedTransport {
+    state: TransportState,
+    config_changed: bool,
+    /// An interrupt may be on its way through KVM, where it cannot be seen. It is raised again
+    /// unless the driver has dealt with everything, and one too many does no harm.
+    interrupt: bool,
+}
+
+impl Transport {
+    /// Waits for the round of work in progress.
+    pub fn set_paused(&self, paused: bool) {
+        self.lock().paused = paused;
+        self.wake();
+    }
+
+    pub fn save(&self, memory: &GuestMemoryMmap) -> SavedTransport {
+        let state = self.lock().state.clone();
+        let config_changed = self.config_changed.load(Ordering::SeqCst);
+        let mut queues = state.queues.iter();
+        SavedTransport {
+            interrupt: config_changed || queues.any(|queue| ring::has_news(&queue.0, memory)),
+            config_changed,
+            state,
+        }
+    }
+
+    pub fn save_device(&self, out: &mut Writer<'_>) -> io::Result<()> {
+        self.lock().device.save(out)
+    }
+
+    pub fn restore(&self, saved: SavedTransport) -> Result<(), Error> {
+        let sizes = saved.state.queues.iter().map(|queue| queue.0.max_size());
+        if !sizes.eq(self.description.queue_sizes.iter().copied()) {
+            let name = self.name();
+            return Err(damaged(format_args!("virtio-{name} has the wrong queues")));
+        }
+        self.lock().state = saved.state;
+        self.config_changed
+            .store(saved.config_changed, Ordering::SeqCst);
+        if saved.interrupt {
+            self.interrupt.write(1).during("raise an interrupt")?;
+        }
+        Ok(())
+    }
+}

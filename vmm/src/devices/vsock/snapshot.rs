@@ -1,0 +1,53 @@
+//! Connections outlive their host sockets: a restored one takes the offer for its port.
+
+use std::io;
+
+use super::connection::Connection;
+use super::packet::Ports;
+use super::state::{ConnectionState, Phase};
+use super::{INBOX, MAX_CONNECTIONS, Vsock};
+use crate::Error;
+use crate::error::During;
+use crate::image::{Reader, Writer, damaged};
+
+impl Vsock {
+    pub(super) fn save_connections(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
+        out.put("vsock", &(&self.state, self.connections.len()))?;
+        // If a port has been used again, its offer should go to the connection that is still open.
+        let mut connections: Vec<_> = self.connections.iter_mut().collect();
+        connections.sort_by_key(|(_, connection)| connection.is_orphaned());
+        connections
+            .into_iter()
+            .try_for_each(|(ports, connection)| out.put("connection", &(ports, connection.save())))
+    }
+
+    pub(super) fn restore_connections(&mut self, input: &mut Reader) -> Result<(), Error> {
+        let count: usize;
+        (self.state, count) = input.get("vsock")?;
+        if count > MAX_CONNECTIONS {
+            return Err(damaged("it has too many vsock connections"));
+        }
+        for _ in 0..count {
+            let (ports, state): (Ports, ConnectionState) = input.get("connection")?;
+            if ports == INBOX || self.connections.contains_key(&ports) || !state.is_possible() {
+                return Err(damaged("it has an impossible vsock connection"));
+            }
+            self.reattach(ports, state)
+                .during("restore a vsock connection")?;
+        }
+        Ok(())
+    }
+
+    fn reattach(&mut self, ports: Ports, state: ConnectionState) -> io::Result<()> {
+        match self.inbox.claim(ports.host)? {
+            Some(socket) => {
+                self.watch(ports, &socket)?;
+                self.connections
+                    .insert(ports, Connection::reattach(socket, state));
+            }
+            None if state.phase == Phase::Orphaned => {}
+            None => self.state.refusals.push_back(ports),
+        }
+        Ok(())
+    }
+}

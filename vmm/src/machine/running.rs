@@ -1,0 +1,111 @@
+//! Runs a machine, and carries out its controller's orders.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use rustix::net::{Shutdown, shutdown};
+
+use super::{Machine, Outcome};
+use crate::Error;
+use crate::control::{self, Order, Refusal};
+use crate::devices::mem;
+use crate::error::During;
+
+impl Machine {
+    /// Runs the guest on a thread per vCPU and per device, and returns once they have all ended.
+    ///
+    /// A guest that breaks a device's protocol is stopped with [`Error::Device`].
+    pub fn run(mut self) -> Outcome {
+        let (report, outcomes) = mpsc::channel();
+        let mut workers = Vec::new();
+        let outcome = self.start(&report, &mut workers).and_then(|()| {
+            self.obey_during(&report, || outcomes.recv().expect("we hold a sender"))
+        });
+
+        // In this order, the devices see everything that the guest ever sent.
+        self.vcpus.pause();
+        self.bus.stop_workers();
+        for worker in workers {
+            worker.join().expect("a device thread panicked");
+        }
+        outcome
+    }
+
+    fn start(
+        &mut self,
+        report: &mpsc::Sender<Outcome>,
+        workers: &mut Vec<JoinHandle<()>>,
+    ) -> Result<(), Error> {
+        for worker in self.workers.drain(..) {
+            let report = report.clone();
+            let thread = thread::Builder::new()
+                .name(worker.name().into())
+                .spawn(move || {
+                    if let Err(error) = worker.run() {
+                        let _ = report.send(Err(error));
+                    }
+                });
+            workers.push(thread.during("start a device thread")?);
+        }
+        self.vcpus.resume(report).during("start a vCPU thread")
+    }
+
+    /// Serves the [`Controller`](crate::Controller), if there is one, for as long as `wait` takes.
+    fn obey_during(
+        &mut self,
+        report: &mpsc::Sender<Outcome>,
+        wait: impl FnOnce() -> Outcome,
+    ) -> Outcome {
+        let Some(socket) = self.control.take() else {
+            return wait();
+        };
+        thread::scope(|scope| {
+            thread::Builder::new()
+                .name("control".into())
+                .spawn_scoped(scope, || {
+                    control::serve(&socket, |order| self.obey(order, report))
+                })
+                .during("start the control thread")?;
+            let outcome = wait();
+            // This fails only for what is not a socket, and then the thread has ended already.
+            let _ = shutdown(&socket, Shutdown::Both);
+            outcome
+        })
+    }
+
+    fn obey(&mut self, order: Order, report: &mpsc::Sender<Outcome>) -> Result<u64, Refusal> {
+        let within = |asked, limit| {
+            if asked <= limit {
+                Ok(())
+            } else {
+                Err(Refusal::PastLimit(limit))
+            }
+        };
+        match order {
+            Order::GetMemory => return Ok(self.ram.total_mib()),
+            Order::SetMemory { total_mib } => {
+                within(total_mib, self.ram.max_mib())?;
+                let aim = self.ram.request(&self.vm, total_mib)?;
+                self.bus.announce_config(mem::NAME)?;
+                return Ok(aim);
+            }
+            Order::AddVcpus { total } => {
+                within(total, self.vcpus.possible().into())?;
+                let total = u8::try_from(total).expect("it is within the limit");
+                self.vcpus.add(total, report)?;
+            }
+            Order::Pause => {
+                self.vcpus.pause();
+                self.bus.set_paused(true);
+            }
+            Order::Save(image) if self.vcpus.is_paused() => self.save(image)?,
+            Order::Save(_) => Err(io::Error::other("the guest is not paused"))?,
+            Order::Resume => {
+                self.vcpus.resume(report)?;
+                self.bus.set_paused(false);
+            }
+        }
+        Ok(0)
+    }
+}

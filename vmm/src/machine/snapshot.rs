@@ -1,0 +1,122 @@
+//! Saves a machine to an image, and makes one from an image.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Machine, create_vm, devices};
+use crate::devices::fs::{self, Fs};
+use crate::devices::{Bus, BusState};
+use crate::error::During;
+use crate::image::{self, Image, Reader, Writer, damaged};
+use crate::memory::Ram;
+use crate::vcpu::Vcpus;
+use crate::{Config, Error, Resources, arch, probe};
+
+/// Bytes that differ between any two hosts, or versions of this crate, where an image made by one
+/// might be refused by the other for its processor or format.
+pub fn processor_fingerprint(kvm: impl AsFd) -> Result<Vec<u8>, Error> {
+    let kvm = kvm.as_fd().try_clone_to_owned();
+    let kvm = probe::into_kvm(kvm.during("duplicate /dev/kvm")?);
+    let mut bytes = arch::Processor::supported_by(&kvm)?.fingerprint(&kvm)?;
+    bytes.extend(image::VERSION.to_le_bytes());
+    Ok(bytes)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sizes {
+    boot_mib: u64,
+    max_mib: u64,
+    present_vcpus: u8,
+    possible_vcpus: u8,
+}
+
+impl Machine {
+    /// Like [`Machine::new`], for a guest that carries on from where it was saved.
+    ///
+    /// Its size comes from the image, and the kernel and initrd are not used. Its RAM is a private
+    /// mapping of the memory file. Each saved vsock connection takes the offer that has been made
+    /// for its port by now, or else is reset. All of the image's descriptors are closed.
+    pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
+        let input = &mut Reader::open(image.state.into())?;
+        let kvm = probe::into_kvm(resources.kvm);
+        let mut processor = arch::Processor::supported_by(&kvm)?;
+        processor.restore(input)?;
+        let config = Config::from(input.get::<Sizes>("sizes")?);
+        config
+            .validate(processor.max_memory_mib())
+            .map_err(damaged)?;
+        let mut ram = Ram::map(&config, &processor)?;
+        ram.restore(input, &image.memory.into())?;
+        let snapshot = arch::Snapshot::read(input, config.vcpus)?;
+
+        let mut devices = devices(resources.offers, resources.tap, resources.disk, &ram)?;
+        let names = devices.iter().map(|device| device.describe().name);
+        let bus_state = BusState::read(input, names.chain([fs::NAME]).collect())?;
+        for device in &mut devices {
+            device.restore(input)?;
+        }
+        let fs = Fs::restore(resources.share, resources.proc_self_fd, input)?;
+        devices.push(Box::new(fs));
+
+        let vm = create_vm(&kvm, &mut ram)?;
+        let (bus, workers) = Bus::new(&vm, &ram.all, resources.console, devices)?;
+        let vcpus = processor.create_vcpus(&vm, config.max_vcpus)?;
+        snapshot.apply(&vm, &vcpus, &processor)?;
+        // After the interrupt controllers, which would forget what the devices raise.
+        bus.restore(bus_state)?;
+        let bus = Arc::new(bus);
+
+        Ok(Self {
+            processor,
+            vcpus: Vcpus::new(vcpus, config.vcpus, bus.clone(), ram.all.clone())?,
+            bus,
+            workers,
+            control: resources.control,
+            vm,
+            ram,
+        })
+    }
+
+    /// The vCPUs and devices must be paused. They can carry on afterwards, even after a failure.
+    pub(super) fn save(&self, image: Image) -> io::Result<()> {
+        let (state, memory) = (File::from(image.state), File::from(image.memory));
+        for file in [&state, &memory] {
+            let metadata = file.metadata()?;
+            if !metadata.is_file() || metadata.len() > 0 {
+                return Err(io::Error::other("an image needs two empty regular files"));
+            }
+        }
+        let snapshot = self
+            .vcpus
+            .inspect(|vcpus| arch::Snapshot::take(&self.vm, vcpus, &self.processor))?;
+        let sizes = Sizes {
+            boot_mib: self.ram.boot_mib(),
+            max_mib: self.ram.max_mib(),
+            present_vcpus: self.vcpus.present(),
+            possible_vcpus: self.vcpus.possible(),
+        };
+        let mut out = Writer::new(&state);
+        self.processor.save(&mut out)?;
+        out.put("sizes", &sizes)?;
+        self.ram.save(&mut out, &memory)?;
+        snapshot.save(&mut out)?;
+        self.bus.save(&mut out, &self.ram.all)?;
+        out.finish()
+    }
+}
+
+impl From<Sizes> for Config {
+    fn from(sizes: Sizes) -> Self {
+        Self {
+            memory_mib: sizes.boot_mib,
+            max_memory_mib: sizes.max_mib,
+            vcpus: sizes.present_vcpus,
+            max_vcpus: sizes.possible_vcpus,
+            cmdline: String::new(),
+        }
+    }
+}

@@ -82,6 +82,16 @@ fn adding_a_memory_slot_works() {
 }
 
 #[test]
+fn reading_a_vcpus_msrs_works() {
+    assert_eq!(kvm_request(0xc008_ae88).code(), Some(SURVIVED));
+}
+
+#[test]
+fn setting_a_vcpus_msrs_is_fatal() {
+    assert_eq!(kvm_request(0x4008_ae89).signal(), Some(libc::SIGSYS));
+}
+
+#[test]
 fn changing_a_vcpus_features_is_fatal() {
     assert_eq!(kvm_request(0x4008_ae90).signal(), Some(libc::SIGSYS));
 }

@@ -1,8 +1,10 @@
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::thread;
 use std::time::Duration;
 
 use super::*;
+use crate::Image;
 
 #[test]
 fn orders_arrive_and_their_outcomes_come_back() {
@@ -85,4 +87,31 @@ fn nonsense_and_an_ended_vmm_are_errors() {
         controller.memory().unwrap_err().kind(),
         ErrorKind::BrokenPipe
     );
+}
+
+#[test]
+fn a_save_takes_its_time_lends_its_files_and_explains_its_failure() {
+    let (mut controller, socket) = Controller::pair().unwrap();
+    controller.patience = Duration::ZERO;
+    let vmm = thread::spawn(move || {
+        serve(&socket, |order| {
+            let Order::Save(image) = order else {
+                panic!("{order:?}");
+            };
+            File::from(image.state).write_all(b"state")?;
+            File::from(image.memory).write_all(b"memory")?;
+            Err(io::Error::other("no\x1b[2J\nluck").into())
+        });
+    });
+    let [(state, to_state), (memory, to_memory)] = [(); 2].map(|()| io::pipe().unwrap());
+    let failure = controller.save(&Image {
+        state: to_state.into(),
+        memory: to_memory.into(),
+    });
+    assert_eq!(failure.unwrap_err().to_string(), "no [2J luck");
+    // Each ends only once the VMM has closed its copy.
+    assert_eq!(io::read_to_string(state).unwrap(), "state");
+    assert_eq!(io::read_to_string(memory).unwrap(), "memory");
+    drop(controller);
+    vmm.join().unwrap();
 }

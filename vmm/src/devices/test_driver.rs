@@ -8,6 +8,7 @@ use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
 use super::virtio::{Device, DeviceError, Transport, Worker};
+use crate::image::tests::reader_of;
 
 pub const MEMORY_SIZE: u32 = 64 << 20;
 pub const RUNNING: u32 = 0b1111;
@@ -72,6 +73,13 @@ impl Driver {
         }
         driver.write(VIRTIO_MMIO_STATUS, RUNNING).unwrap();
         driver
+    }
+
+    /// Carries on behind a new transport, which is restored from the present one.
+    pub fn move_to(&mut self, device: impl Device + 'static) {
+        let mut input = reader_of(|out| out.put("it", &self.transport.save(&self.memory)));
+        self.transport = Arc::new(Transport::new(Box::new(device)).unwrap());
+        self.transport.restore(input.get("it").unwrap()).unwrap();
     }
 
     pub fn read(&self, register: u32) -> u32 {

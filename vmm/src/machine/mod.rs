@@ -44,7 +44,7 @@ impl Machine {
         let processor = arch::Processor::supported_by(&kvm)?;
         config.validate(processor.max_memory_mib())?;
 
-        let mut ram = Ram::map(&config, &processor)?;
+        let mut ram = Ram::map(&config, processor.address_limit())?;
         let mut devices = devices(resources.offers, resources.tap, resources.disk, &ram)?;
         devices.push(Box::new(Fs::new(resources.share, resources.proc_self_fd)?));
         let vm = create_vm(&kvm, &mut ram)?;

@@ -49,7 +49,7 @@ impl Machine {
         config
             .validate(processor.max_memory_mib())
             .map_err(damaged)?;
-        let mut ram = Ram::map(&config, &processor)?;
+        let mut ram = Ram::map(&config, processor.address_limit())?;
         ram.restore(input, &image.memory.into())?;
         let snapshot = arch::Snapshot::read(input, config.vcpus)?;
 

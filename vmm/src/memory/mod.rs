@@ -2,6 +2,8 @@
 
 mod file;
 mod residence;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;
@@ -32,7 +34,7 @@ pub struct Ram {
 }
 
 impl Ram {
-    pub fn map(config: &Config, processor: &arch::Processor) -> Result<Self, Error> {
+    pub fn map(config: &Config, address_limit: u64) -> Result<Self, Error> {
         let boot_mib = config.memory_mib;
         let at_boot =
             GuestMemoryMmap::from_ranges(&arch::ram_ranges(boot_mib)).map_err(Error::MapMemory)?;
@@ -46,7 +48,7 @@ impl Ram {
             from_file: Extents::default(),
         };
         let more_mib = config.max_memory_mib - boot_mib;
-        if let Some(area) = arch::GrowthArea::above(boot_mib, more_mib, processor.address_limit()) {
+        if let Some(area) = arch::GrowthArea::above(boot_mib, more_mib, address_limit) {
             let region =
                 Region::new(&area).during("reserve addresses for the guest to grow into")?;
             ram.all = ram

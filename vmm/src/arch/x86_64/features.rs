@@ -102,3 +102,44 @@ impl Features {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(function: u32, index: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> Features {
+        Features::of(&[kvm_cpuid_entry2 {
+            function,
+            index,
+            flags: KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
+            eax,
+            ebx,
+            ecx,
+            edx,
+            ..Default::default()
+        }])
+    }
+
+    #[test]
+    fn a_guest_moves_only_to_a_host_that_has_all_that_it_was_given() {
+        let (older, newer) = (with(7, 0, [0, 1, 0, 0]), with(7, 0, [0, 0x21, 0, 0]));
+        assert!(newer.lacks(&older).is_empty());
+        assert_eq!(older.lacks(&newer), ["the features 0x20 of CPUID 0x7.0 EBX"]);
+        assert_ne!(older.summary(), newer.summary());
+        for (function, index, host, guest) in [
+            (VENDOR, 0, [0, 1, 0, 0], [0, 2, 0, 0]),
+            (0x8000_0008, 0, [39, 0, 0, 0], [46, 0, 0, 0]),
+            (XSAVE, 9, [8, 2688, 0, 0], [8, 2432, 0, 0]),
+        ] {
+            let [host, guest] = [host, guest].map(|leaf| with(function, index, leaf));
+            assert_eq!(host.lacks(&guest).len(), 1);
+            assert_ne!(host.summary(), guest.summary());
+        }
+    }
+
+    #[test]
+    fn the_cores_of_one_host_look_alike() {
+        let [first, second] = [0, 1].map(|core| with(1, 0, [6, core << 24, 1, 1]).summary());
+        assert_eq!(first, second);
+    }
+}

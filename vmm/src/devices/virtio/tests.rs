@@ -213,3 +213,40 @@ fn a_transport_carries_on_from_its_serialized_state() {
     let damaged = saved.replace("\"size\":8", "\"size\":7");
     assert!(serde_json::from_str::<TransportState>(&damaged).is_err());
 }
+
+#[test]
+fn a_request_made_during_a_pause_is_served_after_a_restore() {
+    let mut driver = Driver::new(Rng);
+    driver.transport.set_paused(true);
+    driver.lend(0, 8);
+    driver.serve().unwrap();
+    assert_eq!(driver.take(0), None);
+    driver.move_to(Rng);
+    driver.serve().unwrap();
+    assert_eq!(driver.take(0).unwrap().len(), 8);
+}
+
+#[test]
+fn a_restore_raises_only_an_interrupt_that_the_driver_may_have_missed() {
+    for (seen, raised) in [(0u16, true), (1, false)] {
+        let mut driver = Driver::new(Rng);
+        driver.lend(0, 8);
+        driver.serve().unwrap();
+        let wish = {
+            let queue = &mut driver.transport.lock().state.queues[0].0;
+            queue.set_event_idx(true);
+            GuestAddress(queue.avail_ring() + 4 + 2 * u64::from(queue.size()))
+        };
+        driver.memory.write_obj(seen, wish).unwrap();
+        driver.move_to(Rng);
+        assert_eq!(driver.transport.interrupt.read().is_ok(), raised);
+    }
+}
+
+#[test]
+fn the_queues_of_another_device_are_refused() {
+    let driver = Driver::new(Rng);
+    let saved = driver.transport.save(&driver.memory);
+    let other = Driver::new(Balloon::default());
+    assert!(other.transport.restore(saved).is_err());
+}

@@ -2,6 +2,7 @@
 
 mod hostile;
 mod offers;
+mod snapshots;
 mod streams;
 
 use std::io::Read;

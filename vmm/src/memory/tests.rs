@@ -1,0 +1,121 @@
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{SeekFrom, seek};
+use vm_memory::{Bytes, GuestAddress};
+
+use super::*;
+use crate::arch::PAGE_SIZE;
+use crate::image::ImageError;
+use crate::image::tests::{reader_of, refusal};
+
+const MIB: usize = 1 << 20;
+/// Where the guest grows, which in the file follows the 64 MiB that it boots with.
+const GROWTH: usize = 4 << 30;
+
+fn new_ram() -> Ram {
+    let config = Config {
+        memory_mib: 64,
+        max_memory_mib: 1024,
+        vcpus: 1,
+        max_vcpus: 1,
+        cmdline: String::new(),
+    };
+    Ram::map(&config, 1 << 40).unwrap()
+}
+
+fn with_plugs(plugs: (usize, usize, &[Range<usize>])) -> Result<Ram, Error> {
+    let ram = new_ram();
+    let plugs = reader_of(|out| out.put("plugs", &plugs)).get("plugs")?;
+    let region = ram.region.clone().unwrap();
+    region.lock().unwrap().restore(plugs).map(|()| ram)
+}
+
+fn put(ram: &Ram, address: usize, byte: u8) {
+    let address = GuestAddress(address as u64);
+    ram.all.write_obj(byte, address).unwrap();
+}
+
+fn get(ram: &Ram, address: usize) -> u8 {
+    ram.all.read_obj(GuestAddress(address as u64)).unwrap()
+}
+
+/// Returns the clone and its memory file.
+fn clone_of(ram: &Ram) -> (Ram, File) {
+    let (mut clone, file) = (new_ram(), tempfile::tempfile().unwrap());
+    let mut input = reader_of(|out| ram.save(out, &file));
+    clone.restore(&mut input, &file).unwrap();
+    (clone, file)
+}
+
+#[test]
+fn a_clone_of_a_clone_has_every_page_and_changes_no_file() {
+    let first = with_plugs((3, 64, &[0..1, 5..7])).unwrap();
+    let places = [0, 5 * MIB, 64 * MIB - 1, GROWTH, GROWTH + 14 * MIB - 1];
+    places.iter().for_each(|&place| put(&first, place, 1));
+
+    let (second, file) = clone_of(&first);
+    put(&second, 0, 2);
+    put(&second, 30 * MIB, 3);
+    let (third, _) = clone_of(&second);
+    assert_eq!(places.map(|place| get(&third, place)), [2, 1, 1, 1, 1]);
+    assert_eq!((get(&third, 30 * MIB), third.total_mib()), (3, 70));
+
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, 0).unwrap();
+    assert_eq!((byte[0], get(&first, 0)), (1, 1));
+}
+
+#[test]
+fn pages_of_zeros_are_holes() {
+    let ram = new_ram();
+    put(&ram, 0, 0);
+    put(&ram, 40 * MIB, 1);
+    let (_, file) = clone_of(&ram);
+    assert_eq!(file.metadata().unwrap().len(), 64 << 20);
+    assert_eq!(seek(&file, SeekFrom::Data(0)), Ok(40 << 20));
+    assert!(seek(&file, SeekFrom::Data(41 << 20)).is_err());
+}
+
+#[test]
+fn memory_in_many_pieces_is_mapped_in_few() {
+    let ram = with_plugs((480, 512, &[0..400, 400..480])).unwrap();
+    let places = (GROWTH..GROWTH + 960 * MIB).step_by(MIB + 2 * PAGE_SIZE);
+    places.clone().for_each(|place| put(&ram, place, 9));
+    let (clone, _) = clone_of(&ram);
+    assert!(places.into_iter().all(|place| get(&clone, place) == 9));
+}
+
+#[test]
+fn a_memory_file_of_another_length_is_refused() {
+    for length in [(64 << 20) - 1, (64 << 20) + 1] {
+        let file = tempfile::tempfile().unwrap();
+        let mut input = reader_of(|out| new_ram().save(out, &file));
+        file.set_len(length).unwrap();
+        let cause = refusal(new_ram().restore(&mut input, &file));
+        assert!(matches!(cause, ImageError::MemoryLength { actual, .. } if actual == length));
+    }
+}
+
+#[test]
+fn impossible_maps_are_refused() {
+    for plugs in [
+        (0, usize::MAX, &[][..]),
+        (65, 64, &[]),
+        (0, 64, &[0..1, 60..65]),
+        (0, 64, &[0..4, 2..6]),
+    ] {
+        assert!(matches!(refusal(with_plugs(plugs)), ImageError::Damaged(_)));
+    }
+    let page = PAGE_SIZE;
+    for extents in [
+        (4096 * MIB, vec![]),
+        (MIB, vec![0..page, MIB..MIB + page]),
+        (MIB, vec![0..page, page + 1..2 * page]),
+        (MIB, vec![page..2 * page, 0..page]),
+    ] {
+        let mut input = reader_of(|out| out.put("extents", &extents));
+        let extents: Extents = input.get("extents").unwrap();
+        let mapped = extents.map(&new_ram().all, &tempfile::tempfile().unwrap());
+        assert!(matches!(refusal(mapped), ImageError::Damaged(_)));
+    }
+}

@@ -124,7 +124,10 @@ mod tests {
     fn a_guest_moves_only_to_a_host_that_has_all_that_it_was_given() {
         let (older, newer) = (with(7, 0, [0, 1, 0, 0]), with(7, 0, [0, 0x21, 0, 0]));
         assert!(newer.lacks(&older).is_empty());
-        assert_eq!(older.lacks(&newer), ["the features 0x20 of CPUID 0x7.0 EBX"]);
+        assert_eq!(
+            older.lacks(&newer),
+            ["the features 0x20 of CPUID 0x7.0 EBX"]
+        );
         assert_ne!(older.summary(), newer.summary());
         for (function, index, host, guest) in [
             (VENDOR, 0, [0, 1, 0, 0], [0, 2, 0, 0]),

@@ -38,7 +38,7 @@ impl Fs {
         input: &mut Reader,
     ) -> Result<Self, Error> {
         if input.get("fs")? {
-            return Err(crate::image::damaged("it has the state of a file server"));
+            return Self::with(FileServer::restore(root, proc_self_fd, input), true);
         }
         Self::new(root, proc_self_fd)
     }
@@ -72,9 +72,7 @@ impl Device for Fs {
     fn save(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
         out.put("fs", &self.used)?;
         if self.used {
-            return Err(io::Error::other(
-                "a guest that has used its share cannot be saved",
-            ));
+            self.server.save(out).map_err(io::Error::other)?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use rustix::fs::{self, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
 
+use crate::host::Status;
 use crate::state::Listed;
 
 pub struct Progress {
@@ -59,6 +60,10 @@ impl Progress {
         let Some(last) = all.last().filter(|_| !self.is_restored) else {
             return Ok(all);
         };
+        // Once a directory is removed, ext4 refuses the offsets that it gave out.
+        if Status::of(directory)?.0.stx_nlink == 0 {
+            return Ok(all);
+        }
         fs::seek(directory, SeekFrom::Start(last.next))?;
         let mut buffer = vec![MaybeUninit::uninit(); 1 << 15];
         let mut rest = RawDir::new(directory, &mut buffer);

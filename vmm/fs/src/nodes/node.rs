@@ -48,6 +48,8 @@ pub struct Node {
     /// On an overlay, hard links from a lower layer share an identity until one is changed, and
     /// then only that one is copied up. So each gets a node, or a write could hit another name.
     pub(super) stands_for_one_link: bool,
+    /// Whether its file is a sealed copy of one that was removed from a read-only mount.
+    pub is_sealed: bool,
     pub view: GuestView,
     /// References that the guest has yet to forget.
     pub(super) lookups: u64,
@@ -73,6 +75,7 @@ impl Node {
             is_mount_root: false,
             is_submount: false,
             stands_for_one_link: false,
+            is_sealed: false,
             view: GuestView::default(),
             lookups: 0,
             children: 0,

@@ -1,9 +1,10 @@
 //! Linux itself as the client: a FUSE mount whose messages are relayed through guest memory.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustix::mount::{UnmountFlags, unmount};
@@ -11,18 +12,23 @@ use rustix::mount::{UnmountFlags, unmount};
 use super::rig::{Device, Host};
 use crate::limits::{Limits, MAX_MESSAGE_BYTES};
 
-fn relay(mut fuse: File, device: &Device) {
+fn relay(mut fuse: File, device: &Mutex<Device>) {
     let mut buffer = vec![0; MAX_MESSAGE_BYTES];
     while let Ok(length) = fuse.read(&mut buffer) {
-        let reply = device.exchange(&buffer[..length], MAX_MESSAGE_BYTES);
+        let reply = device
+            .lock()
+            .unwrap()
+            .exchange(&buffer[..length], MAX_MESSAGE_BYTES);
         fuse.write_all(&reply.unwrap()).unwrap();
     }
 }
 
 /// Runs `script` in a folder where `guest` is a mount of `share`, and returns what it prints.
-fn run(script: &str) -> String {
+/// Its command `checkpoint` replaces the share with a copy, and the server with a restored one.
+pub fn run(script: &str) -> String {
     let host = Host::new();
-    let device = host.device(Limits::for_descriptors(128));
+    let limits = Limits::for_descriptors(128);
+    let device = Arc::new(Mutex::new(host.device(limits)));
     let fuse = File::options()
         .read(true)
         .write(true)
@@ -33,15 +39,33 @@ fn run(script: &str) -> String {
         fuse.as_raw_fd()
     );
     host.mount("fuse", "../guest", &options);
-    thread::spawn(move || relay(fuse, &device));
-    let output = Command::new("sh")
-        .args(["-euc", script])
+    let relayed = Arc::clone(&device);
+    thread::spawn(move || relay(fuse, &relayed));
+    let script = format!("checkpoint() {{ echo checkpoint; read _; }}\n{script}");
+    let mut shell = Command::new("sh")
+        .args(["-euc", &script])
         .current_dir(host.path(".."))
-        .output()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
         .unwrap();
+    let mut printed = String::new();
+    for line in BufReader::new(shell.stdout.take().unwrap()).lines() {
+        let line = line.unwrap();
+        if line == "checkpoint" {
+            let mut device = device.lock().unwrap();
+            let state = device.save();
+            host.shell("cd ..; mv share old; cp -a old share; rm -r old");
+            *device = Device::new(host.server(limits).restored(&mut &state[..]).unwrap());
+            writeln!(shell.stdin.as_ref().unwrap()).unwrap();
+        } else {
+            printed += &(line + "\n");
+        }
+    }
+    let status = shell.wait().unwrap();
     unmount(host.path("../guest"), UnmountFlags::DETACH).unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    assert!(status.success(), "{printed}");
+    printed
 }
 
 #[test]

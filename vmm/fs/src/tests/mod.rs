@@ -1,5 +1,6 @@
 //! Real descriptor chains against real files. These tests need root, for mounts and owners.
 
+mod checkpoint;
 mod consistency;
 mod eviction;
 mod guards;

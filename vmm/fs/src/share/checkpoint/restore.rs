@@ -8,7 +8,6 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::MAX_LISTED;
-use super::unnamed::is_sealed;
 use crate::Error;
 use crate::handles::OpenFile;
 use crate::name::Name;
@@ -99,7 +98,7 @@ impl Share {
             if kind == FileType::Directory {
                 return Err(Errno::ISDIR);
             }
-            if is_sealed(&file) {
+            if nodes.get(id)?.is_sealed {
                 return Err(Errno::ROFS);
             }
             // An overlay has now copied the file up, and may have given it another identity.

@@ -19,7 +19,7 @@ use rustix::io::{Errno, preadv};
 use super::save::cannot_save;
 use crate::Error;
 use crate::host::{Status, Time};
-use crate::nodes::{NodeId, Nodes, Survey};
+use crate::nodes::{Node, NodeId, Nodes, Survey};
 use crate::share::Share;
 use crate::share::attributes::set_owner;
 use crate::state::{Reader, Record, SavedFile, Writer};
@@ -47,15 +47,16 @@ impl Share {
             modified: status.modified(),
             ..SavedFile::default()
         };
-        let kind = nodes.get(node).map_err(cannot_save)?.kind;
+        let &Node {
+            kind, is_sealed, ..
+        } = nodes.get(node).map_err(cannot_save)?;
         if kind == FileType::RegularFile {
             // The guest's own handles may be write-only.
             let flags = OFlags::RDONLY | OFlags::NOATIME;
             let file = (self.proc_self_fd.open(&path, kind, flags)).map_err(cannot_save)?;
             let mount = fs::fstatvfs(&file).map_err(cannot_save)?;
             saved.home = survey.mount_roots.get(&status.identity().mount).copied();
-            saved.is_read_only =
-                mount.f_flag.contains(StatVfsMountFlags::RDONLY) || is_sealed(&file);
+            saved.is_read_only = mount.f_flag.contains(StatVfsMountFlags::RDONLY) || is_sealed;
             saved.size = status.0.stx_size;
             out.put(&Record::Unnamed(saved))?;
             save_data(&file, status.0.stx_size, out)?;
@@ -95,6 +96,7 @@ impl Share {
         let path = (self.proc_self_fd).open(&file, FileType::RegularFile, OFlags::PATH);
         let path = path.map_err(failed)?;
         nodes.adopt(saved.node, &path).map_err(failed)?;
+        nodes.get_mut(saved.node).map_err(failed)?.is_sealed = is_read_only;
         nodes.keep(saved.node, Arc::new(path));
         Ok(())
     }
@@ -171,9 +173,4 @@ fn set_attributes(file: &OwnedFd, saved: &SavedFile, is_read_only: bool) -> Resu
         fs::fcntl_add_seals(file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
     }
     Ok(())
-}
-
-/// Whether it stands in for a file of a read-only mount.
-pub(super) fn is_sealed(file: &OwnedFd) -> bool {
-    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::WRITE))
 }

@@ -1,11 +1,14 @@
 //! Stands in for the virtio device. The server runs with only its documented capabilities and
 //! system calls, so every test also checks those two lists.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 use virtio_queue::desc::{RawDescriptor, split::Descriptor};
 use virtio_queue::mock::MockSplitQueue;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
@@ -17,31 +20,39 @@ const REPLY_AT: u64 = 4 << 20;
 const MEMORY_BYTES: usize = 8 << 20;
 const DEVICE_WRITES: u16 = 2;
 
+type Job = Box<dyn FnOnce(&mut FileServer) + Send>;
+
 pub struct Device {
     memory: GuestMemoryMmap,
-    chains: Sender<Vec<RawDescriptor>>,
-    results: Receiver<Result<u32, Error>>,
+    jobs: Sender<Job>,
 }
 
 impl Device {
-    pub fn new(server: FileServer) -> Self {
+    pub fn new(mut server: FileServer) -> Self {
         let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES)]).unwrap();
-        let (chains, submitted) = mpsc::channel::<Vec<RawDescriptor>>();
-        let (completed, results) = mpsc::channel();
-        let shared = memory.clone();
+        let (jobs, submitted) = mpsc::channel::<Job>();
         thread::spawn(move || {
             confine_this_thread();
-            for descriptors in submitted {
-                let queue = MockSplitQueue::new(&shared, 1024);
-                let chain = queue.build_desc_chain(&descriptors).unwrap();
-                completed.send(server.handle(&shared, chain)).unwrap();
-            }
+            submitted.into_iter().for_each(|job| job(&mut server));
         });
-        Self {
-            memory,
-            chains,
-            results,
-        }
+        Self { memory, jobs }
+    }
+
+    /// Runs `job` on the confined thread.
+    pub fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut FileServer) -> T + Send + 'static,
+    ) -> T {
+        let (completed, result) = mpsc::channel();
+        let job = move |server: &mut FileServer| completed.send(job(server)).unwrap();
+        self.jobs.send(Box::new(job)).unwrap();
+        result.recv().unwrap()
+    }
+
+    pub fn save(&self) -> Vec<u8> {
+        let mut state = Vec::new();
+        self.run(|server| server.save(&mut state).map(|()| state))
+            .unwrap()
     }
 
     /// Submits buffers given as address and length.
@@ -50,8 +61,12 @@ impl Device {
             |&(at, length): &(u64, u32), flags| Descriptor::new(at, length, flags, 0).into();
         let request = request.iter().map(|buffer| describe(buffer, 0));
         let reply = reply.iter().map(|buffer| describe(buffer, DEVICE_WRITES));
-        self.chains.send(request.chain(reply).collect()).unwrap();
-        self.results.recv().unwrap()
+        let descriptors: Vec<RawDescriptor> = request.chain(reply).collect();
+        let memory = self.memory.clone();
+        self.run(move |server| {
+            let queue = MockSplitQueue::new(&memory, 1024);
+            server.handle(&memory, queue.build_desc_chain(&descriptors).unwrap())
+        })
     }
 
     /// Sends one message and returns the reply, both scattered over page-sized buffers.
@@ -103,6 +118,15 @@ fn confine_this_thread() {
         .iter()
         .chain(&for_the_rig)
         .map(|&call| (call, Vec::new()));
+    // The VMM allows only a few commands. Debug builds of `std` use F_GETFD.
+    let commands = [libc::F_GETFD, libc::F_SETFL].map(|command| {
+        let (length, command) = (SeccompCmpArgLen::Dword, command.try_into().unwrap());
+        let condition = SeccompCondition::new(1, length, SeccompCmpOp::Eq, command);
+        SeccompRule::new(vec![condition.unwrap()]).unwrap()
+    });
+    let allowed = allowed
+        .filter(|&(call, _)| call != libc::SYS_fcntl)
+        .chain([(libc::SYS_fcntl, commands.to_vec())]);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(
         allowed.collect(),

@@ -17,6 +17,7 @@ pub struct Open {
 pub struct Listed {
     pub name: String,
     pub node: u64,
+    pub number: u64,
     pub next: u64,
 }
 
@@ -130,6 +131,7 @@ impl Guest {
             listed.push(Listed {
                 name,
                 node,
+                number: entry.ino,
                 next: entry.off,
             });
             rest = &rest[end.next_multiple_of(8)..];

@@ -7,13 +7,14 @@ mod guest;
 use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
 
-use crate::FileServer;
 use crate::limits::Limits;
+use crate::{Error, FileServer};
 pub use device::{Device, REQUEST_AT};
 pub use files::Open;
 pub use guest::{Guest, ROOT, terminated};
@@ -35,6 +36,10 @@ impl Host {
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.expect("tests need root");
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount::mount_change("/", private).unwrap();
+        Self::in_this_namespace()
+    }
+
+    fn in_this_namespace() -> Self {
         let folder = TempDir::new().unwrap();
         // Detaching this one mount takes along all that the test mounts below it.
         mount::mount_bind(folder.path(), folder.path()).unwrap();
@@ -88,10 +93,41 @@ impl Host {
             .count()
     }
 
-    pub fn device(&self, limits: Limits) -> Device {
+    /// Runs `script` in the share.
+    pub fn shell(&self, script: &str) {
+        let mut shell = Command::new("sh");
+        let status = shell
+            .args(["-euc", script])
+            .current_dir(self.path(""))
+            .status();
+        assert!(status.unwrap().success(), "{script}");
+    }
+
+    /// Another host, whose share is a copy on a file system of its own.
+    pub fn copy(&self) -> Self {
+        let copy = Self::in_this_namespace();
+        copy.mount("tmpfs", "", "");
+        self.shell(&format!("cp -a . {}", copy.path("").display()));
+        copy
+    }
+
+    pub fn server(&self, limits: Limits) -> FileServer {
         let open = |path: &Path| File::open(path).unwrap().into();
         let (root, proc_self_fd) = (open(&self.path("")), open("/proc/self/fd".as_ref()));
-        Device::new(FileServer::with_limits(root, proc_self_fd, limits).unwrap())
+        FileServer::with_limits(root, proc_self_fd, limits).unwrap()
+    }
+
+    pub fn device(&self, limits: Limits) -> Device {
+        Device::new(self.server(limits))
+    }
+
+    /// A guest that carries on without mounting again.
+    pub fn restore(&self, mut state: &[u8]) -> Result<Guest, Error> {
+        let device = Device::new(self.server(TIGHT).restored(&mut state)?);
+        Ok(Guest {
+            device,
+            caller: (0, 0),
+        })
     }
 
     pub fn guest(&self) -> Guest {

@@ -202,10 +202,19 @@ impl Connection {
         }
         if self.sendable() > 0 {
             Some(op::DATA)
-        } else if self.state.host_shutdown != self.state.host_shutdown_reported {
+        } else if self.reportable_shutdown() != self.state.host_shutdown_reported {
             Some(op::SHUTDOWN)
         } else {
             self.owes_credit().then_some(op::CREDIT_UPDATE)
+        }
+    }
+
+    /// The end of the host's data comes after the last of it.
+    fn reportable_shutdown(&self) -> u32 {
+        if self.state.to_guest.is_empty() {
+            self.state.host_shutdown
+        } else {
+            self.state.host_shutdown & !NO_MORE_SENDING
         }
     }
 
@@ -230,8 +239,8 @@ impl Connection {
             op::RESPONSE => self.state.phase = Phase::Open,
             op::RESET => self.state.phase = Phase::Orphaned,
             op::SHUTDOWN => {
-                header.flags = self.state.host_shutdown;
-                self.state.host_shutdown_reported = self.state.host_shutdown;
+                header.flags = self.reportable_shutdown();
+                self.state.host_shutdown_reported = header.flags;
             }
             op::DATA => {
                 let sendable = self.sendable();

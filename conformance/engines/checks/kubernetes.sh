@@ -13,7 +13,8 @@ pod_field() { kubectl get pod "$1" --output "jsonpath=$2"; }
 
 # await POD CONDITION
 await() {
-    succeeds kubectl wait "pod/$1" "--for=$2" --timeout "${DEADLINE}s" && return
+    # A busy emulated host can miss kubectl's fixed limit on a TLS handshake.
+    eventually succeeds kubectl wait "pod/$1" "--for=$2" --timeout "${DEADLINE}s" && return
     kubectl get events --field-selector "involvedObject.name=$1,type=Warning" >&2
     pod_field "$1" '{.status.containerStatuses}{"\n"}' >&2
     return 1

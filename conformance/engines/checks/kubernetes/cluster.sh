@@ -88,8 +88,10 @@ localStorageCapacityIsolation: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 10Mi}
 END
+    # The kubelet's collector counts a new container as dead until it starts. Keeping only one, it could
+    # remove the predecessor, and with it the exit status.
     daemon kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$HOST_ADDRESS" \
-        --housekeeping-interval 1m
+        --housekeeping-interval 1m --maximum-dead-containers-per-container 9
     eventually succeeds kubectl wait --for=condition=Ready node/node --timeout "${DEADLINE}s"
 }
 

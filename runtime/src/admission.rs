@@ -76,11 +76,5 @@ pub(crate) fn examine(
     if placement.systemd {
         check_harmless_properties(spec)?;
     }
-    Ok(Facts::gather(
-        spec,
-        id,
-        state_root,
-        placement,
-        &config.hardened,
-    )?)
+    Ok(Facts::gather(spec, id, state_root, placement, config)?)
 }

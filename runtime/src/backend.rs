@@ -2,6 +2,7 @@
 //! poststart and poststop hooks, is the same for all.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxResources, Process};
 use runtier_container::cgroup::Placement;
@@ -20,6 +21,8 @@ pub struct CreateOptions {
     pub notify: bool,
     /// The file that the logger writes to. A supervisor keeps it open; without it, it logs nothing.
     pub log: Option<BorrowedFd<'static>>,
+    /// A checkpoint's folder. Its processes take the place of the spec's, and `start` lets them go on.
+    pub restore: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -84,6 +87,9 @@ pub(crate) trait Backend {
     fn stats(&self, container: &Container) -> Result<serde_json::Value>;
 
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>>;
+
+    /// The container is running or paused. Unless it is left so, its process then exits.
+    fn checkpoint(&self, container: &Container, image: &Path, leave_running: bool) -> Result<()>;
 
     /// Undoes what was done outside the folder and the cgroup, once every process has gone.
     fn clean_up(&self, _container: &Container) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::{Error, Result, Tier};
 pub struct Config {
     pub min_tier: Option<Tier>,
     pub(crate) engine: Option<crate::pod::Engine>,
+    /// Whether only those who may speak for a tenant can set `io.runtier.tenant`.
+    pub(crate) trust_tenant_annotation: bool,
     pub(crate) hardened: crate::hardened::Settings,
     pub(crate) vm: VmConfig,
 }
@@ -35,6 +37,15 @@ pub(crate) struct VmConfig {
     pub disk_dir: Option<PathBuf>,
     /// Lets a guest send from addresses that its namespace does not have, as a router does.
     pub allow_any_source: bool,
+    pub templates: Option<bool>,
+    template_dir: Option<PathBuf>,
+    pub max_template_mib: Option<u64>,
+}
+
+impl VmConfig {
+    pub fn template_dir(&self) -> &Path {
+        (self.template_dir.as_deref()).unwrap_or("/var/lib/runtier/templates".as_ref())
+    }
 }
 
 impl Config {

@@ -27,6 +27,8 @@ pub enum Error {
     /// The container cannot be part of the pod that it names.
     #[error("{0}")]
     Pod(String),
+    #[error("checkpoint and restore need the vm tier, and this container has the {0} tier")]
+    NoCheckpoints(crate::Tier),
     /// The tier cannot run on this host. No other tier stands in for it.
     #[error("the {tier} tier is not available: {cause}. {cure}")]
     Unavailable {

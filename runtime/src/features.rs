@@ -58,7 +58,7 @@ pub fn report() -> Value {
             "io.github.seccomp.libseccomp.version": seccomp::library_version().unwrap_or_default(),
             "io.runtier.annotations": tier::annotations().collect::<Vec<_>>().join(","),
             "io.runtier.version": env!("CARGO_PKG_VERSION"),
-            "org.opencontainers.runc.checkpoint.enabled": "false",
+            "org.opencontainers.runc.checkpoint.enabled": "true",
         },
         "potentiallyUnsafeConfigAnnotations": ["bundle", "org.systemd.property."],
     })

@@ -33,4 +33,4 @@ pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};
 pub use runtime::Runtime;
 pub use tier::{Choice, Tier};
-pub use vm::VmError;
+pub use vm::{Template, Templates, VmError};

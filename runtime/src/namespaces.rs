@@ -1,5 +1,7 @@
 //! The back end of the tiers that share the host's kernel.
 
+use std::path::Path;
+
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::cgroup::OomWatch;
 use runtier_container::spec::SpecExt;
@@ -19,6 +21,9 @@ impl Backend for Namespaces {
         options: CreateOptions,
         _: &Config,
     ) -> Result<Launched> {
+        if options.restore.is_some() {
+            return Err(Error::NoCheckpoints(container.tier()));
+        }
         let planned = container.clone();
         if planned.cgroup().hierarchies().is_empty()
             && !planned.spec().creates_namespace(LinuxNamespaceType::Pid)
@@ -111,6 +116,10 @@ impl Backend for Namespaces {
 
     fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
         Ok(container.cgroup().set_limits(change)?)
+    }
+
+    fn checkpoint(&self, container: &Container, _: &Path, _: bool) -> Result<()> {
+        Err(Error::NoCheckpoints(container.tier()))
     }
 
     fn stats(&self, container: &Container) -> Result<serde_json::Value> {

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Spec;
 use runtier_container::cgroup::{Cgroup, OomWatch, Placement};
 use runtier_container::hooks::Subject;
@@ -78,10 +78,18 @@ impl Container {
     }
 
     pub fn start(&self) -> Result<()> {
+        if self.cgroup.is_frozen() {
+            return Ok(self.cgroup.thaw()?);
+        }
         Ok(Gate::in_dir(&self.dir).release()?)
     }
 
     pub fn exec(&self, first: &ProcessHandle, new: &NewProcess, io: Io) -> Result<Launched> {
+        // The agent would wait for the new process, and the whole guest for the agent.
+        ensure!(
+            !self.cgroup.is_frozen(),
+            "cannot exec in a container that is frozen in its guest"
+        );
         Ok(runtier_container::exec(Exec {
             subject: self.subject(),
             confinement: &self.confinement,

@@ -10,6 +10,7 @@ mod stdio;
 mod system;
 mod volumes;
 mod vsock;
+mod waking;
 mod warnings;
 
 use std::convert::Infallible;

@@ -11,7 +11,7 @@ use crate::container::Container;
 use crate::network::Network;
 use crate::stdio::Stdio;
 use crate::volumes::Volumes;
-use crate::{system, warnings};
+use crate::{system, waking, warnings};
 
 /// Every container is in a pid namespace, whose first process adopts its orphans. So the agent's
 /// only children that can exit are the ones here.
@@ -56,6 +56,10 @@ impl Sandbox {
                 return Ok(Answer::Launched { warnings });
             }
             Request::StartCpus(count) => system::start_cpus(count)?,
+            Request::Wake { time, entropy } => {
+                waking::wake(time, entropy)?;
+                self.network.disconnect();
+            }
             Request::Freeze(key, true) => self.container(key)?.cgroup.freeze()?,
             Request::Freeze(key, false) => self.container(key)?.cgroup.thaw()?,
             Request::Start(key) => self.container(key)?.start()?,

@@ -4,7 +4,8 @@
 //! word that it is ready. From then on the supervisor sends [`Call`]s and the agent [`Notice`]s.
 //! Each process's standard streams are connections of their own, on [`ProcessKey::port`].
 //!
-//! postcard numbers variants and fields by position: any change to them needs a new version.
+//! postcard numbers variants and fields by position, and the agent in a checkpoint is that of the
+//! release that made it. So these messages may only gain variants, at the end.
 
 mod frame;
 mod messages;

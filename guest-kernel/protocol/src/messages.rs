@@ -1,5 +1,7 @@
 //! What the two sides say.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{CONTROL_PORT, Json, Message};
@@ -10,6 +12,9 @@ use crate::{CONTROL_PORT, Json, Message};
 pub struct ProcessKey(pub u32);
 
 impl ProcessKey {
+    /// The sandbox's own container.
+    pub const FIRST: Self = Self(1);
+
     /// The host's vsock port for one of the process's streams.
     pub fn port(self, stream: Stream) -> u32 {
         // A port is free again once its connection is made, so the numbers may wrap.
@@ -44,6 +49,7 @@ impl Message for Call {
 pub enum Request {
     /// Builds a container, whose first process then waits for `Start`.
     Create(ProcessKey, NewContainer),
+    /// Also lets a container go on that was frozen when its guest was saved.
     Start(ProcessKey),
     Exec {
         container: ProcessKey,
@@ -64,6 +70,11 @@ pub enum Request {
     StartCpus(u8),
     /// Freezes or thaws one container.
     Freeze(ProcessKey, bool),
+    /// The guest has been restored, perhaps as one of many copies. The time is since 1970.
+    Wake {
+        time: Duration,
+        entropy: [u8; 32],
+    },
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

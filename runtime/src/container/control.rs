@@ -1,5 +1,7 @@
 //! What can be done to a live container.
 
+use std::path::Path;
+
 use oci_spec::runtime::LinuxResources;
 use runtier_container::spec::{SpecExt, validate_process};
 use runtier_container::{Launched, cgroup};
@@ -77,6 +79,20 @@ impl Container {
             linux.set_resources(Some(merged));
         }
         self.folder.write(SPEC_FILE, &self.spec)
+    }
+
+    /// Saves the container to the folder `image`. Unless it is left running, its process then exits
+    /// with status 137. After a failure it runs on.
+    pub fn checkpoint(&mut self, image: &Path, leave_running: bool) -> Result<()> {
+        let _lock = self.lock()?;
+        match self.settled_status()? {
+            Status::Running | Status::Paused => {
+                self.tier().backend().checkpoint(self, image, leave_running)
+            }
+            other => Err(Error::WrongState(format!(
+                "cannot checkpoint a {other} container"
+            ))),
+        }
     }
 
     /// Changes one line of the Intel RDT allocation, such as `L3:0=ff`.

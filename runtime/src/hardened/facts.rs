@@ -11,10 +11,10 @@ use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Context, Result};
 use rustix::process::{Resource, getrlimit};
 
-use super::Settings;
 use super::exposure::{ROOT_FIELD, View, source_field};
 use super::guarded::{self, Guarded};
 use super::mount_table::MountTable;
+use crate::Config;
 
 /// The kinds that the rules care about, with their names under /proc/PID/ns.
 pub(super) const NAMESPACES: [(Kind, &str); 6] = [
@@ -47,7 +47,7 @@ impl Facts {
         id: &str,
         state_root: &Path,
         placement: Placement,
-        settings: &Settings,
+        config: &Config,
     ) -> Result<Self> {
         let mut host_namespaces = Vec::new();
         for (kind, name) in NAMESPACES {
@@ -63,7 +63,7 @@ impl Facts {
         Ok(Self {
             host_namespaces,
             views: views(spec, &host_mounts)?,
-            guarded: guarded::locate(&host_mounts, state_root, settings)?,
+            guarded: guarded::locate(&host_mounts, state_root, config)?,
             host_mounts,
             nproc_without_cgroup: lacks_pids_cgroup(spec, id, placement).then(nproc),
             has_landlock_scopes: Confinement::can_scope(),

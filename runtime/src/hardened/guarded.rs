@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use runtier_container::Result;
 
+use super::Rule;
 use super::mount_table::{Inode, MountTable, Place};
-use super::{Rule, Settings};
+use crate::Config;
 
 /// Sockets, and folders of sockets, whose clients can start a privileged process.
 const ENGINE_SOCKETS: [&str; 19] = [
@@ -69,9 +70,15 @@ pub struct Guarded {
     pub with_parts: bool,
 }
 
-pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Result<Vec<Guarded>> {
+pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<Vec<Guarded>> {
     let sockets = (ENGINE_SOCKETS.map(PathBuf::from).into_iter())
-        .chain(settings.engine_sockets.iter().map(|path| path.0.clone()))
+        .chain(
+            config
+                .hardened
+                .engine_sockets
+                .iter()
+                .map(|path| path.0.clone()),
+        )
         // It holds the sockets and the stored confinement of other containers.
         .chain([state_root.to_owned()]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
@@ -80,6 +87,11 @@ pub fn locate(table: &MountTable, state_root: &Path, settings: &Settings) -> Res
         (Rule::KernelFiles, fixed(&DEVICE_FOLDERS), false),
         (Rule::EngineSockets, sockets.collect(), true),
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
+        (
+            Rule::SystemFiles,
+            vec![config.vm.template_dir().into()],
+            true,
+        ),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),
     ];
     let mut all = user_sockets(table)?;

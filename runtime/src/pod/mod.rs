@@ -1,11 +1,13 @@
 //! A container's place in its pod, and the tier that follows from it.
 
 mod claim;
+mod tenant;
 
 use oci_spec::runtime::Spec;
 
 use claim::Claim;
 pub(crate) use claim::Engine;
+pub(crate) use tenant::{ANNOTATION as TENANT_ANNOTATION, LOCAL as LOCAL_TENANT, tenant_of};
 
 use crate::vm::Membership;
 use crate::{Choice, Config, Error, Result, Runtime, Tier};

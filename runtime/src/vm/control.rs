@@ -55,6 +55,21 @@ pub enum Order {
     Within(String, Box<Order>),
     Start(Option<WindowSize>),
     Freeze(bool),
+    /// After `Done` the runtime sends the files: state, memory, and the disk if there is one. `Size`
+    /// says that they are written, and the guest waits for a [`Verdict`]. `Done` says that it runs again.
+    Save {
+        stays_frozen: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    RunOn,
+    Stop,
+}
+
+impl Message for Verdict {
+    const LIMIT: usize = 1;
 }
 
 #[derive(Debug, Serialize, Deserialize)]

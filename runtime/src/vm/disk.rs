@@ -9,6 +9,8 @@ use runtier_container::Context;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::error::{Error, Result};
+use super::files::copy_sparse;
+use crate::config::VmConfig;
 
 const DEFAULT_FOLDER: &str = "/var/tmp";
 /// Not from `PATH`, which is whatever the engine was started with.
@@ -18,11 +20,19 @@ const FORMATTERS: [&str; 3] = [
     "/usr/bin/mkfs.ext4",
 ];
 
-pub fn create(folder: Option<&Path>, mib: u64) -> Result<OwnedFd> {
-    let folder = folder.unwrap_or(DEFAULT_FOLDER.as_ref());
+/// Empty, or a copy of `contents`.
+pub fn create(config: &VmConfig, mib: u64, contents: Option<&File>) -> Result<OwnedFd> {
+    let folder = config
+        .disk_dir
+        .as_deref()
+        .unwrap_or(DEFAULT_FOLDER.as_ref());
     let action = || format!("create the scratch disk in {}", folder.display());
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC;
     let disk = File::from(open(folder, flags, Mode::RUSR | Mode::WUSR).with_action(action)?);
+    if let Some(contents) = contents {
+        copy_sparse(contents, &disk).with_action(action)?;
+        return Ok(disk.into());
+    }
     disk.set_len(mib << 20).with_action(action)?;
 
     let formatter = FORMATTERS.into_iter().find(|path| Path::new(path).exists());

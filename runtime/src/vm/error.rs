@@ -13,6 +13,9 @@ pub enum Error {
     Agent(runtier_protocol::Error),
     #[error("the sandbox's supervisor: {0}")]
     Supervisor(runtier_protocol::Error),
+    /// The guest has been stopped after a checkpoint.
+    #[error("the guest was saved")]
+    Saved,
     /// What another process, or the guest, gave as the reason.
     #[error("{0}")]
     Reported(String),

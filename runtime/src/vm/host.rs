@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use runtier_container::describe;
+use runtier_container::{Context, describe};
 use runtier_vmm::Unusable;
 
 use crate::check::Problem;
 use crate::config::VmConfig;
-use crate::{Config, executable};
+use crate::{Config, Error, Tier, executable};
 
 const TUN: &str = "/dev/net/tun";
 
@@ -38,7 +38,28 @@ pub(crate) fn problems(config: &Config) -> Vec<Problem> {
 }
 
 impl Equipment {
-    pub fn open(config: &VmConfig) -> Result<Self, Vec<Problem>> {
+    pub fn require(config: &VmConfig) -> crate::Result<Self> {
+        Self::open(config).map_err(|mut problems| {
+            let Problem { cause, cure, .. } = problems.remove(0);
+            let tier = Tier::Vm;
+            Error::Unavailable { tier, cause, cure }
+        })
+    }
+
+    pub fn try_clone(&self) -> runtier_container::Result<Self> {
+        let copy = |fd: &OwnedFd| fd.try_clone().action("duplicate a descriptor");
+        let file = |file: &GuestFile| {
+            let path = file.path.clone();
+            copy(&file.fd).map(|fd| GuestFile { path, fd })
+        };
+        Ok(Self {
+            kvm: copy(&self.kvm)?,
+            kernel: file(&self.kernel)?,
+            initrd: file(&self.initrd)?,
+        })
+    }
+
+    fn open(config: &VmConfig) -> Result<Self, Vec<Problem>> {
         let kernel = GuestFile::open("kernel", "vmlinux", config.kernel.as_ref());
         let initrd = GuestFile::open("initrd", "initrd", config.initrd.as_ref());
         match (open_kvm(config), kernel, initrd) {

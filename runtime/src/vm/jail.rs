@@ -10,7 +10,7 @@ use oci_spec::runtime::{Capability, LinuxCapabilities, Process};
 use runtier_container::channel::Channel;
 use runtier_container::rootfs::{Root, clone_tree};
 use runtier_container::{CapabilitySets, Child, Context, sys};
-use runtier_vmm::{Config, Machine, Resources, Stop};
+use runtier_vmm::{Config, Image, Machine, Resources, Stop};
 use rustix::fs::CWD;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
@@ -41,6 +41,21 @@ pub struct Inmate {
     pub equipment: Equipment,
     pub ends: Ends,
     pub console: OwnedFd,
+    pub beginning: Beginning,
+}
+
+pub enum Beginning {
+    Boot(Config),
+    Restore(Image),
+}
+
+impl Beginning {
+    pub fn descriptors(&self) -> Vec<&OwnedFd> {
+        match self {
+            Self::Boot(_) => Vec::new(),
+            Self::Restore(image) => vec![&image.state, &image.memory],
+        }
+    }
 }
 
 /// The host's ends of the guest's devices.
@@ -55,9 +70,9 @@ impl Inmate {
     /// `supervisor` takes an empty message at the start, and at the end the reason why the guest stopped.
     ///
     /// The caller must have one thread, and live in the root that [`super::share`] builds.
-    pub fn fork(self, config: Config, supervisor: Channel) -> Result<Child> {
+    pub fn fork(self, supervisor: Channel) -> Result<Child> {
         let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
-            let reason = match run(self, config, &supervisor) {
+            let reason = match run(self, &supervisor) {
                 Ok(stop) => stop.to_string(),
                 Err(error) => error.to_string(),
             };
@@ -68,11 +83,12 @@ impl Inmate {
     }
 }
 
-fn run(inmate: Inmate, config: Config, supervisor: &Channel) -> Result<Stop> {
+fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
     let Inmate {
         equipment,
         ends,
         console,
+        beginning,
     } = inmate;
     let Equipment {
         kvm,
@@ -84,7 +100,8 @@ fn run(inmate: Inmate, config: Config, supervisor: &Channel) -> Result<Stop> {
     let keep = [&kvm, &kernel.fd, &initrd.fd]
         .into_iter()
         .chain(devices)
-        .chain(&ends.disk);
+        .chain(&ends.disk)
+        .chain(beginning.descriptors());
     let keep: Vec<_> = keep.map(AsFd::as_fd).chain([supervisor.as_fd()]).collect();
     // SAFETY: this forked child never returns to the owners of the others.
     unsafe { sys::close_from(3, &keep) }.action("close descriptors")?;
@@ -115,9 +132,14 @@ fn run(inmate: Inmate, config: Config, supervisor: &Channel) -> Result<Stop> {
             _ => format!("the VMM failed: {error}"),
         })
     };
-    let machine = Machine::new(config, resources).map_err(failed)?;
+    // First, since an image may be the work of a VMM that was broken.
     drop_capabilities()?;
     restrict_to(share).map_err(|error| Error::Reported(format!("apply Landlock: {error}")))?;
+    let machine = match beginning {
+        Beginning::Boot(config) => Machine::new(config, resources),
+        Beginning::Restore(image) => Machine::restore(image, resources),
+    };
+    let machine = machine.map_err(failed)?;
     runtier_vmm::confine().map_err(failed)?;
     machine.run().map_err(failed)
 }

@@ -4,10 +4,12 @@
 //! [`share`], forks the VMM into its [`jail`], and has the guest's agent build the container.
 //! Later commands reach the supervisor through [`control`]. Further containers of a [`pod`] join that guest.
 
+mod checkpoint;
 mod control;
 mod disk;
 mod error;
 mod exec;
+mod files;
 mod host;
 mod jail;
 mod plan;
@@ -16,9 +18,10 @@ mod proxy;
 mod reach;
 mod share;
 mod supervisor;
+mod template;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
@@ -31,13 +34,14 @@ use serde_json::{Map, Value};
 pub use error::Error as VmError;
 pub(crate) use host::problems;
 pub(crate) use pod::Membership;
+pub use template::{Template, Templates};
 
 use crate::admission::Terms;
 use crate::backend::Backend;
 use crate::namespaces::Namespaces;
 use crate::pod::Role;
 use crate::{Config, Container, CreateOptions, Error, ExecOptions, OomEvents, Result, Status};
-use control::{Order, PATIENCE, Report};
+use control::{Order, PATIENCE, Report, Verdict};
 use plan::{limits, size};
 use pod::Roster;
 use reach::{ask, sandbox_of};
@@ -110,10 +114,6 @@ impl Backend for Vm {
         first: &ProcessHandle,
         options: ExecOptions,
     ) -> Result<Launched> {
-        if freeze_mark(container).exists() {
-            // The agent would wait for the new process, and so would the rest of the pod.
-            return Ok(error::refuse("an exec in a paused container of a pod")?);
-        }
         exec::exec(container, first, options)
     }
 
@@ -128,8 +128,9 @@ impl Backend for Vm {
     }
 
     fn resume(&self, container: &Container) -> Result<()> {
+        Namespaces.resume(container)?;
         if !freeze_mark(container).exists() {
-            return Namespaces.resume(container);
+            return Ok(());
         }
         ask(container, Order::Freeze(false), PATIENCE)?;
         Ok(fs::remove_file(freeze_mark(container)).action("record the resumption")?)
@@ -148,6 +149,25 @@ impl Backend for Vm {
         size.admit(&now, &next)?;
         (container.cgroup()).set_limits(&limits::for_host(&next, size))?;
         apply()
+    }
+
+    fn checkpoint(&self, container: &Container, image: &Path, leave_running: bool) -> Result<()> {
+        let verdict = if leave_running {
+            Verdict::RunOn
+        } else {
+            Verdict::Stop
+        };
+        // Engines pause a container first. The VMM has to run, so the guest's freezer takes over.
+        let host_frozen = container.cgroup().is_frozen();
+        if host_frozen {
+            fs::write(freeze_mark(container), "").action("record the pause")?;
+            Namespaces.resume(container)?;
+        }
+        let saved = checkpoint::save(container, image, verdict, freeze_mark(container).exists());
+        if host_frozen && (leave_running || saved.is_err()) {
+            Namespaces.pause(container)?;
+        }
+        saved
     }
 
     fn stats(&self, container: &Container) -> Result<Value> {
@@ -192,7 +212,7 @@ impl Backend for Vm {
     }
 }
 
-/// The host's freezer would stop a whole pod, so its containers are frozen in the guest.
+/// Says that the container is frozen in the guest, as in a pod: the host's freezer would stop all of that.
 fn freeze_mark(container: &Container) -> PathBuf {
     container.dir().join("frozen")
 }

@@ -36,6 +36,7 @@ pub fn enter(dir: &Path, sources: &[Source]) -> Result<Root> {
     mount("runtier", dir, "tmpfs", flags, c"mode=755,size=64k").action("mount the jail's root")?;
     let jail = Root::open(dir)?;
     fs::create_dir(dir.join(EMPTY_FOLDER))
+        .and_then(|()| fs::create_dir(dir.join(&SHARE[1..])))
         .and_then(|()| File::create(dir.join(EMPTY_FILE)))
         .action("fill the jail's root")?;
 

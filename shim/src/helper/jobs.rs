@@ -79,6 +79,7 @@ impl Helper {
         );
         let cgroups_path = bundle.spec.linux_field(Linux::cgroups_path);
         let options = CreateOptions {
+            restore: None,
             io: self.receive_streams(&bundle.spec)?,
             placement: Placement {
                 systemd: options.uses_systemd(cgroups_path.map(AsRef::as_ref)),

@@ -29,7 +29,7 @@ pub struct Create {
 
 impl Create {
     pub fn run(self, globals: &Globals) -> Result<()> {
-        let (_, child, _) = self.create(globals, true)?;
+        let (_, child, _) = self.create(globals, true, None)?;
         child.release();
         Ok(())
     }
@@ -38,6 +38,7 @@ impl Create {
         &self,
         globals: &Globals,
         detach: bool,
+        restore: Option<PathBuf>,
     ) -> Result<(Container, Child, Option<Attached>)> {
         let (config, floor) = globals.policy()?;
         let mut bundle = Bundle::load(&self.bundle)?;
@@ -52,6 +53,7 @@ impl Create {
             no_new_keyring: self.no_new_keyring,
             notify: notify::host_socket().is_some(),
             log: crate::cli::logging::file(),
+            restore,
         };
         let (container, launched) = globals
             .runtime()?

@@ -3,7 +3,7 @@ use clap::Args;
 use runtier::State;
 use runtier_container::Context;
 
-use super::{Format, print};
+use super::{Format, print, table};
 use crate::cli::globals::Globals;
 
 #[derive(Args)]
@@ -37,45 +37,21 @@ impl List {
             Format::Json => print(serde_json::to_string(
                 &Some(&states).filter(|states| !states.is_empty()),
             )?),
-            Format::Table => print(table(&states)),
+            Format::Table => {
+                let header = ["ID", "PID", "STATUS", "BUNDLE", "CREATED", "OWNER"];
+                print(table(header, states.into_iter().map(row)))
+            }
         }
     }
 }
 
-fn table(states: &[State]) -> String {
-    let header = ["ID", "PID", "STATUS", "BUNDLE", "CREATED", "OWNER"].map(String::from);
-    let row = |state: &State| {
-        let State {
-            id,
-            pid,
-            status,
-            bundle,
-            created,
-            owner,
-            ..
-        } = state;
-        [
-            id.clone(),
-            pid.to_string(),
-            status.to_string(),
-            bundle.display().to_string(),
-            created.clone(),
-            owner.clone(),
-        ]
-    };
-    let rows: Vec<[String; 6]> = [header].into_iter().chain(states.iter().map(row)).collect();
-    let widths: [usize; 6] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count() + 3)
-            .fold(12, usize::max)
-    });
-    let line = |row: &[String; 6]| {
-        let cells: String = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        cells.trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+fn row(state: State) -> [String; 6] {
+    [
+        state.id,
+        state.pid.to_string(),
+        state.status.to_string(),
+        state.bundle.display().to_string(),
+        state.created,
+        state.owner,
+    ]
 }

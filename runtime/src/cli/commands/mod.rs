@@ -1,6 +1,7 @@
 //! One file for each command. Each returns the program's exit status.
 
 mod check;
+mod checkpoint;
 mod create;
 mod events;
 mod exec;
@@ -11,13 +12,14 @@ mod ps;
 mod run;
 mod setup;
 mod spec;
+mod template;
 mod update;
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use anyhow::{Context, Result, bail};
-use clap::{Args, Subcommand, ValueEnum};
+use anyhow::{Context, Result};
+use clap::{Subcommand, ValueEnum};
 
 use super::globals::Globals;
 use super::{notify, program_name};
@@ -26,8 +28,8 @@ use super::{notify, program_name};
 pub enum Command {
     /// Show which tiers this host can run, and why not
     Check(check::Check),
-    /// Save a running container (not supported)
-    Checkpoint(Unsupported),
+    /// Save a running container of the vm tier
+    Checkpoint(checkpoint::Checkpoint),
     /// Create a container, and leave it waiting for `start`
     Create(create::Create),
     /// Delete a container and all that it holds
@@ -53,8 +55,8 @@ pub enum Command {
     Pause { id: String },
     /// List a container's processes
     Ps(ps::Ps),
-    /// Restore a saved container (not supported)
-    Restore(Unsupported),
+    /// Start a copy of a saved container
+    Restore(checkpoint::Restore),
     /// Resume a paused container
     Resume { id: String },
     /// Create and start a container
@@ -68,18 +70,15 @@ pub enum Command {
     Start { id: String },
     /// Print a container's state, as JSON
     State { id: String },
+    /// Manage the saved guests that sandboxes start from
+    #[command(subcommand)]
+    Template(template::Template),
     /// Change a container's resource limits
     Update(Box<update::Update>),
 }
 
-#[derive(Args)]
-pub struct Unsupported {
-    #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
-    _arguments: Vec<String>,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Json,
 }
@@ -96,7 +95,10 @@ impl Command {
 
     /// The commands that fork into a container must run from a file that it cannot write.
     pub fn protect(&self) -> Result<()> {
-        if matches!(self, Self::Create(_) | Self::Run(_) | Self::Exec(_)) {
+        if matches!(
+            self,
+            Self::Create(_) | Self::Run(_) | Self::Restore(_) | Self::Exec(_)
+        ) {
             runtier::executable::seal()?;
         }
         Ok(())
@@ -105,9 +107,7 @@ impl Command {
     pub fn run(self, globals: &Globals) -> Result<i32> {
         match self {
             Self::Check(check) => return check.run(globals),
-            Self::Checkpoint(_) | Self::Restore(_) => {
-                bail!("checkpoint and restore are not supported by runtier")
-            }
+            Self::Checkpoint(checkpoint) => checkpoint.run(globals)?,
             Self::Create(create) => create
                 .run(globals)
                 .with_context(|| format!("{} create failed", program_name()))?,
@@ -120,10 +120,11 @@ impl Command {
             Self::List(list) => return list.run(globals),
             Self::Pause { id } => globals.container(&id)?.pause()?,
             Self::Ps(ps) => return ps.run(globals),
+            Self::Restore(restore) => return restore.run(globals).context("restore failed"),
             Self::Resume { id } => globals.container(&id)?.resume()?,
             Self::Run(run) => {
                 return run
-                    .run(globals)
+                    .run(globals, None)
                     .with_context(|| format!("{} run failed", program_name()));
             }
             Self::Setup(setup) => return setup.run(),
@@ -134,6 +135,7 @@ impl Command {
                     &globals.container(&id)?.state()?,
                 )?);
             }
+            Self::Template(template) => return template.run(globals),
             Self::Update(update) => update.run(globals)?,
         }
         Ok(0)
@@ -153,4 +155,22 @@ pub fn print(text: impl Display) -> Result<i32> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(128 + libc::SIGPIPE),
         other => other.map(|()| 0).context("write to stdout"),
     }
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count() + 3)
+            .fold(12, usize::max)
+    });
+    let line = |row: &[String; N]| {
+        let cells: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        cells.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use runtier::Container;
@@ -25,11 +27,11 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self, globals: &Globals) -> Result<i32> {
+    pub fn run(self, globals: &Globals, restore: Option<PathBuf>) -> Result<i32> {
         if !self.detach && !self.no_subreaper {
             set_child_subreaper(Some(getpid())).context("become a subreaper")?;
         }
-        let (mut container, child, attached) = self.create.create(globals, self.detach)?;
+        let (mut container, child, attached) = self.create.create(globals, self.detach, restore)?;
         let Some(attached) = attached else {
             super::start(&mut container).inspect_err(|_| discard(container))?;
             child.release();

@@ -2,6 +2,7 @@
 
 mod devices;
 pub mod files;
+mod layout;
 pub mod limits;
 mod refusals;
 pub mod size;
@@ -16,6 +17,7 @@ use runtier_container::spec::SpecExt;
 use runtier_protocol::{CONTAINERS, NewContainer};
 use rustix::process::{Resource, getrlimit};
 
+pub use layout::Layout;
 pub use refusals::{check_io, check_options};
 
 use super::control::json;
@@ -67,6 +69,10 @@ impl Plan {
             sources,
             shared_memory,
         })
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::of(&self.spec)
     }
 
     pub fn new_container(

@@ -24,7 +24,7 @@ const MAX_MIB: u64 = 1 << 32;
 /// For the guest's kernel and the agent.
 const RESERVE_MIB: u64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Size {
     pub vcpus: u8,
@@ -104,6 +104,14 @@ impl Size {
         Self {
             vcpus: self.vcpus.max(other.vcpus),
             memory_mib: self.memory_mib.max(other.memory_mib),
+        }
+    }
+
+    /// The smaller in each respect.
+    pub fn within(self, other: Self) -> Self {
+        Self {
+            vcpus: self.vcpus.min(other.vcpus),
+            memory_mib: self.memory_mib.min(other.memory_mib),
         }
     }
 

@@ -14,10 +14,10 @@ use runtier_protocol::NewContainer;
 use super::{Membership, Roster, refit};
 use crate::admission::Terms;
 use crate::vm::control::{Client, Order, json};
-use crate::vm::error::Result;
+use crate::vm::error::{Result, refuse};
 use crate::vm::plan::files::Source;
 use crate::vm::plan::{self, Plan};
-use crate::vm::proxy::{self, Checkpoint, Creator, Proxy, StandIn, Stdio};
+use crate::vm::proxy::{self, Creator, Milestone, Proxy, StandIn, Stdio};
 use crate::vm::{reach, share};
 use crate::{Config, Container, CreateOptions};
 
@@ -44,6 +44,9 @@ pub fn create(
     let (planned, sandbox) = (container.clone(), &membership.sandbox);
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
     plan::check_options(&options, &terms.confinement)?;
+    if options.restore.is_some() {
+        refuse("a restored container in a pod")?;
+    }
     // The stand-in would wait for a paused guest without end.
     reach::size_after(sandbox, Order::Size)?;
     let has_disk = Roster::read(sandbox)?.bounds.disk_mib.is_some();
@@ -67,13 +70,14 @@ pub fn create(
     })?;
     let pid = stand_in.pid();
     container.record_process(pid)?;
-    let child = stand_in.until_ready(|checkpoint| match checkpoint {
-        Checkpoint::Entered => proxy::run_runtime_hooks(subject, pid),
+    let child = stand_in.until_ready(|milestone| match milestone {
+        Milestone::Entered => proxy::run_runtime_hooks(subject, pid),
         // The guest is running, and could have swapped a link on the way to a source.
-        Checkpoint::Mounted => terms.verify(container, config).and_then(|()| {
+        Milestone::Mounted => terms.verify(container, config).and_then(|()| {
             let limits = spec.resources().cloned().unwrap_or_default();
             refit(sandbox, |roster| roster.enter(container, limits), || Ok(()))
         }),
+        Milestone::NoGuest => Ok(()),
     })?;
     Ok(Launched { child, terminal })
 }
@@ -92,7 +96,7 @@ impl Brief<'_> {
         let stand_in = StandIn::connect(self.sandbox_dir)?;
         let starter = Client::connect(self.sandbox_dir, None)?;
         share::enter(self.state_dir, &self.sources)?;
-        creator.stop_at(Checkpoint::Mounted)?;
+        creator.stop_at(Milestone::Mounted)?;
 
         let trees = share::trees(self.sources.len())?;
         stand_in.client.give(&Order::Join {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::Folder;
 use crate::vm::control::Order;
-use crate::vm::plan::limits;
 use crate::vm::plan::size::{Bounds, Size};
+use crate::vm::plan::{Layout, limits};
 use crate::vm::reach;
 use crate::{Container, Error, Result};
 
@@ -22,6 +22,7 @@ const FILE: &str = "roster.json";
 #[serde(rename_all = "camelCase")]
 pub struct Roster {
     pub bounds: Bounds,
+    pub layout: Layout,
     /// A sandbox that only holds namespaces takes no room unless it has a limit.
     sandbox_is_idle: bool,
     sandbox_limits: LinuxResources,
@@ -36,9 +37,15 @@ struct Member {
 }
 
 impl Roster {
-    pub fn create(sandbox: &Container, bounds: Bounds, sandbox_is_idle: bool) -> Result<Self> {
+    pub fn create(
+        sandbox: &Container,
+        bounds: Bounds,
+        layout: Layout,
+        sandbox_is_idle: bool,
+    ) -> Result<Self> {
         let roster = Self {
             bounds,
+            layout,
             sandbox_is_idle,
             sandbox_limits: sandbox.spec().resources().cloned().unwrap_or_default(),
             members: BTreeMap::new(),
@@ -58,7 +65,7 @@ impl Roster {
         if !Self::exists(sandbox) {
             let id = sandbox.id();
             let reason =
-                format!("sandbox {id} was started by a runtier without pods: restart the pod");
+                format!("sandbox {id} was started by a runtier without pods or checkpoints");
             return Err(Error::Pod(reason));
         }
         let mut roster: Self = folder(sandbox)?.read(FILE)?;
@@ -94,6 +101,14 @@ impl Roster {
 
     pub fn size(&self) -> Size {
         self.bounds.size_for(&self.workloads())
+    }
+
+    /// A checkpoint on a tmpfs is charged to the VMM, which writes it. Until the next change of
+    /// size, the host's limit has room for one.
+    pub fn allow_copy_in_memory(&self, sandbox: &Container) -> Result<()> {
+        let mut size = reach::size_after(sandbox, Order::Size)?;
+        size.memory_mib += size.ram_mib() + self.bounds.disk_mib.unwrap_or(0);
+        Ok((sandbox.cgroup()).set_limits(&limits::for_host(&self.limits_on_host(), size))?)
     }
 
     /// The sandbox's own, on the processors that the members have between them.
@@ -175,4 +190,16 @@ pub fn refit(
 
 fn folder(sandbox: &Container) -> Result<Folder> {
     Folder::of(sandbox.dir(), FOLDER)
+}
+
+#[cfg(test)]
+mod tests {
+    /// The fixture is what a release wrote. It never changes: a new format gets a new one.
+    #[test]
+    fn a_released_roster_opens_whole() {
+        let written = include_str!("../../../fixtures/roster-1/roster.json");
+        let roster: super::Roster = serde_json::from_str(written).unwrap();
+        assert_eq!(serde_json::to_string(&roster).unwrap(), written);
+        assert_eq!(roster.size().memory_mib, 128);
+    }
 }

@@ -30,16 +30,18 @@ pub const FAILURE: i32 = 255;
 
 /// Where the new process waits for the runtime.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Checkpoint {
+pub enum Milestone {
     /// It is in its namespaces, and waits for the limits and the runtime's hooks.
     Entered,
     /// A member's sources are mounted, and no guest has seen them.
     Mounted,
+    /// The guest has not come up, and the reason follows.
+    NoGuest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Progress {
-    At(Checkpoint),
+    At(Milestone),
     Ready(Vec<String>),
     Failed(String),
 }
@@ -79,15 +81,15 @@ impl Proxy {
         self.child.pid()
     }
 
-    /// Waits until the guest has the process. `reached` runs at each checkpoint on the way.
+    /// Waits until the guest has the process. `reached` runs at each milestone on the way.
     pub fn until_ready(
         self,
-        reached: impl Fn(Checkpoint) -> crate::Result<()>,
+        reached: impl Fn(Milestone) -> crate::Result<()>,
     ) -> crate::Result<Child> {
         let reason = loop {
             match self.channel.receive()?.map(|(progress, _)| progress) {
-                Some(Progress::At(checkpoint)) => {
-                    reached(checkpoint)?;
+                Some(Progress::At(milestone)) => {
+                    reached(milestone)?;
                     self.channel.send(&())?;
                 }
                 Some(Progress::Ready(warnings)) => {
@@ -135,12 +137,12 @@ impl Creator {
             .action("create the container's namespaces on the host")?;
         let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
         mount_change("/", downstream).action("keep mounts from the host")?;
-        self.stop_at(Checkpoint::Entered)?;
+        self.stop_at(Milestone::Entered)?;
         Ok(subject.run_hooks(Stage::CreateContainer, Some(getpid()))?)
     }
 
-    pub fn stop_at(&self, checkpoint: Checkpoint) -> Result<()> {
-        self.0.send(&Progress::At(checkpoint))?;
+    pub fn stop_at(&self, milestone: Milestone) -> Result<()> {
+        self.0.send(&Progress::At(milestone))?;
         Ok(self.0.wait()?)
     }
 

@@ -4,20 +4,20 @@ use oci_spec::runtime::{Linux, LinuxResources, Spec};
 use runtier_container::Launched;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
+use runtier_protocol::{ProcessKey, Request};
 
-use super::{Brief, Workload};
+use super::{Brief, Origin, Workload};
 use crate::admission::Terms;
-use crate::pod::Role;
-use crate::vm::control;
-use crate::vm::disk;
+use crate::pod::{Role, tenant_of};
+use crate::vm::checkpoint::Saved;
+use crate::vm::control::{self, json};
 use crate::vm::host::Equipment;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{self, Plan, limits};
 use crate::vm::pod::Roster;
-use crate::vm::proxy::{self, Proxy, Stdio};
-use crate::{Config, Container, CreateOptions, Error, Result, Tier};
-
-const DEFAULT_BOOT_SECONDS: u64 = 60;
+use crate::vm::proxy::{self, Milestone, Proxy, Stdio};
+use crate::vm::{Templates, disk};
+use crate::{Config, Container, CreateOptions, Error, Result};
 
 pub fn create(
     container: &mut Container,
@@ -28,37 +28,52 @@ pub fn create(
     let planned = container.clone();
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
     plan::check_options(&options, &terms.confinement)?;
-    let bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
+    let mut bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
     let plan = Plan::of(spec, &terms.role, bounds.disk_mib.is_some())?;
-    let new_container = plan.new_container(subject, &terms.confinement, &options)?;
-    let size = Roster::create(&planned, bounds, matches!(terms.role, Role::Sandbox))?.size();
-    let host_limits = limits::for_host(&spec.resources().cloned().unwrap_or_default(), size);
-    let equipment = Equipment::open(&config.vm).map_err(|mut problems| {
-        let problem = problems.remove(0);
-        Error::Unavailable {
-            tier: Tier::Vm,
-            cause: problem.cause,
-            cure: problem.cure,
-        }
-    })?;
+    let open = |dir| Saved::open(dir, &plan.layout(), &mut bounds);
+    let saved = options.restore.as_deref().map(open).transpose()?;
+    let is_idle = matches!(terms.role, Role::Sandbox);
+    let size = Roster::create(&planned, bounds, plan.layout(), is_idle)?.size();
+    let size = saved
+        .as_ref()
+        .map_or(size, |saved| size.covering(saved.size));
+    let resources = spec.resources().cloned().unwrap_or_default();
+    let host_limits = limits::for_host(&resources, size);
 
-    let disk_dir = config.vm.disk_dir.as_deref();
-    let disk = bounds.disk_mib.map(|mib| disk::create(disk_dir, mib));
+    let equipment = Equipment::require(&config.vm)?;
+    let contents = saved.as_ref().and_then(|saved| saved.disk.as_ref());
+    let disk = (bounds.disk_mib).map(|mib| disk::create(&config.vm, mib, contents));
+    let disk = disk.transpose()?;
+    let first_request = match saved {
+        Some(_) => Request::Update(ProcessKey::FIRST, json(&limits::for_guest(&resources)?)?),
+        None => {
+            let container = plan.new_container(subject, &terms.confinement, &options)?;
+            Request::Create(ProcessKey::FIRST, container)
+        }
+    };
+    let templates = Templates::new(config)?;
+    // A template has no disk, and none can be added.
+    let may_clone = saved.is_none() && disk.is_none() && config.vm.templates != Some(false);
+    let tenant = tenant_of(spec, config)?.filter(|_| may_clone);
+    let template = tenant.map(|tenant| templates.origin(&equipment, tenant, size));
+    let (from_template, unproven) = template.transpose()?.flatten().unzip();
+    let origin = (saved.map(|saved| Origin::image(saved.image, saved.size)))
+        .or(from_template)
+        .unwrap_or_else(|| Origin::kernel(size, bounds.most, &config.vm));
+
     let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
-    let boot_seconds = config.vm.boot_timeout_seconds;
     let brief = Brief {
         subject,
         state_dir: planned.dir(),
         namespaces: Namespace::named_by(spec)?,
         equipment,
-        disk: disk.transpose()?,
+        origin,
+        disk,
         size,
-        most: bounds.most,
         oom_echo: cgroup.oom_echo()?,
-        boot_seconds: boot_seconds.unwrap_or(DEFAULT_BOOT_SECONDS).max(1),
         checks_sources: !config.vm.allow_any_source,
         workload: Workload {
-            container: new_container,
+            first_request,
             stdio,
             gate: planned.gate().build()?,
             orders: control::listen(planned.dir())?,
@@ -70,9 +85,17 @@ pub fn create(
     let supervisor = Proxy::fork(&cgroup.first_entrance(), logs, |creator| brief.run(creator))?;
     let pid = supervisor.pid();
     container.record_process(pid)?;
-    let child = supervisor.until_ready(|_| {
-        (cgroup.confine(&while_booting(spec, &host_limits), pid)).map_err(Error::Launch)?;
-        proxy::run_runtime_hooks(subject, pid)
+    let child = supervisor.until_ready(|stage| match stage {
+        Milestone::Entered => {
+            (cgroup.confine(&while_booting(spec, &host_limits), pid)).map_err(Error::Launch)?;
+            proxy::run_runtime_hooks(subject, pid)
+        }
+        // The next sandbox builds it anew.
+        Milestone::NoGuest => {
+            unproven.iter().for_each(|name| templates.discard(name));
+            Ok(())
+        }
+        Milestone::Mounted => Ok(()),
     })?;
     cgroup.set_limits(&host_limits)?;
     Ok(Launched { child, terminal })

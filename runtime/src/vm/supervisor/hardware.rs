@@ -32,6 +32,10 @@ impl Hardware {
         }
     }
 
+    pub fn controller(&self) -> &Controller {
+        &self.controller
+    }
+
     pub fn size(&self) -> Size {
         *self.size.lock().expect("a panic ends the process")
     }

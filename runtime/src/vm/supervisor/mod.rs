@@ -5,9 +5,12 @@ mod create;
 mod hardware;
 mod network;
 mod orders;
+mod power;
+mod save;
 mod shelf;
 mod vmm;
 
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -18,22 +21,21 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use runtier_container::cgroup::OomEcho;
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
-use runtier_container::{Context, Waiter};
-use runtier_protocol::{CONTROL_PORT, NewContainer, ProcessKey, Request, WindowSize};
-use runtier_vmm::Controller;
+use runtier_container::{Context, Exit, Waiter};
+use runtier_protocol::{ProcessKey, Request, WindowSize};
 use runtier_vmm::vsock::Offers;
 
 pub use agent::REQUEST_SECONDS;
 pub use create::create;
+pub use power::{Origin, Sockets, power_on};
 
 use super::error::{Error, Result};
 use super::host::Equipment;
-use super::jail::Ends;
 use super::plan::files::Source;
 use super::plan::size::Size;
-use super::proxy::{Creator, Outputs, Prompt, Stdio, echo_oom, hold_gate};
+use super::proxy::{Creator, Milestone, Outputs, Prompt, Stdio, echo_oom, hold_gate};
 use super::share;
-use agent::{Agent, Event};
+use agent::{Agent, Event, offer_streams};
 use hardware::Hardware;
 use network::{Network, Tapped};
 use orders::Desk;
@@ -48,10 +50,9 @@ struct Brief<'a> {
     namespaces: Vec<Namespace>,
     sources: Vec<Source>,
     equipment: Equipment,
+    origin: Origin,
     disk: Option<OwnedFd>,
     size: Size,
-    most: Size,
-    boot_seconds: u64,
     checks_sources: bool,
     workload: Workload,
     oom_echo: Option<OomEcho>,
@@ -60,7 +61,8 @@ struct Brief<'a> {
 
 /// What is needed once the guest is up.
 struct Workload {
-    container: NewContainer,
+    /// Creates the container, or gives a restored one its new limits.
+    first_request: Request,
     stdio: Stdio,
     gate: Waiter,
     orders: UnixListener,
@@ -72,6 +74,8 @@ struct Guest {
     hardware: Hardware,
     network: Arc<Network>,
     shelf: Shelf,
+    disk: Option<File>,
+    tell: Sender<News>,
 }
 
 /// What has happened to the workload, or why nothing more will be known.
@@ -82,6 +86,13 @@ impl Brief<'_> {
     fn run(self, creator: &Creator) -> Result<i32> {
         let (equipment, workload) = (&self.equipment, &self.workload);
         let mut keep = vec![workload.gate.as_fd(), workload.orders.as_fd()];
+        keep.extend(
+            self.origin
+                .beginning
+                .descriptors()
+                .into_iter()
+                .map(AsFd::as_fd),
+        );
         keep.extend(self.disk.iter().map(AsFd::as_fd));
         keep.extend(self.oom_echo.iter().map(AsFd::as_fd));
         keep.extend([&equipment.kvm, &equipment.kernel.fd, &equipment.initrd.fd].map(AsFd::as_fd));
@@ -94,37 +105,41 @@ impl Brief<'_> {
         let share = share::enter(self.state_dir, &self.sources)?;
         let (shelf, _own_entries) = Shelf::open(share, self.sources)?;
 
-        let (offers, inbox) = Offers::pair().action("create a socket pair")?;
-        let control = offers.offer(CONTROL_PORT).action("offer a stream")?;
-        let (controller, vmm_control) = Controller::pair().action("create a socket pair")?;
-        let ends = Ends {
-            offers: inbox,
-            control: vmm_control,
+        let offers = Offers::pair().action("create a socket pair")?;
+        // Before the VMM starts, since a restored guest is already connected to them.
+        let streams = offer_streams(&offers.0, ProcessKey::FIRST)?;
+        let disk = self
+            .disk
+            .as_ref()
+            .map(|disk| disk.try_clone().map(File::from));
+        let disk = disk.transpose().action("duplicate a descriptor")?;
+        let sockets = Sockets {
+            offers,
             tap,
             disk: self.disk,
         };
-        let vmm = Vmm::start(self.equipment, ends, self.size, self.most)?;
-        let mut last_words = self.workload.stdio.errors()?;
         let (tell, news) = mpsc::channel();
         let lost = tell.clone();
         let lost = move |error| drop(lost.send(Err(error)));
-        let created = Agent::greet(offers, control, self.boot_seconds, lost).and_then(|agent| {
-            let hardware = Hardware::new(controller, agent.clone(), self.size);
-            hardware.resize(self.size)?;
+        let (vmm, agent, hardware) =
+            power_on(self.equipment, self.origin, sockets, self.size, lost)
+                .inspect_err(|_| drop(creator.stop_at(Milestone::NoGuest)))?;
+
+        let mut last_words = self.workload.stdio.errors()?;
+        let created = tapped.connect(agent.clone()).and_then(|network| {
             let guest = Guest {
-                network: tapped.connect(agent.clone())?,
-                hardware,
-                shelf,
                 agent,
+                hardware,
+                network,
+                shelf,
+                disk,
+                tell,
             };
-            self.workload.create(guest, tell, creator)
+            self.workload.create(guest, streams, creator)
         });
         let (outputs, desk) = match created {
             Ok(running) => running,
-            Err(error @ (Error::Agent(_) | Error::Silent(_))) => {
-                return Err(vmm.post_mortem(error).cause);
-            }
-            Err(error) => return Err(error),
+            Err(error) => return Err(vmm.explain(error)),
         };
         let ending = next_status(&news, self.oom_echo.as_ref());
         Ok(finish(ending, vmm, outputs, &desk).unwrap_or_else(|death| {
@@ -150,14 +165,22 @@ impl Workload {
     fn create(
         self,
         guest: Guest,
-        tell: Sender<News>,
+        streams: [OwnedFd; 3],
         creator: &Creator,
     ) -> Result<(Outputs, Arc<Desk>)> {
-        let (agent, guest) = (guest.agent.clone(), Arc::new(guest));
-        let (key, streams) = agent.expect_process(move |event| drop(tell.send(Ok(event))))?;
-        let warnings = agent.launch(Request::Create(key, self.container))?;
+        let (agent, tell) = (guest.agent.clone(), guest.tell.clone());
+        let key = agent.expect_process(move |event| drop(tell.send(Ok(event))));
+        let warnings = match self.first_request {
+            create @ Request::Create(..) => agent.launch(create)?,
+            update => {
+                // This withdraws the offers for streams that had ended before the checkpoint.
+                offer_streams(agent.offers(), key)?;
+                agent.call(update).map(|_| Vec::new())?
+            }
+        };
 
-        let desk = Desk::open(self.orders, guest.clone(), key)?;
+        let guest = Arc::new(guest);
+        let desk = Desk::open(self.orders, guest.clone())?;
         hold_gate(self.gate, &self.stdio, move |size| guest.start(key, size))?;
         let forward = move |prompt: Prompt| drop(agent.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;
@@ -185,6 +208,11 @@ fn finish(ending: Result<u8>, vmm: Vmm, outputs: Outputs, desk: &Desk) -> Result
                 Ok(()) => Ok(status.into()),
                 Err(symptom) => Err(vmm.post_mortem(symptom)),
             }
+        }
+        Err(Error::Saved) => {
+            drop(vmm);
+            outputs.drain();
+            Ok(Exit::Signal(libc::SIGKILL).status())
         }
         Err(symptom) => {
             let death = vmm.post_mortem(symptom);

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
+use runtier_container::Context;
 use runtier_network::{Changes, Loopback, Topology, Uplink};
 use runtier_protocol::{LOOPBACK_PORT, Request};
 
@@ -39,7 +40,11 @@ impl Tapped {
     }
 
     pub fn connect(self, agent: Arc<Agent>) -> Result<Arc<Network>> {
-        let stream = File::from(agent.offer(LOOPBACK_PORT)?);
+        let stream = agent
+            .offers()
+            .offer(LOOPBACK_PORT)
+            .action("offer a stream")?;
+        let stream = File::from(OwnedFd::from(stream));
         let joint = Arc::new((self.loopback, stream));
         for carry in [Loopback::send, Loopback::receive] {
             let joint = joint.clone();

@@ -11,7 +11,7 @@ use runtier_container::channel::send_descriptor;
 use runtier_protocol::{Answer, NewContainer, ProcessKey, Request, receive, send};
 
 use super::Guest;
-use super::agent::{Event, out_of_turn};
+use super::agent::{Event, offer_streams, out_of_turn};
 use crate::vm::control::{HELLO, Order, Report, receive_descriptor};
 use crate::vm::error::{Error, Result};
 use crate::vm::plan::files::Source;
@@ -23,21 +23,15 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Desk {
     guest: Arc<Guest>,
-    sandbox: ProcessKey,
     /// The processes that have stand-ins, with the IDs of those that are containers.
     attended: Mutex<BTreeMap<ProcessKey, Option<String>>>,
     one_left: Condvar,
 }
 
 impl Desk {
-    pub fn open(
-        listener: UnixListener,
-        guest: Arc<Guest>,
-        sandbox: ProcessKey,
-    ) -> Result<Arc<Self>> {
+    pub fn open(listener: UnixListener, guest: Arc<Guest>) -> Result<Arc<Self>> {
         let desk = Arc::new(Self {
             guest,
-            sandbox,
             attended: Mutex::default(),
             one_left: Condvar::new(),
         });
@@ -58,7 +52,9 @@ impl Desk {
     /// Ends the members and lets the stand-ins finish, once the sandbox's own output has ended.
     pub fn close(&self) -> Result<()> {
         // A guest that dies also ends its streams, and output cut short must not look like success.
-        self.guest.agent.call(Request::Signal(self.sandbox, 0))?;
+        self.guest
+            .agent
+            .call(Request::Signal(ProcessKey::FIRST, 0))?;
         let attended: Vec<_> = self.attended().keys().copied().collect();
         for key in attended {
             self.guest.agent.call(Request::Signal(key, libc::SIGKILL))?;
@@ -74,7 +70,7 @@ impl Desk {
 
     fn serve(&self, client: &UnixStream) {
         if let Ok(order) = HELLO.exchange(client).and_then(|()| receive(client))
-            && let Err(error) = self.carry_out(order, self.sandbox, client)
+            && let Err(error) = self.carry_out(order, ProcessKey::FIRST, client)
         {
             let _ = send(client, &Report::Failed(error.to_string()));
         }
@@ -96,6 +92,9 @@ impl Desk {
                 Answer::Stats(stats) => Report::Stats(stats),
                 _ => return Err(out_of_turn()),
             },
+            Order::Save { stays_frozen } => {
+                return guest.save(client, stays_frozen, || self.attended().is_empty());
+            }
             Order::WatchOom => {
                 reply(client, &Report::Done)?;
                 let watcher = client.try_clone().action("keep the connection")?;
@@ -150,16 +149,16 @@ impl Desk {
         let (agent, for_events) = (&self.guest.agent, stand_in.try_clone());
         let for_events = for_events.action("keep the connection")?;
         self.guest.network.try_to_catch_up();
-        let (key, streams) = agent.expect_process(move |event| {
+        let key = agent.expect_process(move |event| {
             let report = match event {
                 Event::OutOfMemory => Report::OutOfMemory,
                 Event::Exited(status) => Report::Exited(status),
             };
             let _ = send(&for_events, &report);
-        })?;
+        });
         self.attended().insert(key, id);
         let stay = || {
-            for stream in streams {
+            for stream in offer_streams(agent.offers(), key)? {
                 send_descriptor(stand_in, b"null", stream.as_fd())?;
             }
             reply(stand_in, &Report::Launched(agent.launch(launch(key))?))?;
@@ -176,6 +175,6 @@ impl Desk {
     }
 }
 
-fn reply(client: &UnixStream, report: &Report) -> Result<()> {
+pub fn reply(client: &UnixStream, report: &Report) -> Result<()> {
     send(client, report).map_err(Error::Supervisor)
 }

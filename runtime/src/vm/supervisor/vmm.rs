@@ -7,16 +7,12 @@ use std::time::Duration;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, Exit};
-use runtier_vmm::Config;
 
 use crate::vm::error::{Error, Result, tamed};
 use crate::vm::host::Equipment;
-use crate::vm::jail::{Ends, Inmate};
-use crate::vm::plan::size::Size;
+use crate::vm::jail::{Beginning, Ends, Inmate};
 use crate::vm::proxy::{FAILURE, spawn_thread};
 
-/// The part of its RAM that a guest can never give up.
-const BOOT_MIB: u64 = 128;
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
 const PANIC: &str = "Kernel panic - not syncing: ";
@@ -38,27 +34,31 @@ pub struct Death {
 }
 
 impl Vmm {
-    /// The guest has little of its memory until it is resized. The caller must have one thread.
-    pub fn start(equipment: Equipment, ends: Ends, size: Size, most: Size) -> Result<Self> {
-        let config = Config {
-            memory_mib: size.ram_mib().min(BOOT_MIB),
-            max_memory_mib: most.ram_mib(),
-            vcpus: size.vcpus,
-            max_vcpus: most.vcpus,
-            cmdline: String::new(),
-        };
+    /// The caller must have one thread.
+    pub fn start(equipment: Equipment, ends: Ends, beginning: Beginning) -> Result<Self> {
         let (channel, supervisor) = Channel::pair()?;
         let (reader, console) = std::io::pipe().action("create the console's pipe")?;
         let inmate = Inmate {
             equipment,
             ends,
             console: console.into(),
+            beginning,
         };
         Ok(Self {
-            child: inmate.fork(config, supervisor)?,
+            child: inmate.fork(supervisor)?,
             channel,
             console: spawn_thread(move || tail(reader))?,
         })
+    }
+
+    /// Ends the guest after a failure to set it up, and says what really went wrong.
+    pub fn explain(self, error: Error) -> Error {
+        let has_ended = matches!(self.child.handle().has_exited(), Ok(true));
+        match error {
+            Error::Agent(_) | Error::Silent(_) => self.post_mortem(error).cause,
+            _ if has_ended => self.post_mortem(error).cause,
+            _ => error,
+        }
     }
 
     /// Ends the guest after `symptom` has shown, logs its console, and finds the real cause.

@@ -9,7 +9,7 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 use std::time::Duration;
 
 use runtier_container::Context;
@@ -33,6 +33,8 @@ pub struct Agent {
     offers: Offers,
     writer: Mutex<UnixStream>,
     listeners: Mutex<Listeners>,
+    /// Each call holds it shared.
+    calls: RwLock<()>,
 }
 
 #[derive(Default)]
@@ -72,6 +74,15 @@ impl Agent {
             other => Error::Agent(other),
         })?;
         set_limit(None)?;
+        Self::take_over(offers, stream, lost)
+    }
+
+    /// For a restored guest, whose agent has greeted an earlier supervisor.
+    pub fn take_over(
+        offers: Offers,
+        stream: UnixStream,
+        lost: impl FnOnce(Error) + Send + 'static,
+    ) -> Result<Arc<Self>> {
         let writer = stream
             .set_write_timeout(Some(Duration::from_secs(REQUEST_SECONDS)))
             .and_then(|()| stream.try_clone())
@@ -80,6 +91,7 @@ impl Agent {
             offers,
             writer: Mutex::new(writer),
             listeners: Mutex::default(),
+            calls: RwLock::default(),
         });
         let listener = agent.clone();
         spawn_thread(move || lost(listener.listen(&stream)))?;
@@ -132,7 +144,13 @@ impl Agent {
         }
     }
 
+    /// Waits for the calls under way, and makes new ones wait without using up their time.
+    pub fn hold_calls(&self) -> RwLockWriteGuard<'_, ()> {
+        self.calls.write().expect("a panic ends the process")
+    }
+
     pub fn call(&self, request: Request) -> Result<Answer> {
+        let _under_way = self.calls.read().expect("a panic ends the process");
         let (sender, reply) = mpsc::channel();
         let number = {
             let mut listeners = self.listeners();
@@ -171,28 +189,22 @@ impl Agent {
         })
     }
 
-    /// The host's end of the guest's next connection to `port`.
-    pub fn offer(&self, port: u32) -> Result<OwnedFd> {
-        Ok(self.offers.offer(port).action("offer a stream")?.into())
-    }
-
-    /// Names a new process and offers its streams. `tell` must not block.
-    pub fn expect_process(
-        &self,
-        tell: impl Fn(Event) + Send + 'static,
-    ) -> Result<(ProcessKey, [OwnedFd; 3])> {
+    /// Names a new process, of which the first is [`ProcessKey::FIRST`]. `tell` must not block.
+    pub fn expect_process(&self, tell: impl Fn(Event) + Send + 'static) -> ProcessKey {
         let mut listeners = self.listeners();
         listeners.last_process = listeners.last_process.wrapping_add(1);
         let key = ProcessKey(listeners.last_process);
-        let [input, output, errors] = Stream::ALL.map(|stream| self.offer(key.port(stream)));
-        let streams = [input?, output?, errors?];
         let awaited = Awaited {
             tell: Box::new(tell),
             oom_kills: 0,
             oom_watchers: Vec::new(),
         };
         listeners.processes.insert(key, awaited);
-        Ok((key, streams))
+        key
+    }
+
+    pub fn offers(&self) -> &Offers {
+        &self.offers
     }
 
     /// Makes a call that starts a process, and returns its warnings.
@@ -233,6 +245,13 @@ impl Awaited {
                 Err(error) => error.kind() == ErrorKind::WouldBlock,
             });
     }
+}
+
+/// The host's ends of a process's standard streams.
+pub fn offer_streams(offers: &Offers, key: ProcessKey) -> Result<[OwnedFd; 3]> {
+    let offer = |stream| offers.offer(key.port(stream)).action("offer a stream");
+    let [input, output, errors] = Stream::ALL.map(offer);
+    Ok([input?, output?, errors?].map(OwnedFd::from))
 }
 
 pub fn out_of_turn() -> Error {

@@ -47,7 +47,7 @@ fn notices_that_nobody_awaits_are_dropped_and_errors_are_tamed() {
     let rig = rig();
     let (report, exits) = mpsc::channel();
     let exited = move |status| report.send(status).unwrap();
-    let (own, _streams) = rig.agent.expect_process(exited).unwrap();
+    let own = rig.agent.expect_process(exited);
     let guest = &rig.guest;
     let outcome = call(&rig, |number| {
         for (process, status) in [(ProcessKey(99), 1), (own, 2), (own, 3)] {
@@ -67,7 +67,7 @@ fn a_flood_of_oom_notices_is_cut_short() {
     let rig = rig();
     let (report, events) = mpsc::channel();
     let tell = move |event| report.send(event).unwrap();
-    let (own, _streams) = rig.agent.expect_process(tell).unwrap();
+    let own = rig.agent.expect_process(tell);
     let guest = &rig.guest;
     let outcome = call(&rig, |call| {
         (0..1000).for_each(|_| send(guest, &Notice::OutOfMemory(own)).unwrap());

@@ -1,0 +1,117 @@
+//! The file that makes a folder a checkpoint. It is written last, and names the others.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use runtier_container::Context;
+use serde::{Deserialize, Serialize};
+
+use crate::vm::files::create_private;
+use crate::vm::plan::Layout;
+use crate::vm::plan::size::{Bounds, Size};
+use crate::{Error, Result};
+
+pub const VERSION: u32 = 1;
+const FILE: &str = "checkpoint.json";
+const PREFIX: &str = "guest-";
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub version: u32,
+    /// In the names of its files, so that an older checkpoint in the folder stays whole until this one is.
+    pub generation: u64,
+    pub size: Size,
+    pub bounds: Bounds,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Copy)]
+pub enum Part {
+    State,
+    Memory,
+    Disk,
+    Draft,
+}
+
+impl Part {
+    pub fn name(self, generation: u64) -> String {
+        let kind = match self {
+            Self::State => "state",
+            Self::Memory => "memory",
+            Self::Disk => "disk",
+            Self::Draft => "json",
+        };
+        format!("{PREFIX}{generation}.{kind}")
+    }
+}
+
+impl Manifest {
+    pub fn read(dir: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let path = dir.join(FILE);
+        match crate::read_json::<Header>(&path)?.version {
+            VERSION => crate::read_json(&path),
+            other => Err(Error::file(
+                path,
+                format_args!(
+                    "checkpoint format {other} is not known to this runtier, which reads format {VERSION}"
+                ),
+            )),
+        }
+    }
+
+    /// The files that it names must be on the disk already.
+    pub fn publish(&self, dir: &Path) -> Result<()> {
+        let draft = dir.join(Part::Draft.name(self.generation));
+        let write = || {
+            let mut file = create_private(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(self)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, dir.join(FILE))?;
+            File::open(dir)?.sync_all()
+        };
+        Ok(write().with_action(|| format!("write {}", dir.join(FILE).display()))?)
+    }
+}
+
+/// Removes the parts of the generations that `is_unwanted`, and no other file.
+pub fn remove_parts(dir: &Path, is_unwanted: impl Fn(u64) -> bool) {
+    let generation_of = |name: &str| {
+        let number = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
+        let parts = [Part::State, Part::Memory, Part::Disk, Part::Draft];
+        parts
+            .iter()
+            .any(|part| part.name(number) == name)
+            .then_some(number)
+    };
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if name
+            .to_str()
+            .and_then(generation_of)
+            .is_some_and(&is_unwanted)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The fixture is what a release wrote. It never changes: a new format gets a new one.
+    #[test]
+    fn format_1_opens_whole() {
+        let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/checkpoint-1");
+        let manifest = Manifest::read(dir.as_ref()).unwrap();
+        let written: serde_json::Value = crate::read_json(&Path::new(dir).join(FILE)).unwrap();
+        assert_eq!(serde_json::to_value(&manifest).unwrap(), written);
+        assert_eq!(manifest.size.memory_mib, 128);
+    }
+}

@@ -1,0 +1,61 @@
+//! Opening a checkpoint for a new container.
+
+use std::fs::File;
+use std::path::Path;
+
+use runtier_container::Context;
+use runtier_vmm::Image;
+
+use super::manifest::{Manifest, Part};
+use crate::vm::files::ReadOnlyFolder;
+use crate::vm::plan::Layout;
+use crate::vm::plan::size::{Bounds, Size};
+use crate::{Error, Result};
+
+pub struct Saved {
+    pub image: Image,
+    pub disk: Option<File>,
+    pub size: Size,
+}
+
+impl Saved {
+    /// Refuses a bundle that the saved guest does not fit, and lowers `bounds` to what it can grow to.
+    pub fn open(dir: &Path, layout: &Layout, bounds: &mut Bounds) -> Result<Self> {
+        let manifest = Manifest::read(dir)?;
+        let unfit = |reason: String| Err(Error::file(dir, reason));
+        if let Some(difference) = manifest.layout.difference(layout) {
+            return unfit(format!(
+                "the bundle differs from the checkpoint's: {difference}"
+            ));
+        }
+        if manifest.bounds.disk_mib != bounds.disk_mib {
+            return unfit("the bundle's scratch disk differs from the checkpoint's".into());
+        }
+        let size = manifest.size;
+        // A guest that has shrunk may hold a little more than its bound.
+        if size.within(manifest.bounds.most).covering(bounds.most) != bounds.most {
+            let (memory, vcpus) = (size.memory_mib, size.vcpus);
+            return unfit(format!(
+                "the checkpoint has {memory} MiB and {vcpus} vCPU(s), more than this container may"
+            ));
+        }
+        bounds.most = bounds.most.within(manifest.bounds.most);
+        bounds.least = bounds.least.within(bounds.most);
+
+        let folder = ReadOnlyFolder::open(dir).with_action(|| format!("open {}", dir.display()))?;
+        let open = |part: Part| {
+            let name = part.name(manifest.generation);
+            (folder.file(&name)).with_action(|| format!("open {}", dir.join(name).display()))
+        };
+        let disk = bounds.disk_mib.map(|_| open(Part::Disk)).transpose()?;
+        let length = disk.as_ref().and_then(|disk| disk.metadata().ok());
+        if length.map(|disk| disk.len()) != bounds.disk_mib.map(|mib| mib << 20) {
+            return unfit("the checkpoint's scratch disk is truncated".into());
+        }
+        let image = Image {
+            state: open(Part::State)?.into(),
+            memory: open(Part::Memory)?.into(),
+        };
+        Ok(Self { image, disk, size })
+    }
+}

@@ -1,0 +1,87 @@
+//! Everything that a template depends on.
+
+use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+
+use runtier_container::Context;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::vm::host::{Equipment, GuestFile};
+use crate::vm::plan::size::{Bounds, Size};
+
+/// Past this, a guest's table of pages would make up most of the template.
+const LARGEST_MIB: u64 = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub tenant: String,
+    pub size: Size,
+    pub platform: Platform,
+}
+
+/// What is the same for every template that is not stale.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Platform {
+    release: String,
+    kernel: Stamp,
+    initrd: Stamp,
+    processor: Vec<u8>,
+    pub most: Size,
+}
+
+/// Changes whenever a file does, at the price of one `stat`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp(u64, u64, i64, i64);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self(file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+    }
+}
+
+impl Platform {
+    pub fn of(equipment: &Equipment, operators: &Bounds) -> Result<Self> {
+        let stamp = |file: &GuestFile| {
+            let file = file.fd.try_clone().map(std::fs::File::from);
+            (file.and_then(|file| file.metadata())).map(|file| Stamp::of(&file))
+        };
+        let processor = runtier_vmm::processor_fingerprint(&equipment.kvm);
+        Ok(Self {
+            release: env!("CARGO_PKG_VERSION").into(),
+            kernel: stamp(&equipment.kernel).action("inspect the guest's kernel")?,
+            initrd: stamp(&equipment.initrd).action("inspect the guest's initrd")?,
+            processor: processor
+                .map_err(std::io::Error::other)
+                .action("identify the processor")?,
+            most: operators.most,
+        })
+    }
+}
+
+impl Key {
+    /// For a guest of `wanted` size. Growing a guest writes a 64th of what it adds, which clones
+    /// cannot share. So the usual size has a template of its own, and so has each power of two.
+    pub fn new(tenant: String, wanted: Size, operators: &Bounds, platform: Platform) -> Self {
+        let size = match wanted == operators.usual {
+            true => wanted,
+            false => Size {
+                vcpus: 1,
+                memory_mib: 1 << wanted.memory_mib.min(LARGEST_MIB).ilog2(),
+            },
+        };
+        Self {
+            tenant,
+            size,
+            platform,
+        }
+    }
+
+    /// Only a name: a template is used if its whole key is equal.
+    pub fn name(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        format!("{:016x}", hasher.finish())
+    }
+}

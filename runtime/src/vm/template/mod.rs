@@ -1,0 +1,165 @@
+//! Templates: guests that were booted once and saved, for later sandboxes to start from.
+
+mod build;
+mod key;
+mod store;
+
+use oci_spec::runtime::Spec;
+use runtier_container::{Context, describe};
+use runtier_vmm::Image;
+use serde::Serialize;
+
+use super::error::Error as VmError;
+use super::host::Equipment;
+use super::plan::size::{Bounds, Size};
+use super::supervisor::Origin;
+use crate::config::VmConfig;
+use crate::{Config, Error, Result};
+use build::Failure;
+use key::{Key, Platform};
+use store::{Entry, Store};
+
+/// The host's templates. Building one forks, so the caller must have one thread.
+pub struct Templates<'a> {
+    config: &'a VmConfig,
+    store: Store,
+    /// Before any annotation, so that those do not multiply the templates.
+    operators: Bounds,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Template {
+    pub name: String,
+    /// `ready`; `stale` once the program, the guest's files, the processor or the bounds have changed; or `damaged`.
+    pub state: &'static str,
+    pub tenant: Option<String>,
+    pub vcpus: Option<u8>,
+    pub memory_mib: Option<u64>,
+    pub disk_bytes: u64,
+    /// RFC 3339.
+    pub used: String,
+}
+
+impl<'a> Templates<'a> {
+    pub fn new(config: &'a Config) -> Result<Self> {
+        let config = &config.vm;
+        Ok(Self {
+            config,
+            store: Store::new(config),
+            operators: Bounds::of(&Spec::default(), config, Size::of_host())?,
+        })
+    }
+
+    /// Builds the one for a tenant's guests of this size, or of the usual one, unless it is there.
+    pub fn warm(&self, tenant: Option<String>, memory_mib: Option<u64>) -> Result<()> {
+        let equipment = Equipment::require(self.config)?;
+        let wanted = memory_mib.map_or(self.operators.usual, |memory_mib| {
+            let (least, most) = (self.operators.least, self.operators.most);
+            Size {
+                vcpus: 1,
+                memory_mib,
+            }
+            .covering(least)
+            .within(most)
+        });
+        let tenant = tenant.unwrap_or_else(|| crate::pod::LOCAL_TENANT.into());
+        let key = self.key(&equipment, tenant, wanted)?;
+        let found = self.obtain(&equipment, &key)?;
+        found
+            .map(drop)
+            .map_err(|reason| Error::file(self.store.dir(), reason))
+    }
+
+    pub fn list(&self) -> Vec<Template> {
+        let equipment = Equipment::require(self.config);
+        let platform = equipment
+            .and_then(|all| Platform::of(&all, &self.operators))
+            .ok();
+        let describe = |Entry {
+                            name,
+                            key,
+                            bytes,
+                            used,
+                        }| Template {
+            name,
+            state: match &key {
+                Some(key) if Some(&key.platform) == platform.as_ref() => "ready",
+                Some(_) => "stale",
+                None => "damaged",
+            },
+            vcpus: key.as_ref().map(|key| key.size.vcpus),
+            memory_mib: key.as_ref().map(|key| key.size.memory_mib),
+            tenant: key.map(|key| key.tenant),
+            disk_bytes: bytes,
+            used: humantime::format_rfc3339_seconds(used).to_string(),
+        };
+        self.store.entries().into_iter().map(describe).collect()
+    }
+
+    /// Removes those that are not ready, or `all`, and returns them.
+    pub fn prune(&self, all: bool) -> Result<Vec<Template>> {
+        let action = || format!("remove templates from {}", self.store.dir().display());
+        let store = self.store.lock().with_action(action)?;
+        let mut doomed = self.list();
+        doomed.retain(|template| all || template.state != "ready");
+        (doomed.iter().try_for_each(|one| store.remove(&one.name))).with_action(action)?;
+        Ok(doomed)
+    }
+
+    /// With the template's name. A store that cannot be used costs only time, so it is no error.
+    pub(super) fn origin(
+        &self,
+        equipment: &Equipment,
+        tenant: String,
+        wanted: Size,
+    ) -> Result<Option<(Origin, String)>> {
+        let key = self.key(equipment, tenant, wanted)?;
+        Ok(match self.obtain(equipment, &key)? {
+            Ok(image) => Some((Origin::image(image, key.size), key.name())),
+            Err(reason) => {
+                let dir = self.store.dir().display();
+                log::warn!("the guest boots without a template: {dir}: {reason}");
+                None
+            }
+        })
+    }
+
+    /// For one from which a guest did not come up.
+    pub(super) fn discard(&self, name: &str) {
+        let _ = self.store.lock().and_then(|store| store.remove(name));
+    }
+
+    fn key(&self, equipment: &Equipment, tenant: String, wanted: Size) -> Result<Key> {
+        let platform = Platform::of(equipment, &self.operators)?;
+        Ok(Key::new(tenant, wanted, &self.operators, platform))
+    }
+
+    /// The inner error is the store's.
+    fn obtain(&self, equipment: &Equipment, key: &Key) -> Result<Result<Image, String>> {
+        if let Some(image) = self.store.find(key) {
+            return Ok(Ok(image));
+        }
+        let stores = |error: std::io::Error| Ok(Err(describe(&error)));
+        let store = match self.store.lock() {
+            Ok(store) => store,
+            Err(error) => return stores(error),
+        };
+        // Another process may have built it while we waited.
+        if let Some(image) = self.store.find(key) {
+            return Ok(Ok(image));
+        }
+        let (dir, draft) = match store.draft() {
+            Ok(draft) => draft,
+            Err(error) => return stores(error),
+        };
+        match build::build(equipment, key, self.config, &dir, &draft)? {
+            Err(Failure::Boot(reason)) => Err(VmError::Reported(reason).into()),
+            Err(Failure::Save(reason)) => Ok(Err(reason)),
+            Ok(()) => match store.publish(key, draft) {
+                Ok(()) => Ok(self.store.find(key).ok_or("it has changed".into())),
+                Err(error) => stores(error),
+            },
+        }
+    }
+}

@@ -29,12 +29,14 @@ mod file_features;
 mod files;
 mod floor;
 mod guest_bounds;
+mod guest_checkpoints;
 mod guest_faults;
 mod guest_files;
 mod guest_jail;
 mod guest_network;
 mod guest_pods;
 mod guest_size;
+mod guest_templates;
 mod hardened;
 mod hooks;
 mod host_apparmor;
@@ -81,11 +83,13 @@ pub fn all() -> Vec<Definition> {
         tiers,
         floor,
         check,
+        guest_checkpoints,
         guest_faults,
         guest_jail,
         guest_files,
         guest_bounds,
         guest_size,
+        guest_templates,
         guest_network,
         guest_pods,
         network,

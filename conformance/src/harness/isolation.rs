@@ -53,6 +53,9 @@ pub fn run_if_child(cases: &[Definition]) -> bool {
     let definition = cases.iter().find(|case| case.name == *name);
 
     enter_namespaces();
+    if Subject::named(subject) == Subject::Vm {
+        use_the_labs_templates();
+    }
     reaper::start();
     let case = Case::new(Subject::named(subject), folder);
     let result = catch_unwind(AssertUnwindSafe(|| {
@@ -81,4 +84,13 @@ fn enter_namespaces() {
         mount("tmpfs", configuration, "tmpfs", MountFlags::empty(), None)
             .expect("hide the machine's configuration");
     }
+}
+
+/// The cases share their templates, and leave the machine's alone.
+fn use_the_labs_templates() {
+    let (templates, machines) = (lab("templates"), "/var/lib/runtier/templates");
+    for folder in [templates.as_str(), machines] {
+        std::fs::create_dir_all(folder).expect("make a folder for templates");
+    }
+    rustix::mount::mount_bind(templates, machines).expect("hide the machine's templates");
 }

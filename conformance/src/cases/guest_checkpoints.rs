@@ -1,0 +1,169 @@
+//! Saving a container, and forking it.
+
+use std::fs::{self, File};
+
+use super::workloads::debian;
+use crate::harness::{Bundle, Case, Container, Launch, Network, http_get, json, read};
+
+cases![
+    python_carries_on_in_three_copies,
+    paused_container_is_saved_with_its_disk_and_gets_a_new_network,
+    failures_are_named_and_leave_the_container_running,
+];
+
+const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
+
+#[track_caller]
+fn assert_answers(container: &mut Container, line: &str, answer: &str) {
+    container.stdio.send(&format!("{line}\n"));
+    container.stdio.wait_for(&format!("{answer}\n"));
+}
+
+fn restore<'a>(bundle: &Bundle<'a>, image: &str) -> Container<'a> {
+    bundle.detach(&["restore", "--detach", "--image-path", image])
+}
+
+fn python_carries_on_in_three_copies(case: &Case) {
+    let program = r#"
+import os, sys
+log, unnamed = open("/data/log", "w"), open("/data/unnamed", "w+")
+os.unlink("/data/unnamed")
+print("ready", flush=True)
+for count, line in enumerate(sys.stdin, 1):
+    for file in log, unnamed:
+        file.write(line)
+        file.flush()
+    unnamed.seek(0)
+    print(os.urandom(8).hex(), count, *unnamed.read().split(), flush=True)
+"#;
+    let bundle = |data: &str| {
+        debian(case, &["python3", "-S", "-c", program]).bind(&case.path(data), "/data", "rw")
+    };
+    let image = case.path("image");
+    case.folder("data");
+    let mut original = bundle("data").start();
+    assert_answers(&mut original, "before", " 1 before");
+    original
+        .apply(&["checkpoint", "--image-path", &image])
+        .succeeds();
+    assert_eq!(original.exit_code(), 137);
+    original.apply(&["state"]).fails_naming(&["does not exist"]);
+
+    let mut copies = ["a", "b", "c"].map(|name| {
+        case.busybox(&["cp", "-a", "data", name]);
+        (name, restore(&bundle(name), &image))
+    });
+    for (name, copy) in &mut copies {
+        assert_answers(copy, name, &format!(" 2 before {name}"));
+    }
+    assert_answers(&mut copies[0].1, "more", " 3 before a more");
+    let logs = ["data", "a", "b", "c"].map(|name| read(&case.path(&format!("{name}/log"))));
+    assert_eq!(
+        logs,
+        [
+            "before\n",
+            "before\na\nmore\n",
+            "before\nb\n",
+            "before\nc\n"
+        ]
+    );
+    let [a, b, c] = copies
+        .each_ref()
+        .map(|(_, copy)| copy.stdio.stdout.so_far()[..16].to_owned());
+    assert!(a != b && b != c && a != c);
+    let (_, last) = &mut copies[2];
+    last.stdio.send_and_close(Vec::new());
+    assert_eq!(last.exit_code(), 0);
+}
+
+fn paused_container_is_saved_with_its_disk_and_gets_a_new_network(case: &Case) {
+    let script =
+        format!("echo kept >/scratch/page; sync; httpd -h /scratch -p 8080; exec 2>&-; {ECHO}");
+    let bundle = |network: &Network| {
+        (case.shell(&script).joining("network", &network.path()))
+            .set("/annotations/io.runtier.vm.disk", "16")
+            .set("/linux/resources/memory/limit", 128 << 20)
+    };
+    let (old, new, image) = (Network::new(), Network::new(), case.path("image"));
+    old.plug(0);
+    new.plug(1);
+    let mut original = bundle(&old).start();
+    original.apply(&["pause"]).succeeds();
+    let save = [
+        "checkpoint",
+        "--leave-running",
+        "--tcp-established",
+        "--image-path",
+        &image,
+    ];
+    original.apply(&save).succeeds();
+    original.assert_status("paused");
+    original.apply(&["resume"]).succeeds();
+    assert_answers(&mut original, "old", "1 old");
+    original.exec("echo changed >/scratch/page").succeeds();
+
+    let mut copy = restore(&bundle(&new), &image);
+    assert_answers(&mut copy, "new", "1 new");
+    assert_eq!(http_get("10.0.0.2:8080", "/page"), b"changed\n");
+    assert_eq!(http_get("10.1.0.2:8080", "/page"), b"kept\n");
+    assert_eq!(new.enter(|| http_get("127.0.0.1:8080", "/page")), b"kept\n");
+    let seen = copy.exec("ls /sys/class/net; cat /scratch/page");
+    assert_eq!(seen.succeeds(), "eth1\nlo\nkept\n");
+
+    // A copy can be saved in its turn, over the image that it came from.
+    copy.apply(&save).succeeds();
+    assert_eq!(fs::read_dir(&image).unwrap().count(), 4);
+    copy.kill("KILL").succeeds();
+    assert_eq!(copy.exit_code(), 137);
+    drop(copy);
+    let mut second = restore(&bundle(&new), &image);
+    assert_answers(&mut second, "again", "2 again");
+    second.stdio.send_and_close(Vec::new());
+    assert_eq!(second.exit_code(), 0);
+}
+
+fn failures_are_named_and_leave_the_container_running(case: &Case) {
+    let bundle = || {
+        case.shell(ECHO)
+            .set("/linux/resources/memory/limit", 32 << 20)
+    };
+    let mut container = bundle().start();
+    let (small, image) = (case.folder("small"), case.path("image"));
+    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &small]);
+    let id = container.id.clone();
+    let save_to = |dir: &str| case.runtime(&["checkpoint", "--image-path", dir, &id]);
+    save_to(&small).fails_naming(&["no space"]);
+    assert_eq!(fs::read_dir(&small).unwrap().count(), 0);
+    let exec = case.command(&["exec", &id, "sh", "-c", ECHO]).launch();
+    exec.wait_for("ready\n");
+    save_to(&image).fails_naming(&["while an exec"]);
+    exec.finish().succeeds();
+    assert_answers(&mut container, "still", "1 still");
+    save_to(&image).succeeds();
+
+    let refused = |bundle: Bundle, words: &str| {
+        let outcome = bundle
+            .command(&["restore", "--image-path", &image])
+            .finish();
+        outcome.fails_naming(&[words]);
+    };
+    refused(bundle().bind(&small, "/extra", "rw"), "/extra");
+    refused(
+        bundle().set("/annotations/io.runtier.tier", "plain"),
+        "need the vm tier",
+    );
+    for (part, words) in [("memory", "memory"), ("state", "truncated")] {
+        let mut files = fs::read_dir(&image)
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
+        let path = files
+            .find(|path| path.extension().unwrap() == part)
+            .unwrap();
+        let file = File::options().write(true).open(path).unwrap();
+        file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+        refused(bundle(), words);
+    }
+    case.file("image/checkpoint.json", &json!({"version": 2}).to_string());
+    refused(bundle(), "checkpoint format 2");
+}

@@ -18,7 +18,9 @@ use crate::{Image, descriptors};
 
 /// A healthy VMM answers at once, but it may share a small CPU quota with its guest.
 const PATIENCE: Duration = Duration::from_secs(30);
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// A start waits for a guest to grow a little, and a guest that shrinks may take minutes.
+const MIN_POLL_INTERVAL: Duration = Duration::from_micros(200);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The host's way to resize, pause and save a guest.
 ///
@@ -73,7 +75,7 @@ impl Controller {
             if now == total_mib || start.elapsed() >= timeout {
                 return Ok(now);
             }
-            thread::sleep(POLL_INTERVAL);
+            thread::sleep((start.elapsed() / 8).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
         }
     }
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use vm_memory::GuestMemoryMmap;
 use vm_superio::serial::SerialState;
 
-use super::Bus;
 use super::serial::SerialFields;
-use super::virtio::SavedTransport;
+use super::virtio::{Device, SavedTransport};
+use super::{Bus, fs};
 use crate::Error;
 use crate::image::{ImageError, Reader, Writer, damaged};
 
@@ -22,8 +22,10 @@ pub struct BusState {
 struct SavedSerial(#[serde(with = "SerialFields")] SerialState);
 
 impl BusState {
-    /// For a bus with the devices that are `given`.
-    pub fn read(input: &mut Reader, given: Vec<&str>) -> Result<Self, Error> {
+    /// Also restores `devices`, which are all but virtio-fs.
+    pub fn read(input: &mut Reader, devices: &mut [Box<dyn Device>]) -> Result<Self, Error> {
+        let given = devices.iter().map(|device| device.describe().name);
+        let given: Vec<_> = given.chain([fs::NAME]).collect();
         let saved: String = input.get("devices")?;
         if saved != given.join(" ") {
             let saved: String = saved.escape_default().take(100).collect();
@@ -33,13 +35,13 @@ impl BusState {
             }
             .into());
         }
-        Ok(Self {
-            serial: input.get("serial")?,
-            transports: given
-                .iter()
-                .map(|_| input.get("transport"))
-                .collect::<Result<_, _>>()?,
-        })
+        let serial = input.get("serial")?;
+        let transports = given.iter().map(|_| input.get("transport"));
+        let transports = transports.collect::<Result<_, _>>()?;
+        for device in devices {
+            device.restore(input)?;
+        }
+        Ok(Self { serial, transports })
     }
 }
 

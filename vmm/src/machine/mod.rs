@@ -2,6 +2,8 @@
 
 mod running;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;

@@ -37,6 +37,8 @@ impl Machine {
         report: &mpsc::Sender<Outcome>,
         workers: &mut Vec<JoinHandle<()>>,
     ) -> Result<(), Error> {
+        // First, since it is the guest that takes time. What it asks of a device meanwhile will keep.
+        self.vcpus.resume(report).during("start a vCPU thread")?;
         for worker in self.workers.drain(..) {
             let report = report.clone();
             let thread = thread::Builder::new()
@@ -48,7 +50,7 @@ impl Machine {
                 });
             workers.push(thread.during("start a device thread")?);
         }
-        self.vcpus.resume(report).during("start a vCPU thread")
+        Ok(())
     }
 
     /// Serves the [`Controller`](crate::Controller), if there is one, for as long as `wait` takes.

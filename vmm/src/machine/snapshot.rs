@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Machine, create_vm, devices};
-use crate::devices::fs::{self, Fs};
+use crate::devices::fs::Fs;
 use crate::devices::{Bus, BusState};
 use crate::error::During;
 use crate::image::{self, Image, Reader, Writer, damaged};
@@ -34,6 +34,32 @@ struct Sizes {
     possible_vcpus: u8,
 }
 
+/// All that comes before the devices.
+pub(super) struct Saved {
+    processor: arch::Processor,
+    pub config: Config,
+    pub ram: Ram,
+    snapshot: arch::Snapshot,
+}
+
+impl Saved {
+    pub fn read(input: &mut Reader, host: arch::Processor, memory: &File) -> Result<Self, Error> {
+        let processor = host.restore(input)?;
+        let config = Config::from(input.get::<Sizes>("sizes")?);
+        config
+            .validate(processor.max_memory_mib())
+            .map_err(damaged)?;
+        let mut ram = Ram::map(&config, processor.address_limit())?;
+        ram.restore(input, memory)?;
+        Ok(Self {
+            snapshot: arch::Snapshot::read(input, config.vcpus)?,
+            processor,
+            config,
+            ram,
+        })
+    }
+}
+
 impl Machine {
     /// Like [`Machine::new`], for a guest that carries on from where it was saved.
     ///
@@ -43,22 +69,15 @@ impl Machine {
     pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
         let input = &mut Reader::open(image.state.into())?;
         let kvm = probe::into_kvm(resources.kvm);
-        let mut processor = arch::Processor::supported_by(&kvm)?;
-        processor.restore(input)?;
-        let config = Config::from(input.get::<Sizes>("sizes")?);
-        config
-            .validate(processor.max_memory_mib())
-            .map_err(damaged)?;
-        let mut ram = Ram::map(&config, processor.address_limit())?;
-        ram.restore(input, &image.memory.into())?;
-        let snapshot = arch::Snapshot::read(input, config.vcpus)?;
-
+        let host = arch::Processor::supported_by(&kvm)?;
+        let Saved {
+            processor,
+            config,
+            mut ram,
+            snapshot,
+        } = Saved::read(input, host, &image.memory.into())?;
         let mut devices = devices(resources.offers, resources.tap, resources.disk, &ram)?;
-        let names = devices.iter().map(|device| device.describe().name);
-        let bus_state = BusState::read(input, names.chain([fs::NAME]).collect())?;
-        for device in &mut devices {
-            device.restore(input)?;
-        }
+        let bus_state = BusState::read(input, &mut devices)?;
         let fs = Fs::restore(resources.share, resources.proc_self_fd, input)?;
         devices.push(Box::new(fs));
 
@@ -90,6 +109,9 @@ impl Machine {
                 return Err(io::Error::other("an image needs two empty regular files"));
             }
         }
+        // A limit on the size of files is then an error like any other, and not the guest's end.
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         let snapshot = self
             .vcpus
             .inspect(|vcpus| arch::Snapshot::take(&self.vm, vcpus, &self.processor))?;

@@ -20,6 +20,10 @@ use crate::error::During;
 use crate::image::{Reader, Writer};
 use crate::{Config, Error, arch};
 
+/// A clone often grows at once, but a slot that is added just after the interrupt controllers waits
+/// for several of the host's ticks. So it starts with room to double, within this bound.
+const MAX_READY_ROOM_MIB: u64 = 2048;
+
 pub struct Ram {
     /// What the guest's memory map lists.
     pub at_boot: GuestMemoryMmap,
@@ -86,10 +90,13 @@ impl Ram {
             .transpose()?;
         self.from_file = input.get("extents")?;
         self.from_file.map(&self.all, file)?;
-        match self.region.as_ref().zip(plugs) {
-            Some((region, plugs)) => region.lock().unwrap().restore(plugs),
-            None => Ok(()),
+        if let Some((region, plugs)) = self.region.as_ref().zip(plugs) {
+            let mut region = region.lock().unwrap();
+            region.restore(plugs)?;
+            let total_mib = self.boot_mib + region.plugged_mib();
+            region.make_room(total_mib.min(MAX_READY_ROOM_MIB));
         }
+        Ok(())
     }
 
     pub fn give_to(&mut self, vm: &VmFd) -> Result<(), Error> {

@@ -66,6 +66,15 @@ fn a_clone_of_a_clone_has_every_page_and_changes_no_file() {
 }
 
 #[test]
+fn a_clone_can_double_without_a_new_slot() {
+    let (clone, _) = clone_of(&with_plugs((64, 64, &[0..32, 32..64])).unwrap());
+    assert_eq!(clone.total_mib(), 192);
+    let region = clone.region.unwrap();
+    let no_slot = |_: &_, _| Err(io::Error::other("a new slot"));
+    assert_eq!(region.lock().unwrap().request(320, no_slot).unwrap(), 320);
+}
+
+#[test]
 fn pages_of_zeros_are_holes() {
     let ram = new_ram();
     put(&ram, 0, 0);

@@ -35,7 +35,7 @@ impl Processor {
     }
 
     /// Becomes the model that a saved guest has, if this one can do all that it could.
-    pub fn restore(&mut self, input: &mut Reader) -> Result<(), Error> {
+    pub fn restore(self, input: &mut Reader) -> Result<Self, Error> {
         let leaves: Vec<_> = input.get("cpuid")?;
         if leaves.len() > KVM_MAX_CPUID_ENTRIES {
             return Err(damaged("it has too many CPUID leaves"));
@@ -44,8 +44,15 @@ impl Processor {
         if !lacking.is_empty() {
             return Err(ImageError::Processor(lacking.join(", ")).into());
         }
-        self.leaves = leaves;
-        Ok(())
+        Ok(Self { leaves, ..self })
+    }
+
+    #[cfg(test)]
+    pub fn that_saved(input: &mut Reader) -> Self {
+        Self {
+            leaves: input.get("cpuid").unwrap(),
+            msrs: Vec::new(),
+        }
     }
 
     /// All that decides whether a saved guest can run here.

@@ -73,6 +73,14 @@ impl Region {
         Ok(wanted as u64 * BLOCK_MIB)
     }
 
+    /// Before KVM knows the region: lets it grow by `mib` without a new slot.
+    pub fn make_room(&mut self, mib: u64) {
+        let more = usize::try_from(mib.div_ceil(BLOCK_MIB)).expect("a 64-bit host");
+        let end = (self.state.requested + more).next_multiple_of(self.section);
+        let end = end.clamp(self.state.blocks.len(), self.mapping.size() / BLOCK);
+        self.state.blocks.resize(end, false);
+    }
+
     /// How much of it KVM is to know.
     pub fn usable_size(&self) -> usize {
         self.state.blocks.len() * BLOCK

@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod exec;
 mod files;
+mod freezer;
 mod host;
 mod jail;
 mod plan;
@@ -20,14 +21,13 @@ mod share;
 mod supervisor;
 mod template;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
-use runtier_container::{Context, Launched, ProcessHandle, cgroup};
+use runtier_container::{Launched, ProcessHandle, cgroup};
 use runtier_protocol::Json;
 use serde_json::{Map, Value};
 
@@ -74,7 +74,7 @@ impl Backend for Vm {
     }
 
     fn status(&self, container: &Container) -> Result<Status> {
-        if freeze_mark(container).exists() {
+        if freezer::is_frozen_in_guest(container) {
             return Ok(Status::Paused);
         }
         Namespaces.status(container)
@@ -118,22 +118,11 @@ impl Backend for Vm {
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
-        let shares_guest = container.sandbox_id().is_some()
-            || Roster::exists(container) && Roster::read(container)?.has_members();
-        if !shares_guest {
-            return Namespaces.pause(container);
-        }
-        ask(container, Order::Freeze(true), PATIENCE)?;
-        Ok(fs::write(freeze_mark(container), "").action("record the pause")?)
+        freezer::pause(container)
     }
 
     fn resume(&self, container: &Container) -> Result<()> {
-        Namespaces.resume(container)?;
-        if !freeze_mark(container).exists() {
-            return Ok(());
-        }
-        ask(container, Order::Freeze(false), PATIENCE)?;
-        Ok(fs::remove_file(freeze_mark(container)).action("record the resumption")?)
+        freezer::resume(container)
     }
 
     fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
@@ -157,17 +146,7 @@ impl Backend for Vm {
         } else {
             Verdict::Stop
         };
-        // Engines pause a container first. The VMM has to run, so the guest's freezer takes over.
-        let host_frozen = container.cgroup().is_frozen();
-        if host_frozen {
-            fs::write(freeze_mark(container), "").action("record the pause")?;
-            Namespaces.resume(container)?;
-        }
-        let saved = checkpoint::save(container, image, verdict, freeze_mark(container).exists());
-        if host_frozen && (leave_running || saved.is_err()) {
-            Namespaces.pause(container)?;
-        }
-        saved
+        checkpoint::save(container, image, verdict)
     }
 
     fn stats(&self, container: &Container) -> Result<Value> {
@@ -210,11 +189,6 @@ impl Backend for Vm {
         let removed = proxy::spawn_thread(remover)?.join();
         Ok(removed.expect("a panic ends the process")?)
     }
-}
-
-/// Says that the container is frozen in the guest, as in a pod: the host's freezer would stop all of that.
-fn freeze_mark(container: &Container) -> PathBuf {
-    container.dir().join("frozen")
 }
 
 /// The guest is asked first, so that the last output arrives. It has no way to refuse.

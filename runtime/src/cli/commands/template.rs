@@ -22,7 +22,7 @@ pub enum Template {
         #[arg(short, long, default_value = "table")]
         format: Format,
     },
-    /// Remove the templates that are stale or damaged, and print their names
+    /// Remove the templates that are stale, damaged or unusable, and print their names
     Prune {
         /// Remove every template
         #[arg(short, long)]

@@ -7,23 +7,27 @@ use std::fs::{DirBuilder, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
 use runtier_protocol::send;
+use rustix::fs::fstatfs;
 
 pub use restore::Saved;
 
 use super::control::{Client, Order, Report, Verdict};
 use super::error::{Error, refuse};
 use super::files::create_private;
-use super::pod::Roster;
+use super::pod::{Roster, refit};
+use super::{freezer, reach};
 use crate::{Container, Result};
 use manifest::{Manifest, Part, VERSION, remove_parts};
 
-/// The container must not be frozen on the host. After a failure it runs on, and `dir` is as it was.
-pub fn save(container: &Container, dir: &Path, verdict: Verdict, stays_frozen: bool) -> Result<()> {
+const LAST_OUTPUT: Duration = Duration::from_secs(5);
+
+/// The container runs on after a failure, and `dir` is as it was.
+pub fn save(container: &Container, dir: &Path, verdict: Verdict) -> Result<()> {
     if container.sandbox_id().is_some() {
         refuse("a checkpoint of one container of a pod")?;
     }
@@ -32,16 +36,48 @@ pub fn save(container: &Container, dir: &Path, verdict: Verdict, stays_frozen: b
         .and_then(|()| File::open(dir))
         .and_then(|dir| dir.lock().map(|()| dir));
     let folder = opened.with_action(|| format!("open the image folder {}", dir.display()))?;
-    if rustix::fs::fstatfs(&folder).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC) {
-        roster.allow_copy_in_memory(container)?;
-    }
+    let in_memory = fstatfs(&folder).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC);
 
+    // Engines pause a container first. The VMM has to run, so the guest's freezer takes over.
+    let cgroup = container.cgroup();
+    let was_paused = cgroup.is_frozen();
+    if was_paused {
+        cgroup.thaw()?;
+    }
+    let saved = (was_paused
+        .then(|| freezer::freeze_in_guest(container))
+        .transpose())
+    .and_then(|_| in_memory.then(|| make_room(container)).transpose())
+    .and_then(|_| converse(container, dir, roster, verdict));
+    match (&saved, verdict, container.process()?) {
+        // It delivers its last output first, but a reader that has stalled must not hold us.
+        (Ok(()), Verdict::Stop, Some(supervisor)) => drop(supervisor.exits_within(LAST_OUTPUT)?),
+        (.., Some(_)) if was_paused => cgroup.freeze()?,
+        _ => {}
+    }
+    saved
+}
+
+fn make_room(container: &Container) -> Result<()> {
+    let size = reach::size_after(container, Order::Size)?;
+    refit(
+        container,
+        |roster| roster.allow_copy_in_memory(size),
+        || Ok(()),
+    )
+}
+
+fn converse(container: &Container, dir: &Path, roster: Roster, verdict: Verdict) -> Result<()> {
+    let stays_frozen = freezer::is_frozen_in_guest(container);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let generation = now.as_micros().try_into().unwrap_or_default();
     let client = Client::connect(container.dir(), None)?;
     let written = write(&client, dir, generation, roster, stays_frozen);
     // Even a failure may have come after the new manifest took the old one's place.
-    let current = Manifest::read(dir).ok().map(|manifest| manifest.generation);
+    let current = match written {
+        Ok(()) => Some(generation),
+        Err(_) => Manifest::read(dir).ok().map(|manifest| manifest.generation),
+    };
     remove_parts(dir, |other| match current {
         Some(current) => other != current,
         None => other == generation,
@@ -53,13 +89,9 @@ pub fn save(container: &Container, dir: &Path, verdict: Verdict, stays_frozen: b
         Verdict::RunOn
     };
     let _ = send(client.writer()?, &verdict);
-    // Only then is the workload running again, or gone.
-    let last = client.report();
-    written?;
-    match verdict {
-        Verdict::RunOn => Ok(last.map(drop)?),
-        Verdict::Stop => Ok(()),
-    }
+    // After this report the workload is running again.
+    let resumed = matches!(verdict, Verdict::RunOn).then(|| client.report());
+    written.and(resumed.transpose().map(drop).map_err(Into::into))
 }
 
 fn write(

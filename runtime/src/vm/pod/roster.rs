@@ -27,6 +27,7 @@ pub struct Roster {
     sandbox_is_idle: bool,
     sandbox_limits: LinuxResources,
     members: BTreeMap<String, Member>,
+    copies_mib: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +50,7 @@ impl Roster {
             sandbox_is_idle,
             sandbox_limits: sandbox.spec().resources().cloned().unwrap_or_default(),
             members: BTreeMap::new(),
+            copies_mib: 0,
         };
         let folder = folder(sandbox)?;
         std::fs::create_dir(folder.path()).action("create the guest's folder")?;
@@ -103,12 +105,9 @@ impl Roster {
         self.bounds.size_for(&self.workloads())
     }
 
-    /// A checkpoint on a tmpfs is charged to the VMM, which writes it. Until the next change of
-    /// size, the host's limit has room for one.
-    pub fn allow_copy_in_memory(&self, sandbox: &Container) -> Result<()> {
-        let mut size = reach::size_after(sandbox, Order::Size)?;
-        size.memory_mib += size.ram_mib() + self.bounds.disk_mib.unwrap_or(0);
-        Ok((sandbox.cgroup()).set_limits(&limits::for_host(&self.limits_on_host(), size))?)
+    /// A checkpoint on a tmpfs stays charged to the VMM that wrote it, so the host's limit gets room for one more.
+    pub fn allow_copy_in_memory(&mut self, size: Size) {
+        self.copies_mib += size.ram_mib() + self.bounds.disk_mib.unwrap_or(0);
     }
 
     /// The sandbox's own, on the processors that the members have between them.
@@ -174,7 +173,10 @@ pub fn refit(
 
     roster.rank_vmm(sandbox)?;
     let own = &roster.limits_on_host();
-    let set_host = |size| sandbox.cgroup().set_limits(&limits::for_host(own, size));
+    let set_host = |mut size: Size| {
+        size.memory_mib += roster.copies_mib;
+        sandbox.cgroup().set_limits(&limits::for_host(own, size))
+    };
     let roomy = now.covering(wanted);
     // The host goes first, so that a guest cannot keep a lower quota from taking hold.
     set_host(roomy)?;

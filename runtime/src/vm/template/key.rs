@@ -28,6 +28,8 @@ pub struct Platform {
     kernel: Stamp,
     initrd: Stamp,
     processor: Vec<u8>,
+    /// The same processor may come back with another clock rate, microcode or KVM.
+    host_boot: String,
     pub most: Size,
 }
 
@@ -55,6 +57,8 @@ impl Platform {
             processor: processor
                 .map_err(std::io::Error::other)
                 .action("identify the processor")?,
+            host_boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .action("read the boot ID")?,
             most: operators.most,
         })
     }

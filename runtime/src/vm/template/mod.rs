@@ -15,7 +15,7 @@ use super::plan::size::{Bounds, Size};
 use super::supervisor::Origin;
 use crate::config::VmConfig;
 use crate::{Config, Error, Result};
-use build::Failure;
+use build::{Failure, Workshop};
 use key::{Key, Platform};
 use store::{Entry, Store};
 
@@ -31,7 +31,8 @@ pub struct Templates<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct Template {
     pub name: String,
-    /// `ready`; `stale` once the program, the guest's files, the processor or the bounds have changed; or `damaged`.
+    /// `ready`; `stale` once the program, the guest's files, the processor or the bounds have changed; `damaged`; or
+    /// `unusable` if no guest would start from it when it was new.
     pub state: &'static str,
     pub tenant: Option<String>,
     pub vcpus: Option<u8>,
@@ -81,9 +82,11 @@ impl<'a> Templates<'a> {
                             key,
                             bytes,
                             used,
+                            is_flawed,
                         }| Template {
             name,
             state: match &key {
+                Some(_) if is_flawed => "unusable",
                 Some(key) if Some(&key.platform) == platform.as_ref() => "ready",
                 Some(_) => "stale",
                 None => "damaged",
@@ -135,31 +138,41 @@ impl<'a> Templates<'a> {
         Ok(Key::new(tenant, wanted, &self.operators, platform))
     }
 
-    /// The inner error is the store's.
+    /// The inner error says why there is no template, although a guest can boot.
     fn obtain(&self, equipment: &Equipment, key: &Key) -> Result<Result<Image, String>> {
-        if let Some(image) = self.store.find(key) {
-            return Ok(Ok(image));
+        let find = || self.store.find(key);
+        let described = |error: std::io::Error| describe(&error);
+        if let Some(found) = find() {
+            return Ok(found);
         }
-        let stores = |error: std::io::Error| Ok(Err(describe(&error)));
         let store = match self.store.lock() {
             Ok(store) => store,
-            Err(error) => return stores(error),
+            Err(error) => return Ok(Err(described(error))),
         };
         // Another process may have built it while we waited.
-        if let Some(image) = self.store.find(key) {
-            return Ok(Ok(image));
+        if let Some(found) = find() {
+            return Ok(found);
         }
         let (dir, draft) = match store.draft() {
             Ok(draft) => draft,
-            Err(error) => return stores(error),
+            Err(error) => return Ok(Err(described(error))),
         };
-        match build::build(equipment, key, self.config, &dir, &draft)? {
-            Err(Failure::Boot(reason)) => Err(VmError::Reported(reason).into()),
-            Err(Failure::Save(reason)) => Ok(Err(reason)),
-            Ok(()) => match store.publish(key, draft) {
-                Ok(()) => Ok(self.store.find(key).ok_or("it has changed".into())),
-                Err(error) => stores(error),
-            },
+        let workshop = Workshop {
+            equipment,
+            key,
+            dir: &dir,
+        };
+        match workshop.build(self.config, &draft)? {
+            Err(Failure::Start(reason)) => return Err(VmError::Reported(reason).into()),
+            Err(Failure::Save(reason)) => return Ok(Err(reason)),
+            Ok(()) => {}
         }
+        // A host that cannot restore a guest must not lose the tier, nor find that out at each start.
+        let flaw = workshop.try_out(store.read_draft().action("open the new template")?)?;
+        let flaw = flaw
+            .err()
+            .map(|(Failure::Start(reason) | Failure::Save(reason))| reason);
+        let published = store.publish(key, draft, flaw).map_err(described);
+        Ok(published.and_then(|()| find().unwrap_or(Err("it has changed".into()))))
     }
 }

@@ -30,12 +30,15 @@ struct Record {
     key: Key,
     /// Reading the parts to check them would take longer than a boot.
     stamps: [Stamp; 2],
+    /// Why no guest would start from it.
+    flaw: Option<String>,
 }
 
 pub struct Entry {
     pub name: String,
     /// Absent if the template is damaged, or of a format that this program does not know.
     pub key: Option<Key>,
+    pub is_flawed: bool,
     pub bytes: u64,
     pub used: SystemTime,
 }
@@ -58,23 +61,22 @@ impl Store {
         &self.dir
     }
 
-    pub fn find(&self, key: &Key) -> Option<Image> {
+    pub fn find(&self, key: &Key) -> Option<Result<Image, String>> {
         self.check_private().ok()?;
         let (found, image) = self.open(&key.name()).ok()?;
         let record = File::open(self.dir.join(key.name()).join(RECORD));
         let _ = record.and_then(|record| record.set_modified(SystemTime::now()));
-        (found == *key).then_some(image)
+        (found.key == *key).then(|| found.flaw.map_or(Ok(image), Err))
     }
 
-    fn open(&self, name: &str) -> io::Result<(Key, Image)> {
+    fn open(&self, name: &str) -> io::Result<(Record, Image)> {
         let folder = ReadOnlyFolder::open(&self.dir.join(name))?;
         let record: Record = serde_json::from_str(&io::read_to_string(folder.file(RECORD)?)?)?;
-        let [state, memory] = PARTS.map(|part| folder.file(part));
-        let files = [state?, memory?];
+        let files = open_parts(&folder)?;
         if stamps(&files)? != record.stamps {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Ok((record.key, image_of(files)))
+        Ok((record, image_of(files)))
     }
 
     /// The most recently used first.
@@ -83,8 +85,10 @@ impl Store {
             let file = |file: &str| self.dir.join(&name).join(file).metadata().ok();
             let parts = PARTS.into_iter().filter_map(file);
             let used = file(RECORD).and_then(|record| record.modified().ok());
+            let record = self.open(&name).ok().map(|(record, _)| record);
             Entry {
-                key: self.open(&name).ok().map(|(key, _)| key),
+                is_flawed: record.as_ref().is_some_and(|record| record.flaw.is_some()),
+                key: record.map(|record| record.key),
                 bytes: parts.map(|part| part.blocks() * 512).sum(),
                 used: used.unwrap_or(SystemTime::UNIX_EPOCH),
                 name,
@@ -130,13 +134,18 @@ impl Locked<'_> {
         Ok((dir, image_of([state?, memory?])))
     }
 
+    pub fn read_draft(&self) -> io::Result<Image> {
+        open_parts(&ReadOnlyFolder::open(&self.store.dir.join(DRAFT))?).map(image_of)
+    }
+
     /// Makes the draft the template for `key`, and removes those used longest ago to make room.
-    pub fn publish(&self, key: &Key, image: Image) -> io::Result<()> {
+    pub fn publish(&self, key: &Key, image: Image, flaw: Option<String>) -> io::Result<()> {
         let files = [image.state, image.memory].map(File::from);
         files.iter().try_for_each(File::sync_all)?;
         let record = Record {
             key: key.clone(),
             stamps: stamps(&files)?,
+            flaw,
         };
         let (dir, name) = (&self.store.dir, key.name());
         fs::write(dir.join(DRAFT).join(RECORD), serde_json::to_vec(&record)?)?;
@@ -176,6 +185,11 @@ impl Drop for Locked<'_> {
         // A forked child may share the descriptor, so closing it would not be enough.
         let _ = self.lock.unlock();
     }
+}
+
+fn open_parts(folder: &ReadOnlyFolder) -> io::Result<[File; 2]> {
+    let [state, memory] = PARTS.map(|part| folder.file(part));
+    Ok([state?, memory?])
 }
 
 fn stamps([state, memory]: &[File; 2]) -> io::Result<[Stamp; 2]> {

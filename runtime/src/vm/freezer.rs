@@ -1,0 +1,43 @@
+//! Pausing. The host's freezer stops a guest whether or not it agrees, but only as a whole, with
+//! its VMM. Where that will not do, the guest freezes the container, and a file says so.
+
+use std::fs;
+use std::path::PathBuf;
+
+use runtier_container::Context;
+
+use super::control::{Order, PATIENCE};
+use super::pod::Roster;
+use super::reach::ask;
+use crate::{Container, Result};
+
+pub fn pause(container: &Container) -> Result<()> {
+    let shares_guest = container.sandbox_id().is_some()
+        || Roster::exists(container) && Roster::read(container)?.has_members();
+    match shares_guest {
+        true => freeze_in_guest(container),
+        false => Ok(container.cgroup().freeze()?),
+    }
+}
+
+pub fn resume(container: &Container) -> Result<()> {
+    container.cgroup().thaw()?;
+    if is_frozen_in_guest(container) {
+        ask(container, Order::Freeze(false), PATIENCE)?;
+        fs::remove_file(mark(container)).action("record the resumption")?;
+    }
+    Ok(())
+}
+
+pub fn freeze_in_guest(container: &Container) -> Result<()> {
+    ask(container, Order::Freeze(true), PATIENCE)?;
+    Ok(fs::write(mark(container), "").action("record the pause")?)
+}
+
+pub fn is_frozen_in_guest(container: &Container) -> bool {
+    mark(container).exists()
+}
+
+fn mark(container: &Container) -> PathBuf {
+    container.dir().join("frozen")
+}

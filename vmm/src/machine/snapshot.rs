@@ -67,6 +67,8 @@ impl Machine {
     /// mapping of the memory file. Each saved vsock connection takes the offer that has been made
     /// for its port by now, or else is reset. All of the image's descriptors are closed.
     pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
+        // They may be on a writable mount, so they go before anything untrusted is read.
+        drop((resources.kernel, resources.initrd));
         let input = &mut Reader::open(image.state.into())?;
         let kvm = probe::into_kvm(resources.kvm);
         let host = arch::Processor::supported_by(&kvm)?;

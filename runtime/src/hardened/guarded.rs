@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use runtier_container::Result;
+use runtier_container::{Result, seccomp};
 
 use super::Rule;
 use super::mount_table::{Inode, MountTable, Place};
@@ -79,8 +79,8 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
                 .iter()
                 .map(|path| path.0.clone()),
         )
-        // It holds the sockets and the stored confinement of other containers.
-        .chain([state_root.to_owned()]);
+        // These hold the sockets and the confinement of other containers.
+        .chain([state_root.to_owned(), seccomp::CACHE_DIR.into()]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
     let groups = [
         (Rule::HostRoot, fixed(&["/"]), false),

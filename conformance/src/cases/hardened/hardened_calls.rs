@@ -22,6 +22,7 @@ cases![
     x32_is_closed,
     common_calls_stay_open,
     clone3_gets_enosys_whatever_the_bundles_filter_says,
+    rewritten_cache_entry_does_not_weaken_the_bundles_filter,
 ];
 
 /// With these the kernel has no reason of its own to answer EPERM.
@@ -182,4 +183,23 @@ fn clone3_gets_enosys_whatever_the_bundles_filter_says(case: &Case) {
             ["64:435: errno 38", "64:110: errno 77", "64:425: errno 1"]
         );
     }
+}
+
+fn rewritten_cache_entry_does_not_weaken_the_bundles_filter(case: &Case) {
+    case.mount(&["-t", "tmpfs", "tmpfs", "/run"]);
+    let rule = json!({"names": ["times"], "action": "SCMP_ACT_ERRNO"});
+    let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]});
+    let script = format!("syscall {}", libc::SYS_times);
+    let bundle = case.shell(&script).set("/linux/seccomp", profile);
+    let assert_denied = || assert_eq!(bundle.run().succeeds(), format!("errno {EPERM}\n"));
+    assert_denied();
+
+    let mut entries = std::fs::read_dir("/run/runtier-seccomp").unwrap();
+    let entry = entries.next().expect("the profile is kept").unwrap().path();
+    let compiled = std::fs::read(&entry).unwrap();
+    let allow_all = u64::from(libc::BPF_RET) | u64::from(libc::SECCOMP_RET_ALLOW) << 32;
+    std::fs::write(&entry, allow_all.to_ne_bytes()).unwrap();
+    assert_denied();
+    assert_eq!(std::fs::read(&entry).unwrap(), compiled);
+    assert_denied();
 }

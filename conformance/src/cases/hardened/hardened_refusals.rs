@@ -172,6 +172,8 @@ fn engine_socket_by_any_way(case: &Case) {
     }
     refused(&bound(case, "outer folder/bound", "/run/containerd"));
     refused(&case.path("outer folder"));
+    std::fs::create_dir_all("/run/runtier-seccomp").unwrap();
+    refused("/run/runtier-seccomp");
     // A user's own engine. What that user puts in its place must not disturb other containers.
     std::fs::create_dir_all("/run/user/1000").unwrap();
     symlink("docker.sock", "/run/user/1000/docker.sock").unwrap();

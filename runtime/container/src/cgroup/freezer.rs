@@ -1,11 +1,21 @@
 //! Pausing and resuming.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Cgroup, read, write};
 use crate::{Error, Result};
 
 const FREEZE_LIMIT: Duration = Duration::from_secs(10);
+/// Not every change has an event: a sub-cgroup's removal has none.
+const RECHECK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
 
 impl Cgroup {
     pub fn is_frozen(&self) -> bool {
@@ -22,7 +32,7 @@ impl Cgroup {
     /// Returns once every process has stopped. If they will not, they all run on.
     pub fn freeze(&self) -> Result<()> {
         let dir = self.required_dir("freezer")?;
-        let frozen = settle(FREEZE_LIMIT, || {
+        let frozen = settle(dir, FREEZE_LIMIT, || {
             if self.unified {
                 write(dir, "cgroup.freeze", 1)?;
                 Ok(read(dir, "cgroup.events")?.contains("frozen 1"))
@@ -51,16 +61,31 @@ impl Cgroup {
     }
 }
 
-/// Repeats `done` until it holds or `limit` has passed. v1 has no event to wait for, and the first
-/// try nearly always succeeds.
-pub(super) fn settle(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
+/// Repeats `done` until it holds or `limit` has passed. The first try nearly always succeeds. On v2
+/// the others follow a change of the cgroup in `dir`; v1 has no event to wait for.
+pub(super) fn settle(
+    dir: &Path,
+    limit: Duration,
+    mut done: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    if done()? {
+        return Ok(true);
+    }
+    let events = File::open(dir.join("cgroup.events")).ok();
     let (start, mut pause) = (Instant::now(), Duration::from_micros(100));
-    while !done()? {
+    loop {
+        // Reading it first makes `poll` report any change that `done` has not seen.
+        let watched = (events.as_ref()).filter(|file| file.read_at(&mut [0; 64], 0).is_ok());
+        if done()? {
+            return Ok(true);
+        }
         if start.elapsed() > limit {
             return Ok(false);
         }
-        std::thread::sleep(pause);
+        match watched {
+            Some(file) => _ = poll(&mut [PollFd::new(file, PollFlags::PRI)], Some(&RECHECK)),
+            None => std::thread::sleep(pause),
+        }
         pause = (pause * 2).min(Duration::from_millis(20));
     }
-    Ok(true)
 }

@@ -63,7 +63,7 @@ impl Cgroup {
         self.scope.iter().try_for_each(Scope::stop)?;
         for hierarchy in &self.hierarchies {
             let dir = &hierarchy.dir;
-            let removed = settle(REMOVAL_LIMIT, || {
+            let removed = settle(dir, REMOVAL_LIMIT, || {
                 Ok(remove_dir(dir)? || remove_subtree(dir)?)
             })?;
             if !removed {

@@ -15,7 +15,8 @@ use oci_spec::runtime::{
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{
-    FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, enosys, flag_bit,
+    CACHE_DIR, FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, cache, enosys,
+    flag_bit,
 };
 use crate::{Context, Error, Result};
 
@@ -23,27 +24,33 @@ impl Filter {
     pub fn compile(profile: &LinuxSeccomp) -> Result<Self> {
         let flags = flags(profile)?;
         log::debug!("seccomp filter flags: {flags}");
-        let default = action(profile.default_action(), profile.default_errno_ret())?;
-        let mut context = ScmpFilterContext::new(default).map_err(failed)?;
-        let architectures = architectures(profile);
-        for architecture in &architectures {
-            context.add_arch(*architecture).map_err(failed)?;
-        }
-        let rules = profile.syscalls().as_deref().unwrap_or_default();
-        for rule in rules {
-            add_rule(&mut context, rule, default)?;
-        }
-        let mut instructions = if lets_through(default) {
-            Vec::new()
-        } else {
-            enosys::prologue(rules, &architectures)
-        };
-        instructions.extend(export(&context)?);
+        let program = cache::fetch(CACHE_DIR.as_ref(), profile, || program(profile))?;
+        let instructions = program.as_chunks().0.iter().copied();
         Ok(Self {
-            instructions,
+            instructions: instructions.map(u64::from_ne_bytes).collect(),
             flags,
         })
     }
+}
+
+fn program(profile: &LinuxSeccomp) -> Result<Vec<u8>> {
+    let default = action(profile.default_action(), profile.default_errno_ret())?;
+    let mut context = ScmpFilterContext::new(default).map_err(failed)?;
+    let architectures = architectures(profile);
+    for architecture in &architectures {
+        context.add_arch(*architecture).map_err(failed)?;
+    }
+    let rules = profile.syscalls().as_deref().unwrap_or_default();
+    for rule in rules {
+        add_rule(&mut context, rule, default)?;
+    }
+    let mut program = Vec::new();
+    if !lets_through(default) {
+        let prologue = enosys::prologue(rules, &architectures);
+        program.extend(prologue.into_iter().flat_map(u64::to_ne_bytes));
+    }
+    program.extend(export(&context)?);
+    Ok(program)
 }
 
 fn failed(error: SeccompError) -> Error {
@@ -181,7 +188,7 @@ fn condition(arg: &LinuxSeccompArg) -> Result<ScmpArgCompare> {
     Ok(ScmpArgCompare::new(index, operator, value))
 }
 
-fn export(context: &ScmpFilterContext) -> Result<Vec<u64>> {
+fn export(context: &ScmpFilterContext) -> Result<Vec<u8>> {
     let mut file =
         File::from(memfd_create("seccomp", MemfdFlags::CLOEXEC).action("create a file in memory")?);
     context.export_bpf(&file).map_err(failed)?;
@@ -189,11 +196,5 @@ fn export(context: &ScmpFilterContext) -> Result<Vec<u64>> {
     file.rewind()
         .and_then(|()| file.read_to_end(&mut bytes))
         .action("read the compiled filter")?;
-    Ok(bytes
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(u64::from_ne_bytes)
-        .collect())
+    Ok(bytes)
 }

@@ -1,5 +1,6 @@
 //! Seccomp profiles, compiled in one place and loaded in another.
 
+mod cache;
 mod compile;
 mod enosys;
 
@@ -10,6 +11,8 @@ use oci_spec::runtime::{Linux, LinuxSeccompFilterFlag as Flag, Spec};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+pub use cache::CACHE_DIR;
 
 use crate::channel::send_descriptor;
 use crate::hooks::State;

@@ -1,0 +1,65 @@
+//! What a sandbox's processes on the host hold in memory.
+
+use anyhow::{Result, ensure};
+
+/// No stack or buffer of the VMM's is this large.
+const SMALLEST_GUEST_MAPPING_MIB: f64 = 8.0;
+
+/// In MiB.
+#[derive(Debug, Default, PartialEq)]
+pub struct Footprint {
+    /// The proportional set size, without the guest's RAM.
+    pub overhead: f64,
+    /// The pages that no other process maps, the guest's included.
+    pub private: f64,
+}
+
+impl Footprint {
+    pub fn of(pids: &[u32]) -> Result<Self> {
+        ensure!(!pids.is_empty(), "the sandbox has no process");
+        let mut total = Self::default();
+        for pid in pids {
+            total.add(&std::fs::read_to_string(format!("/proc/{pid}/smaps"))?)?;
+        }
+        Ok(total)
+    }
+
+    fn add(&mut self, smaps: &str) -> Result<()> {
+        let (mut may_be_guest, mut is_guest) = (false, false);
+        for line in smaps.lines() {
+            let mib = |kib: &str| kib.parse().map(|kib: f64| kib / 1024.0);
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["Size:", size, _] => {
+                    is_guest = may_be_guest && mib(size)? >= SMALLEST_GUEST_MAPPING_MIB;
+                }
+                ["Pss:", size, _] if !is_guest => self.overhead += mib(size)?,
+                ["Private_Clean:" | "Private_Dirty:", size, _] => self.private += mib(size)?,
+                [range, access, ..] if !range.ends_with(':') => {
+                    may_be_guest = access.starts_with("rw") && !line.ends_with("[heap]");
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_guests_ram_is_left_out_of_the_overhead() {
+        let mapping = |head: &str, pss: u32| {
+            format!("{head}\nSize: 131072 kB\nPss: {pss} kB\nPrivate_Dirty: 512 kB\nVmFlags: rd\n")
+        };
+        let smaps = [
+            mapping("10-20 r-xp 0 fe:00 7 /bin/runtier", 1024),
+            mapping("20-30 rw-p 0 00:00 0 [heap]", 2048),
+            mapping("30-40 rw-p 0 00:00 0", 4096),
+        ];
+        let mut found = Footprint::default();
+        found.add(&smaps.concat()).unwrap();
+        assert_eq!((found.overhead, found.private), (3.0, 1.5));
+    }
+}

@@ -1,0 +1,130 @@
+//! Files and the network in a guest that is already up.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::figure::{Figure, Samples, Unit};
+use crate::host::{repeat, setting, sh};
+use crate::oci::Runtime;
+use crate::peers::qemu;
+use crate::race::Race;
+use crate::shell::Shell;
+use crate::stream;
+
+const OURS: &str = "runtier vm";
+const FILES_IN_A_FOLDER: usize = 50;
+
+fn our_shell(change: impl FnOnce(&mut Value)) -> Result<Shell> {
+    let container = Runtime::vm(OURS).container_with(&["/bin/sh"], change)?;
+    let mut shell = Shell::spawn(container.run_command(&[]), container)?;
+    shell.time("true")?;
+    Ok(shell)
+}
+
+fn against_qemu<const N: usize>(works: [String; N], samples: [Vec<Samples>; N]) -> Vec<Figure> {
+    let figure = |(work, samples): (&String, &Vec<Samples>)| {
+        Figure::new(work, Unit::Milliseconds, Some(qemu::NAME), samples)
+    };
+    works.iter().zip(&samples).map(figure).collect()
+}
+
+pub fn files() -> Result<Vec<Figure>> {
+    let count = setting("FILES", 10_000);
+    pack_repository(count)?;
+    let mut race = Race::default();
+    for (name, shell) in [(OURS, our_shell(|_| {})), (qemu::NAME, qemu::shell(None))] {
+        // The programs are read before the clock runs.
+        let warm = |mut shell: Shell| shell.time("cd /var && git version").map(|_| shell);
+        race.enter(name, shell.and_then(warm), |shell| {
+            // The host must not write back one subject's files in the other's time.
+            sh("sync -f .")?;
+            Ok([
+                shell.time("tar xf tree.tar")?,
+                shell.time("s=$(git -C tree status -s) && [ -z \"$s\" ]")?,
+                shell.time("rm -rf tree")?,
+            ])
+        });
+    }
+    let works = ["Untar", "`git status`", "`rm -rf`"].map(|work| format!("{work}, {count} files"));
+    Ok(against_qemu(works, race.run(0, repeat(10, 2))?))
+}
+
+/// A clean checkout of files of 1 to 4 KiB, whose index still holds after it has been unpacked.
+fn pack_repository(count: usize) -> Result<()> {
+    for number in 0..count {
+        let folder = format!("tree/{}", number / FILES_IN_A_FOLDER);
+        let path = format!("{folder}/{number}.txt");
+        fs::create_dir_all(folder)?;
+        // Few contents, since git would write a loose object for each.
+        fs::write(&path, "x".repeat(1024 * (1 + number % 4)))?;
+        File::open(path)?
+            .set_modified(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1))?;
+    }
+    sh("export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+        cd tree
+        git init -q --template=
+        git config core.checkStat minimal
+        git config core.trustCtime false
+        git add .
+        git -c user.name=bench -c user.email=bench@localhost -c gc.auto=0 commit -qm tree
+        git repack -qad
+        cd ..
+        tar cf rootfs/var/tree.tar tree
+        rm -rf tree")
+}
+
+pub fn network() -> Result<Vec<Figure>> {
+    let mib = setting("TRANSFER", 256);
+    sh("ip netns add guest
+        ip link add veth0 type veth peer name eth0 netns guest
+        ip -n guest address add 10.0.0.2/24 dev eth0
+        ip -n guest link set eth0 up
+        ip -n guest link set lo up
+        ip address add 10.0.0.1/24 dev veth0
+        ip link set veth0 up
+        ip tuntap add tap0 mode tap
+        ip address add 10.0.1.1/24 dev tap0
+        ip link set tap0 up")?;
+    let ours = our_shell(|spec| {
+        let namespaces = spec["linux"]["namespaces"].as_array_mut();
+        for namespace in namespaces.into_iter().flatten() {
+            if namespace["type"] == "network" {
+                namespace["path"] = json!("/run/netns/guest");
+            }
+        }
+    });
+    let theirs = qemu::shell(Some("tap0")).and_then(|mut shell| {
+        shell.time("ip address add 10.0.1.2/24 dev eth0 && ip link set eth0 up")?;
+        Ok(shell)
+    });
+    let mut race = Race::default();
+    for (name, shell, host) in [(OURS, ours, "10.0.0.1"), (qemu::NAME, theirs, "10.0.1.1")] {
+        race.enter(name, shell, move |shell| {
+            Ok([
+                transfer(shell, host, "send", stream::receive, mib)?,
+                transfer(shell, host, "receive", stream::send, mib)?,
+            ])
+        });
+    }
+    let works = ["out of", "into"].map(|way| format!("TCP, {mib} MiB {way} the guest"));
+    Ok(against_qemu(works, race.run(1, repeat(20, 5))?))
+}
+
+fn transfer(
+    shell: &mut Shell,
+    host: &str,
+    guest_end: &str,
+    host_end: fn(TcpStream, usize) -> Result<()>,
+    mib: usize,
+) -> Result<f64> {
+    let listener = TcpListener::bind((host, 0))?;
+    let script = format!("runtier-bench {guest_end} {} {mib}", listener.local_addr()?);
+    let server = std::thread::spawn(move || host_end(listener.accept()?.0, mib));
+    let elapsed = shell.time(&script)?;
+    server.join().expect("it does not panic")?;
+    Ok(elapsed)
+}

@@ -5,6 +5,8 @@
 
 PATH=$PATH:/opt/kubernetes
 export KUBECONFIG=/etc/kubernetes/kubeconfig
+# An emulated host has memory to spare and no time for collecting garbage.
+export GOGC=400
 
 # Beside the shipped handlers, each tier gets one named NAME-cli, where runc's shim calls runtier.
 start_containerd() {
@@ -62,7 +64,8 @@ END
         --tls-cert-file certificate.pem --tls-private-key-file key.pem --token-auth-file tokens.csv \
         --service-account-key-file key.pem --service-account-signing-key-file key.pem \
         --service-account-issuer https://localhost --disable-admission-plugins ServiceAccount,TaintNodesByCondition \
-        --kubelet-preferred-address-types Hostname --kubelet-timeout "${DEADLINE}s" --enable-priority-and-fairness=false
+        --kubelet-preferred-address-types Hostname --kubelet-timeout "${DEADLINE}s" \
+        --enable-priority-and-fairness=false --watch-cache=false
     eventually matches ':6443 ' ss -Hltn
     eventually prints ok kubectl get --raw /readyz
 }
@@ -79,6 +82,8 @@ authorization: {mode: AlwaysAllow}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 runtimeRequestTimeout: ${DEADLINE}s
 syncFrequency: $((DEADLINE / 10 + 1))s
+nodeStatusUpdateFrequency: 1m
+nodeLeaseDurationSeconds: 600
 cgroupDriver: cgroupfs
 failSwapOn: false
 oomScoreAdj: 0

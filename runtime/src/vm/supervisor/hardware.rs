@@ -1,20 +1,22 @@
 //! Grows and shrinks the running guest.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use runtier_container::Context;
-use runtier_protocol::Request;
+use runtier_protocol::{ProcessKey, Request};
 use runtier_vmm::Controller;
 
-use super::agent::Agent;
+use super::agent::{Agent, REQUEST_SECONDS};
 use crate::vm::error::{Error, Result};
 use crate::vm::plan::size::Size;
 
-/// How long the guest may go without plugging, or without unplugging, anything more.
-const GROWTH_STALL: Duration = Duration::from_secs(20);
-const SHRINK_STALL: Duration = Duration::from_secs(2);
-const MAX_WAITS: usize = 3;
+/// In each round the guest answers a call, so a guest that gets little CPU time has longer.
+const ROUND: Duration = Duration::from_millis(10);
+/// How many rounds it may go without plugging, or without unplugging, anything more.
+const GROWTH_STALL: u32 = 2000;
+const SHRINK_STALL: u32 = 200;
+const LONGEST_RESIZE: Duration = Duration::from_secs(REQUEST_SECONDS);
 
 pub struct Hardware {
     controller: Controller,
@@ -53,7 +55,7 @@ impl Hardware {
         }
         let shrinks = wanted.memory_mib < before.memory_mib;
         let stall = if shrinks { SHRINK_STALL } else { GROWTH_STALL };
-        let ram = (self.set_ram(wanted.ram_mib(), stall)).action("resize the guest's memory")?;
+        let ram = self.set_ram(wanted.ram_mib(), stall)?;
         if ram < wanted.ram_mib() {
             let asked = wanted.ram_mib();
             let reason = format!("the guest has taken only {ram} of its {asked} MiB of RAM");
@@ -64,15 +66,21 @@ impl Hardware {
         Ok(*size)
     }
 
-    fn set_ram(&self, mib: u64, stall: Duration) -> std::io::Result<u64> {
-        let aim = self.controller.set_memory(mib)?;
-        let mut ram = self.controller.memory()?;
-        for _ in 0..MAX_WAITS {
-            let last = std::mem::replace(&mut ram, self.controller.wait_for_memory(aim, stall)?);
-            if ram == aim || ram == last {
-                break;
+    fn set_ram(&self, mib: u64, stall: u32) -> Result<u64> {
+        const ACTION: &str = "resize the guest's memory";
+        let (aim, start) = (
+            self.controller.set_memory(mib).action(ACTION)?,
+            Instant::now(),
+        );
+        let (mut last, mut idle_rounds) = (0, 0);
+        loop {
+            let ram = self.controller.wait_for_memory(aim, ROUND).action(ACTION)?;
+            idle_rounds = if ram == last { idle_rounds + 1 } else { 0 };
+            if ram == aim || idle_rounds == stall || start.elapsed() > LONGEST_RESIZE {
+                return Ok(ram);
             }
+            last = ram;
+            self.agent.call(Request::Signal(ProcessKey::FIRST, 0))?;
         }
-        Ok(ram)
     }
 }

@@ -38,9 +38,6 @@ impl Service {
     }
 
     fn add(&self, request: CreateTaskRequest) -> Result<Arc<Task>> {
-        if !request.checkpoint.is_empty() {
-            return Err(no_checkpoints());
-        }
         let (id, mut tasks) = (request.id.clone(), self.tasks.lock().unwrap());
         if tasks.contains_key(&id) {
             return Err(coded(Code::ALREADY_EXISTS, format_args!("task {id}")));
@@ -59,13 +56,6 @@ impl Service {
     fn act(&self, id: &str, action: impl FnOnce(&Task) -> Result<()>) -> Answer<Empty> {
         answer(|| action(&*self.task(id)?).map(|()| Empty::new()))
     }
-}
-
-fn no_checkpoints() -> anyhow::Error {
-    coded(
-        Code::UNIMPLEMENTED,
-        "checkpoint and restore are not supported by runtier",
-    )
 }
 
 impl containerd_shim_protos::Task for Service {
@@ -223,8 +213,8 @@ impl containerd_shim_protos::Task for Service {
         })
     }
 
-    fn checkpoint(&self, _: &Call, _: CheckpointTaskRequest) -> Answer<Empty> {
-        answer(|| Err(no_checkpoints()))
+    fn checkpoint(&self, _: &Call, request: CheckpointTaskRequest) -> Answer<Empty> {
+        self.act(&request.id.clone(), |task| task.checkpoint(request))
     }
 
     fn connect(&self, _: &Call, request: ConnectRequest) -> Answer<ConnectResponse> {

@@ -125,7 +125,7 @@ fn crio_gets_one_shim_for_a_pod_and_a_file_for_an_oom_kill() {
             .0
     };
     assert_eq!(refusal("State", &greedy), Code::NOT_FOUND);
-    assert_eq!(refusal("Checkpoint", &infra), Code::UNIMPLEMENTED);
+    assert_eq!(refusal("Pause", &infra), Code::FAILED_PRECONDITION);
     let state: StateResponse = shim.call("State", &about(&infra));
     assert_eq!(state.status, Status::CREATED.into());
     assert_eq!(
@@ -167,6 +167,8 @@ fn with_version_3_the_sandboxs_delete_cleans_up_the_whole_pod() {
     shim.call::<Empty>("Start", &about(&member));
     assert_eq!(run_to_the_end(&shim, &finished), 4);
     assert!(member.is_mounted());
+    let checkpoint = shim.try_call::<Empty>("Checkpoint", &about(&member));
+    assert_eq!(checkpoint.unwrap_err().0, Code::UNIMPLEMENTED);
 
     let server = process(
         shim.call::<ConnectResponse>("Connect", &about(&sandbox))

@@ -10,6 +10,8 @@ source checks/containerd/streams.sh
 source checks/containerd/pods.sh
 # shellcheck source=conformance/engines/checks/containerd/faults.sh
 source checks/containerd/faults.sh
+# shellcheck source=conformance/engines/checks/containerd/checkpoints.sh
+source checks/containerd/checkpoints.sh
 
 start_containerd() {
     daemon containerd --config /etc/containerd-alone.toml
@@ -78,13 +80,15 @@ events_of() {
 
 check_tier() {
     run=(ctr run --runtime "$(tier_shim)")
+    [[ $tier != vm ]] || check checkpoint_is_restored_under_another_name killed_vmm_is_a_failure
+    [[ $tier == runc ]] || check pod_shares_one_shim
     check run_carries_streams_and_status run_has_a_terminal file_takes_the_log program_takes_the_log \
         bad_programs_fail_in_runcs_words exec_carries_streams_and_status exec_has_a_terminal \
         metrics_follow_memory ps_lists_the_hosts_pids pause_stops_the_work signals_arrive \
         events_come_in_order oom_comes_before_the_exit \
         containers_outlive_containerd killed_process_ends_with_137 killed_shim_is_cleaned_up_after
     [[ $tier != runc ]] || return 0
-    check slow_reader_gets_all_output checkpoint_is_not_implemented floors_only_rise pod_shares_one_shim
+    check slow_reader_gets_all_output floors_only_rise
     [[ $suite != containerd-2 ]] || check features_are_reported
-    [[ $tier != vm ]] || check killed_vmm_is_a_failure
+    [[ $tier == vm ]] || check checkpoint_is_refused
 }

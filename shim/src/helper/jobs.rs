@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Linux, LinuxIdMapping, Process, Spec};
-use runtier::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, Runtime, Tier};
+use runtier::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, Runtime};
 use runtier_container::channel::Channel;
 use runtier_container::spec::SpecExt;
 use rustix::fs::{FileType, fstat};
 
-use super::{Job, Report, Subject};
+use super::{Creation, Job, Report, Subject};
 use crate::flags::Flags;
 use crate::{floor, leftovers, logging, rootfs};
 
@@ -36,18 +37,27 @@ pub fn assist(flags: &Flags) -> Result<()> {
         subject,
     };
     let outcome = match job {
-        Job::Create { floor, terminal } => helper.create(floor, terminal),
+        Job::Create(creation) => helper.create(creation),
         Job::Exec(process) => helper.exec(*process),
         Job::Start => helper.start(),
+        Job::Checkpoint {
+            image,
+            leave_running,
+        } => helper.checkpoint(&image, leave_running),
         Job::Delete => helper.delete(),
     };
-    let report = outcome.map_or_else(
-        |error| Report::Failed(format!("{error:#}").chars().take(MAX_REASON).collect()),
-        |()| Report::Done,
-    );
+    let report = outcome.map_or_else(|error| failure(&error), |()| Report::Done);
     // The server has stopped listening if it has its process.
     let _ = helper.server.send(&report);
     Ok(())
+}
+
+fn failure(error: &anyhow::Error) -> Report {
+    let reason = format!("{error:#}").chars().take(MAX_REASON).collect();
+    match error.downcast_ref() {
+        Some(runtier::Error::NoCheckpoints(_)) => Report::Unsupported(reason),
+        _ => Report::Failed(reason),
+    }
 }
 
 fn receive_descriptor(server: &Channel) -> Result<OwnedFd> {
@@ -56,10 +66,10 @@ fn receive_descriptor(server: &Channel) -> Result<OwnedFd> {
 }
 
 impl Helper {
-    fn create(&self, floor: Tier, terminal: bool) -> Result<()> {
+    fn create(&self, creation: Creation) -> Result<()> {
         let Subject { bundle, rootfs, .. } = &self.subject;
         let created = rootfs::mount(bundle, rootfs)
-            .and_then(|()| self.build(floor, terminal).context("runtier create failed"));
+            .and_then(|()| self.build(creation).context("runtier create failed"));
         // The server would see to it, but it may be the server that has died.
         if created.is_err()
             && let Err(error) = self.delete()
@@ -69,7 +79,14 @@ impl Helper {
         created
     }
 
-    fn build(&self, floor: Tier, terminal: bool) -> Result<()> {
+    fn build(
+        &self,
+        Creation {
+            floor,
+            terminal,
+            restore,
+        }: Creation,
+    ) -> Result<()> {
         let Subject { id, options, .. } = &self.subject;
         let (config, floor) = floor::policy(floor.max(options.floor()), options.config_path())?;
         let bundle = Bundle::load(&self.subject.bundle)?;
@@ -79,7 +96,6 @@ impl Helper {
         );
         let cgroups_path = bundle.spec.linux_field(Linux::cgroups_path);
         let options = CreateOptions {
-            restore: None,
             io: self.receive_streams(&bundle.spec)?,
             placement: Placement {
                 systemd: options.uses_systemd(cgroups_path.map(AsRef::as_ref)),
@@ -88,6 +104,7 @@ impl Helper {
             no_pivot: options.no_pivot_root,
             no_new_keyring: options.no_new_keyring,
             log: logging::file(),
+            restore,
             ..CreateOptions::default()
         };
         let (_, launched) = self.runtime.create(id, bundle, floor, &config, options)?;
@@ -107,6 +124,11 @@ impl Helper {
 
     fn start(&self) -> Result<()> {
         Ok(self.runtime.load(&self.subject.id)?.start()?)
+    }
+
+    fn checkpoint(&self, image: &Path, leave_running: bool) -> Result<()> {
+        let mut container = self.runtime.load(&self.subject.id)?;
+        Ok(container.checkpoint(image, leave_running)?)
     }
 
     fn delete(&self) -> Result<()> {

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
+use containerd_shim_protos::ttrpc::Code;
 use oci_spec::runtime::Process;
 use runtier::Tier;
 use runtier_container::channel::Channel;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use jobs::assist;
 
+use crate::error::coded;
 use crate::options::Options;
 use crate::reaper::{self, Child};
 use crate::rootfs::Mount;
@@ -38,10 +40,19 @@ pub struct Subject {
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Create { floor: Tier, terminal: bool },
+    Create(Creation),
     Exec(Box<Process>),
     Start,
+    Checkpoint { image: PathBuf, leave_running: bool },
     Delete,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Creation {
+    pub floor: Tier,
+    pub terminal: bool,
+    /// A checkpoint to carry on from.
+    pub restore: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +63,7 @@ enum Report {
     Launched(i32),
     Done,
     Failed(String),
+    Unsupported(String),
 }
 
 pub struct Launched {
@@ -122,6 +134,9 @@ fn follow(channel: &Channel, helper: &Child) -> Result<Option<Launched>> {
                 return Ok(Some(Launched { child, terminal }));
             }
             Some((Report::Done, _)) => return Ok(None),
+            Some((Report::Unsupported(reason), _)) => {
+                return Err(coded(Code::UNIMPLEMENTED, reason));
+            }
             Some((Report::Failed(reason), _)) => return Err(anyhow!(reason)),
             None => bail!(
                 "the shim's helper ended with status {}",

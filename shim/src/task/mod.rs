@@ -3,6 +3,7 @@
 //! Each change publishes its event before it lets go of the task's turn, and an exit needs that
 //! turn too. So an exit never overtakes the start, however soon it comes.
 
+mod checkpoint;
 mod exec;
 mod monitor;
 mod process;
@@ -24,7 +25,7 @@ pub use process::Process;
 
 use crate::error::{already_finished, wrong_state};
 use crate::events::Publisher;
-use crate::helper::{Job, Subject};
+use crate::helper::{Creation, Job, Subject};
 use crate::options::Options;
 use crate::record::{self, Record};
 use crate::socket::Socket;
@@ -81,7 +82,7 @@ impl Task {
         task.save(None)?;
 
         let turn = task.turn.write().unwrap();
-        if let Err(error) = task.build() {
+        if let Err(error) = task.build(&request.checkpoint) {
             task.init.close_streams();
             return Err(error.context("OCI runtime create failed"));
         }
@@ -89,6 +90,7 @@ impl Task {
             container_id: request.id,
             bundle: request.bundle,
             rootfs: request.rootfs,
+            checkpoint: request.checkpoint,
             io: MessageField::some(TaskIO {
                 stdin: request.stdin,
                 stdout: request.stdout,
@@ -104,9 +106,12 @@ impl Task {
         Ok(task)
     }
 
-    fn build(self: &Arc<Self>) -> Result<()> {
-        let (floor, terminal) = (self.shim.floor, self.init.names.terminal);
-        let job = Job::Create { floor, terminal };
+    fn build(self: &Arc<Self>, checkpoint: &str) -> Result<()> {
+        let job = Job::Create(Creation {
+            floor: self.shim.floor,
+            terminal: self.init.names.terminal,
+            restore: (!checkpoint.is_empty()).then(|| checkpoint.into()),
+        });
         let built = self
             .init
             .launch(|stdio| self.subject.launch(&job, stdio))

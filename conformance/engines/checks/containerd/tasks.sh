@@ -108,12 +108,6 @@ oom_comes_before_the_exit() {
     eventually matches '^create start (oom )+exit=137 delete$' events_of "greedy-$tier"
 }
 
-checkpoint_is_not_implemented() {
-    need_worker
-    fails 'not supported by runtier' ctr tasks checkpoint worker
-    task_is RUNNING worker
-}
-
 features_are_reported() {
     matches "\"Name\": \"$(tier_shim)\"" ctr plugins inspect-runtime --runtime "$(tier_shim)"
     like '"rro"' "$out"

@@ -79,8 +79,8 @@ fn vmm_has_only_its_own_namespaces_files_and_capabilities(case: &Case) {
     let (engines, console) = (descriptors("/proc/self"), link(&format!("{vmm}/fd/1")));
     assert!(!engines.contains(&console));
     for target in descriptors(&vmm) {
-        // "/" is the mount of its own descriptors, and /dev/net/tun its tap.
-        let kinds = ["anon_inode:", "socket:", "/share", "/dev/net/tun"];
+        // "/" is the mount of its own descriptors, and /net/tun its tap, on the /dev that it has left.
+        let kinds = ["anon_inode:", "socket:", "/share", "/net/tun"];
         let own = kinds.iter().any(|kind| target.starts_with(kind));
         assert!(own || target == console || target == "/", "{target}");
     }

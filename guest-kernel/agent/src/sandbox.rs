@@ -55,6 +55,7 @@ impl Sandbox {
                 let warnings = warnings::take();
                 return Ok(Answer::Launched { warnings });
             }
+            Request::CountMemory => return Ok(Answer::Memory(system::memory_mib())),
             Request::StartCpus(count) => system::start_cpus(count)?,
             Request::Wake { time, entropy } => {
                 waking::wake(time, entropy)?;

@@ -22,6 +22,11 @@ pub fn prepare() -> Result<()> {
     mount_new("cgroup", "cgroup2", CGROUP_ROOT, "nsdelegate")
 }
 
+pub fn memory_mib() -> u64 {
+    let system = rustix::system::sysinfo();
+    (system.totalram * u64::from(system.mem_unit)) >> 20
+}
+
 pub fn start_cpus(count: u8) -> Result<()> {
     (1..count).try_for_each(|cpu| {
         fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "1")

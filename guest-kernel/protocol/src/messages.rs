@@ -75,6 +75,7 @@ pub enum Request {
         time: Duration,
         entropy: [u8; 32],
     },
+    CountMemory,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +127,10 @@ impl Message for Notice {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
-    Launched { warnings: Vec<String> },
+    Launched {
+        warnings: Vec<String>,
+    },
     Stats(Json),
+    /// The MiB that the kernel can allocate from, used or not.
+    Memory(u64),
 }

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use runtier_container::Context;
-use runtier_protocol::{ProcessKey, Request};
+use runtier_protocol::{Answer, Request};
 use runtier_vmm::Controller;
 
-use super::agent::{Agent, REQUEST_SECONDS};
+use super::agent::{Agent, REQUEST_SECONDS, out_of_turn};
 use crate::vm::error::{Error, Result};
 use crate::vm::plan::size::Size;
 
@@ -68,19 +68,29 @@ impl Hardware {
 
     fn set_ram(&self, mib: u64, stall: u32) -> Result<u64> {
         const ACTION: &str = "resize the guest's memory";
+        let mut last = self.controller.memory().action(ACTION)?;
+        let overhead = last.saturating_sub(self.ram_in_use()?);
         let (aim, start) = (
             self.controller.set_memory(mib).action(ACTION)?,
             Instant::now(),
         );
-        let (mut last, mut idle_rounds) = (0, 0);
+        let mut idle_rounds = 0;
         loop {
             let ram = self.controller.wait_for_memory(aim, ROUND).action(ACTION)?;
+            // A block is plugged a moment before the guest's kernel can allocate from it.
+            let is_in_use = self.ram_in_use()?.saturating_add(overhead) >= aim;
             idle_rounds = if ram == last { idle_rounds + 1 } else { 0 };
-            if ram == aim || idle_rounds == stall || start.elapsed() > LONGEST_RESIZE {
+            if ram == aim && is_in_use || idle_rounds == stall || start.elapsed() > LONGEST_RESIZE {
                 return Ok(ram);
             }
             last = ram;
-            self.agent.call(Request::Signal(ProcessKey::FIRST, 0))?;
+        }
+    }
+
+    fn ram_in_use(&self) -> Result<u64> {
+        match self.agent.call(Request::CountMemory)? {
+            Answer::Memory(mib) => Ok(mib),
+            _ => Err(out_of_turn()),
         }
     }
 }

@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 # What the black-box suite runs against. runc is the reference.
 SUBJECTS ?= runc plain hardened vm
 
-.PHONY: build demo test install dist conformance lint
+.PHONY: build demo test install dist conformance bench lint
 .NOTPARALLEL:
 
 build:
@@ -36,6 +36,10 @@ conformance: build
 	@conformance/engines/run --testbed --tiers vm
 	@conformance/packages/setup-engines
 	@conformance/packages/run
+
+# Rewrites the results in docs/performance.md.
+bench: build
+	@conformance/bench/run
 
 lint:
 	@scripts/lint

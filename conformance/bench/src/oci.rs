@@ -38,6 +38,7 @@ impl Runtime {
         Self {
             name,
             annotations: json!({"io.runtier.tier": tier}),
+            flags: vec!["--config", "runtier.toml"],
             ..Self::peer("runtier")
         }
     }
@@ -50,9 +51,8 @@ impl Runtime {
         runtime
     }
 
-    pub fn without_templates(self) -> Result<Self> {
-        fs::write("cold.toml", "[vm]\ntemplates = false\n")?;
-        Ok(self.with_flags(&["--config", "cold.toml"]))
+    pub fn without_templates(self) -> Self {
+        self.with_flags(&["--config", "cold.toml"])
     }
 
     pub fn container(&self, args: &[&str]) -> Result<Container> {

@@ -54,7 +54,7 @@ pub fn vm() -> Result<Vec<Figure>> {
     let mut race = Race::default();
     // The warm-up makes the templates.
     for runtime in [
-        Runtime::vm("runtier vm, cold").without_templates()?,
+        Runtime::vm("runtier vm, cold").without_templates(),
         Runtime::vm("runtier vm, template"),
         Runtime::tier("runtier vm, template, default size", "vm"),
     ] {

@@ -19,6 +19,8 @@ mod image;
 mod machine;
 mod memory;
 mod probe;
+#[cfg(any(test, feature = "rig"))]
+pub mod rig;
 mod seccomp;
 mod stop;
 mod vcpu;

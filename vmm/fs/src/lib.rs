@@ -24,6 +24,8 @@ mod limits;
 mod name;
 mod nodes;
 mod progress;
+#[cfg(any(test, feature = "rig"))]
+pub mod rig;
 mod server;
 mod share;
 mod state;

@@ -8,8 +8,6 @@ pub mod net;
 pub mod rng;
 mod serial;
 mod snapshot;
-#[cfg(test)]
-mod test_driver;
 pub mod virtio;
 pub mod vsock;
 
@@ -39,7 +37,6 @@ pub struct Bus {
 impl Bus {
     /// Plugs the devices in, and returns the work that each needs a thread for.
     pub fn new(
-        vm: &VmFd,
         memory: &GuestMemoryMmap,
         console: OwnedFd,
         devices: Vec<Box<dyn Device>>,
@@ -49,25 +46,22 @@ impl Bus {
             "more devices than interrupt lines"
         );
         let serial = Serial::new(console).during("set up the serial console")?;
-        vm.register_irqfd(serial.interrupt(), arch::SERIAL_IRQ)
-            .during("connect the serial console")?;
+        let plug = |device| Transport::new(device).map(Arc::new);
+        let virtio: io::Result<Vec<_>> = devices.into_iter().map(plug).collect();
+        let virtio = virtio.during("set up a virtio device")?;
+        let worker = |transport: &Arc<Transport>| Worker::new(transport.clone(), memory.clone());
+        let workers = virtio.iter().map(worker).collect();
+        let serial = Mutex::new(serial);
+        Ok((Self { serial, virtio }, workers))
+    }
 
-        let (mut virtio, mut workers) = (Vec::new(), Vec::new());
-        for (device, (address, irq)) in devices.into_iter().zip(slots()) {
-            let transport = Arc::new(Transport::new(device).during("set up a virtio device")?);
-            transport
-                .connect(vm, address, irq)
-                .during("connect a virtio device")?;
-            workers.push(Worker::new(transport.clone(), memory.clone()));
-            virtio.push(transport);
-        }
-        Ok((
-            Self {
-                serial: Mutex::new(serial),
-                virtio,
-            },
-            workers,
-        ))
+    /// Has KVM carry the devices' interrupts and notifications.
+    pub fn connect(&self, vm: &VmFd) -> Result<(), Error> {
+        vm.register_irqfd(self.serial.lock().unwrap().interrupt(), arch::SERIAL_IRQ)
+            .during("connect the serial console")?;
+        (self.virtio.iter().zip(slots()))
+            .try_for_each(|(transport, (address, irq))| transport.connect(vm, address, irq))
+            .during("connect a virtio device")
     }
 
     /// The kernel parameters that announce the virtio devices.

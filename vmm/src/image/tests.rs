@@ -4,19 +4,7 @@ use std::os::unix::fs::FileExt;
 
 use super::*;
 use crate::Error;
-
-/// A state file with whatever `write` puts in it.
-pub fn file_with(write: impl FnOnce(&mut Writer<'_>) -> std::io::Result<()>) -> File {
-    let file = tempfile::tempfile().unwrap();
-    let mut out = Writer::new(&file);
-    write(&mut out).unwrap();
-    out.finish().unwrap();
-    file
-}
-
-pub fn reader_of(write: impl FnOnce(&mut Writer<'_>) -> std::io::Result<()>) -> Reader {
-    Reader::open(file_with(write)).unwrap()
-}
+use crate::rig::{file_with, reader_of};
 
 pub fn refusal<T>(result: Result<T, Error>) -> ImageError {
     match result.err() {

@@ -2,18 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, OwnedFd};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Machine, create_vm, devices};
+use super::Machine;
+use super::parts::{Parts, devices};
+use crate::devices::BusState;
 use crate::devices::fs::Fs;
-use crate::devices::{Bus, BusState};
 use crate::error::During;
 use crate::image::{self, Image, Reader, Writer, damaged};
 use crate::memory::Ram;
-use crate::vcpu::Vcpus;
 use crate::{Config, Error, Resources, arch, probe};
 
 /// Bytes that differ between any two hosts, or versions of this crate, where an image made by one
@@ -34,28 +33,51 @@ struct Sizes {
     possible_vcpus: u8,
 }
 
-/// All that comes before the devices.
+/// The host's ends of a saved guest's devices.
+pub struct Ends {
+    pub offers: OwnedFd,
+    pub tap: Option<OwnedFd>,
+    pub disk: Option<OwnedFd>,
+    pub share: OwnedFd,
+    pub proc_self_fd: OwnedFd,
+}
+
+/// An image that has been read and checked, and of which KVM has seen nothing.
 pub(super) struct Saved {
-    processor: arch::Processor,
-    pub config: Config,
-    pub ram: Ram,
-    snapshot: arch::Snapshot,
+    pub parts: Parts,
+    pub snapshot: arch::Snapshot,
+    pub bus: BusState,
 }
 
 impl Saved {
-    pub fn read(input: &mut Reader, host: arch::Processor, memory: &File) -> Result<Self, Error> {
+    pub fn read(
+        input: &mut Reader,
+        memory: File,
+        host: arch::Processor,
+        ends: Ends,
+    ) -> Result<Self, Error> {
         let processor = host.restore(input)?;
         let config = Config::from(input.get::<Sizes>("sizes")?);
         config
             .validate(processor.max_memory_mib())
             .map_err(damaged)?;
         let mut ram = Ram::map(&config, processor.address_limit())?;
-        ram.restore(input, memory)?;
-        Ok(Self {
-            snapshot: arch::Snapshot::read(input, config.vcpus)?,
+        ram.restore(input, &memory)?;
+        drop(memory);
+        let snapshot = arch::Snapshot::read(input, config.vcpus)?;
+        let mut devices = devices(ends.offers, ends.tap, ends.disk, &ram)?;
+        let bus = BusState::read(input, &mut devices)?;
+        devices.push(Box::new(Fs::restore(ends.share, ends.proc_self_fd, input)?));
+        let parts = Parts {
             processor,
             config,
             ram,
+            devices,
+        };
+        Ok(Self {
+            parts,
+            snapshot,
+            bus,
         })
     }
 }
@@ -72,33 +94,18 @@ impl Machine {
         let input = &mut Reader::open(image.state.into())?;
         let kvm = probe::into_kvm(resources.kvm);
         let host = arch::Processor::supported_by(&kvm)?;
-        let Saved {
-            processor,
-            config,
-            mut ram,
-            snapshot,
-        } = Saved::read(input, host, &image.memory.into())?;
-        let mut devices = devices(resources.offers, resources.tap, resources.disk, &ram)?;
-        let bus_state = BusState::read(input, &mut devices)?;
-        let fs = Fs::restore(resources.share, resources.proc_self_fd, input)?;
-        devices.push(Box::new(fs));
-
-        let vm = create_vm(&kvm, &mut ram)?;
-        let (bus, workers) = Bus::new(&vm, &ram.all, resources.console, devices)?;
-        let vcpus = processor.create_vcpus(&vm, config.max_vcpus)?;
-        snapshot.apply(&vm, &vcpus, &processor)?;
-        // After the interrupt controllers, which would forget what the devices raise.
-        bus.restore(bus_state)?;
-        let bus = Arc::new(bus);
-
-        Ok(Self {
-            processor,
-            vcpus: Vcpus::new(vcpus, config.vcpus, bus.clone(), ram.all.clone())?,
-            bus,
-            workers,
-            control: resources.control,
-            vm,
-            ram,
+        let ends = Ends {
+            offers: resources.offers,
+            tap: resources.tap,
+            disk: resources.disk,
+            share: resources.share,
+            proc_self_fd: resources.proc_self_fd,
+        };
+        let saved = Saved::read(input, image.memory.into(), host, ends)?;
+        (saved.parts).assemble(&kvm, resources.console, resources.control, |blank| {
+            (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor)?;
+            // After the interrupt controllers, which would forget what the devices raise.
+            blank.bus.restore(saved.bus)
         })
     }
 

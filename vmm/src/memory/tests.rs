@@ -6,7 +6,8 @@ use vm_memory::{Bytes, GuestAddress};
 use super::*;
 use crate::arch::PAGE_SIZE;
 use crate::image::ImageError;
-use crate::image::tests::{reader_of, refusal};
+use crate::image::tests::refusal;
+use crate::rig::reader_of;
 
 const MIB: usize = 1 << 20;
 /// Where the guest grows, which in the file follows the 64 MiB that it boots with.

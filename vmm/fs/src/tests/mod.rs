@@ -9,4 +9,5 @@ mod malformed;
 mod mounts;
 mod operations;
 mod ownership;
-mod rig;
+
+use crate::rig;

@@ -47,7 +47,7 @@ impl Processor {
         Ok(Self { leaves, ..self })
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "rig"))]
     pub fn that_saved(input: &mut Reader) -> Self {
         Self {
             leaves: input.get("cpuid").unwrap(),

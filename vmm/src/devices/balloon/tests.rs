@@ -3,7 +3,7 @@ use virtio_bindings::virtio_ring::VRING_DESC_F_WRITE;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
-use crate::devices::test_driver::{Driver, MEMORY_SIZE};
+use crate::rig::{Driver, MEMORY_SIZE};
 
 const PAGES: u64 = 62 << 20;
 

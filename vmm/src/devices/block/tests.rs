@@ -5,7 +5,7 @@ use virtio_bindings::virtio_blk::VIRTIO_BLK_T_GET_ID;
 use virtio_bindings::virtio_mmio::VIRTIO_MMIO_CONFIG;
 
 use super::*;
-use crate::devices::test_driver::Driver;
+use crate::rig::Driver;
 
 const SECTORS: u64 = 2048;
 const DONE: u8 = Status::Done as u8;

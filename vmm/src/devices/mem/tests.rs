@@ -8,7 +8,7 @@ use virtio_bindings::virtio_mmio::{
 
 use super::*;
 use crate::arch::GrowthArea;
-use crate::devices::test_driver::Driver;
+use crate::rig::Driver;
 
 const START: u64 = 4 << 30;
 const BLOCK: u64 = 2 << 20;

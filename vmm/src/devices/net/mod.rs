@@ -44,7 +44,8 @@ impl Net {
         Ok(Self::new(tap))
     }
 
-    fn new(tap: OwnedFd) -> Self {
+    /// For anything that carries one frame in each read and write.
+    pub fn new(tap: OwnedFd) -> Self {
         Self {
             tap,
             awaits_tap: true,

@@ -1,26 +1,17 @@
-//! A packet socket stands in for the tap: it too carries one frame in each read or write.
-
 use std::fs::File;
 use std::io::{Read, Write};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
-use crate::devices::test_driver::{Driver, MEMORY_SIZE};
 use crate::devices::virtio::Next;
+use crate::rig::{Driver, MEMORY_SIZE, net_on_wire};
 
 fn connected() -> (Driver, File) {
-    let (tap, wire) = socketpair(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::NONBLOCK,
-        None,
-    )
-    .unwrap();
-    (Driver::new(Net::new(tap)), wire.into())
+    let (net, wire) = net_on_wire();
+    (Driver::new(net), wire)
 }
 
 fn frame(size: usize) -> Vec<u8> {

@@ -9,7 +9,7 @@ use super::state::TransportState;
 use super::worker::Next;
 use crate::devices::balloon::Balloon;
 use crate::devices::rng::Rng;
-use crate::devices::test_driver::{Driver, MEMORY_SIZE, RUNNING};
+use crate::rig::{Driver, MEMORY_SIZE, RUNNING};
 
 #[test]
 fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
@@ -156,43 +156,6 @@ fn chains_that_loop_come_to_an_end() {
     driver.publish(0, to_own_table);
     driver.serve().unwrap();
     assert_eq!([(); 2].map(|()| driver.take(0).unwrap().len()), [8, 0]);
-}
-
-#[test]
-fn random_registers_and_memory_give_at_worst_an_error() {
-    let mut seed = 1u64;
-    let mut random = move || {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        let value = u32::try_from(seed >> 32).unwrap();
-        // Mostly small numbers, which get past the first checks.
-        value >> (seed >> 27 & 31)
-    };
-    let (mut served, mut refused) = (0, 0);
-    for _ in 0..500 {
-        let mut driver = Driver::new(Rng);
-        for _ in 0..20 {
-            let head = driver.describe(0, random().into(), random(), random() % 8, 1);
-            driver.publish(0, head);
-            driver
-                .memory
-                .write_obj(random(), GuestAddress((random() % 0x9000).into()))
-                .unwrap();
-            driver
-                .transport
-                .read(random() % 0x1000, &mut [0; 8][..random() as usize % 9]);
-            match driver
-                .write(random() % 0x48 * 4, random())
-                .and_then(|()| driver.serve())
-            {
-                Ok(()) => served += 1,
-                Err(_) => refused += 1,
-            }
-        }
-    }
-    assert!(
-        served > 100 && refused > 100,
-        "{served} served, {refused} refused"
-    );
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod connection;
 mod offers;
 mod packet;
+#[cfg(any(test, feature = "rig"))]
+pub mod rig;
 mod snapshot;
 mod state;
 #[cfg(test)]

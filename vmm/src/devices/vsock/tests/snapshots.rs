@@ -2,22 +2,10 @@ use std::io::Write;
 
 use super::super::state::{ConnectionState, VsockState};
 use super::*;
+use crate::devices::virtio::Device;
 use crate::image::ImageError;
-use crate::image::tests::{reader_of, refusal};
-
-impl Guest {
-    /// Moves the guest to a restored device, and returns the streams offered for `ports`.
-    fn move_house<const N: usize>(&mut self, ports: [u32; N]) -> [UnixStream; N] {
-        let mut input = reader_of(|out| self.driver.transport.save_device(out));
-        let inbox;
-        (self.offers, inbox) = Offers::pair().unwrap();
-        let streams = ports.map(|port| self.offer(port));
-        let mut device = Vsock::new(inbox).unwrap();
-        device.restore(&mut input).unwrap();
-        self.driver.move_to(device);
-        streams
-    }
-}
+use crate::image::tests::refusal;
+use crate::rig::reader_of;
 
 #[test]
 fn a_connection_keeps_its_credit_and_all_that_the_host_had_written() {

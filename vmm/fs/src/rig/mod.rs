@@ -13,11 +13,11 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
 
-use crate::limits::Limits;
+pub use crate::limits::Limits;
 use crate::{Error, FileServer};
 pub use device::{Device, REQUEST_AT};
-pub use files::Open;
-pub use guest::{Guest, ROOT, terminated};
+pub use files::{Listed, Open};
+pub use guest::{Guest, ROOT, decode, terminated};
 
 /// Small enough for a test to reach every bound.
 pub const TIGHT: Limits = Limits {
@@ -31,6 +31,10 @@ pub const TIGHT: Limits = Limits {
 pub struct Host(TempDir);
 
 impl Host {
+    #[expect(
+        clippy::new_without_default,
+        reason = "it changes the thread's namespace"
+    )]
     pub fn new() -> Self {
         // SAFETY: the descriptor table stays shared; only this thread's mounts become private.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.expect("tests need root");
@@ -122,8 +126,8 @@ impl Host {
     }
 
     /// A guest that carries on without mounting again.
-    pub fn restore(&self, mut state: &[u8]) -> Result<Guest, Error> {
-        let device = Device::new(self.server(TIGHT).restored(&mut state)?);
+    pub fn restore(&self, state: &[u8]) -> Result<Guest, Error> {
+        let device = Device::new(restored(self.server(TIGHT), state)?);
         Ok(Guest {
             device,
             caller: (0, 0),
@@ -133,6 +137,10 @@ impl Host {
     pub fn guest(&self) -> Guest {
         Guest::new(self.device(TIGHT))
     }
+}
+
+pub fn restored(server: FileServer, mut state: &[u8]) -> Result<FileServer, Error> {
+    server.restored(&mut state)
 }
 
 impl Drop for Host {

@@ -54,7 +54,17 @@ impl Guest {
     }
 
     pub fn message(&self, opcode: u32, nodeid: u64, parts: &[&[u8]]) -> Vec<u8> {
-        let (body, (uid, gid)) = (parts.concat(), self.caller);
+        self.message_from(self.caller, opcode, nodeid, parts)
+    }
+
+    pub fn message_from(
+        &self,
+        (uid, gid): (u32, u32),
+        opcode: u32,
+        nodeid: u64,
+        parts: &[&[u8]],
+    ) -> Vec<u8> {
+        let body = parts.concat();
         let len = length(InHeader::default().as_slice()) + length(&body);
         let header = InHeader {
             len,

@@ -1,6 +1,7 @@
 //! Stands in for the virtio device. The server runs with only its documented capabilities and
 //! system calls, so every test also checks those two lists.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
@@ -24,28 +25,46 @@ type Job = Box<dyn FnOnce(&mut FileServer) + Send>;
 
 pub struct Device {
     memory: GuestMemoryMmap,
-    jobs: Sender<Job>,
+    server: Place,
+}
+
+enum Place {
+    Confined(Sender<Job>),
+    Here(RefCell<FileServer>),
 }
 
 impl Device {
     pub fn new(mut server: FileServer) -> Self {
-        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES)]).unwrap();
         let (jobs, submitted) = mpsc::channel::<Job>();
         thread::spawn(move || {
             confine_this_thread();
             submitted.into_iter().for_each(|job| job(&mut server));
         });
-        Self { memory, jobs }
+        Self::with(Place::Confined(jobs))
     }
 
-    /// Runs `job` on the confined thread.
+    /// Saves a fuzzer two switches of thread for each request.
+    pub fn unconfined(server: FileServer) -> Self {
+        Self::with(Place::Here(server.into()))
+    }
+
+    fn with(server: Place) -> Self {
+        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES)]).unwrap();
+        Self { memory, server }
+    }
+
+    /// Runs `job` on the server's thread.
     pub fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut FileServer) -> T + Send + 'static,
     ) -> T {
+        let jobs = match &self.server {
+            Place::Here(server) => return job(&mut server.borrow_mut()),
+            Place::Confined(jobs) => jobs,
+        };
         let (completed, result) = mpsc::channel();
         let job = move |server: &mut FileServer| completed.send(job(server)).unwrap();
-        self.jobs.send(Box::new(job)).unwrap();
+        jobs.send(Box::new(job)).unwrap();
         result.recv().unwrap()
     }
 

@@ -7,8 +7,8 @@ use virtio_bindings::virtio_ring::{VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
-use super::virtio::{Device, DeviceError, Transport, Worker};
-use crate::image::tests::reader_of;
+use super::reader_of;
+use crate::devices::virtio::{Device, DeviceError, Transport, Worker};
 
 pub const MEMORY_SIZE: u32 = 64 << 20;
 pub const RUNNING: u32 = 0b1111;
@@ -92,6 +92,12 @@ impl Driver {
         self.transport.write(register, &value.to_le_bytes())
     }
 
+    /// Where each queue's descriptors, available ring and used ring lie.
+    pub fn tables(&self) -> Vec<[u32; 3]> {
+        let tables = |queue: &Cursor| [0, AVAILABLE, USED].map(|offset| queue.base + offset);
+        self.queues.iter().map(tables).collect()
+    }
+
     pub fn worker(&self) -> Worker {
         Worker::new(self.transport.clone(), self.memory.clone())
     }
@@ -112,7 +118,7 @@ impl Driver {
             } else {
                 0
             };
-            let next = (self.queues[queue].descriptor + 1) % self.queues[queue].size;
+            let next = self.following(queue);
             self.describe(queue, buffer, part.len().try_into().unwrap(), flags, next);
         }
         self.publish(queue, head);
@@ -136,7 +142,7 @@ impl Driver {
         self.memory
             .write_slice(request, GuestAddress(question))
             .unwrap();
-        let next = (self.queues[0].descriptor + 1) % self.queues[0].size;
+        let next = self.following(0);
         let head = self.describe(
             0,
             question,
@@ -204,7 +210,12 @@ impl Driver {
         Some(bytes)
     }
 
-    fn next_buffer(&self, queue: usize) -> u64 {
+    /// The descriptor after the one that is written next.
+    pub fn following(&self, queue: usize) -> u16 {
+        (self.queues[queue].descriptor + 1) % self.queues[queue].size
+    }
+
+    pub fn next_buffer(&self, queue: usize) -> u64 {
         let cursor = &self.queues[queue];
         (cursor.base + BUFFERS + u32::from(cursor.descriptor) * BUFFER_SIZE).into()
     }

@@ -1,8 +1,8 @@
 //! Handling the large files behind templates, checkpoints and scratch disks.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -32,6 +32,54 @@ impl ReadOnlyFolder {
             true => Ok(file),
             false => Err(io::Error::other("not a regular file")),
         }
+    }
+}
+
+/// A folder whose new files a VMM is to fill. It may have been broken, and keep them afterwards.
+pub struct LentFolder<'a> {
+    path: &'a Path,
+    view: OwnedFd,
+    files: Vec<(String, File)>,
+}
+
+impl<'a> LentFolder<'a> {
+    pub fn open(path: &'a Path) -> io::Result<Self> {
+        Ok(Self {
+            path,
+            view: clone_tree(CWD, path, false)?,
+            files: Vec::new(),
+        })
+    }
+
+    pub fn create(&mut self, name: String) -> io::Result<()> {
+        let through_view = format!("/proc/self/fd/{}/{name}", self.view.as_raw_fd());
+        let file = create_private(through_view.as_ref())?;
+        self.files.push((name, file));
+        Ok(())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.files.iter().map(|(_, file)| file)
+    }
+
+    /// Puts the files on the disk, and out of reach of any descriptor that was given away.
+    pub fn take_back(self) -> io::Result<()> {
+        self.files().try_for_each(File::sync_all)?;
+        let names: Vec<_> = self.files.into_iter().map(|(name, _)| name).collect();
+        // Linux refuses this while a file is open or mapped for writing. Then only a copy is safe.
+        if MountChange::setting(libc::MOUNT_ATTR_RDONLY)
+            .apply(&self.view, false)
+            .is_ok()
+        {
+            return Ok(());
+        }
+        names.iter().try_for_each(|name| {
+            let path = self.path.join(name);
+            let held = File::open(&path)?;
+            fs::remove_file(&path)?;
+            let copy = create_private(&path)?;
+            copy_sparse(&held, &copy).and_then(|()| copy.sync_all())
+        })
     }
 }
 
@@ -87,7 +135,6 @@ mod tests {
 
     #[test]
     fn a_file_of_a_read_only_folder_cannot_be_opened_again_for_writing() {
-        use std::os::fd::AsRawFd;
         let folder = tempfile::tempdir().unwrap();
         create_private(&folder.path().join("memory")).unwrap();
         let file = ReadOnlyFolder::open(folder.path())
@@ -98,5 +145,32 @@ mod tests {
             .write(true)
             .open(format!("/proc/self/fd/{}", file.as_raw_fd()));
         assert_eq!(again.unwrap_err().kind(), io::ErrorKind::ReadOnlyFilesystem);
+    }
+
+    /// Lends a file, of which the borrower keeps what `keep` makes of its path in /proc.
+    fn lend(folder: &Path, keep: impl FnOnce(String) -> io::Result<File>) -> File {
+        let mut lent = LentFolder::open(folder).unwrap();
+        lent.create("memory".into()).unwrap();
+        let file = lent.files().next().unwrap();
+        file.write_all_at(b"saved", 0).unwrap();
+        let kept = keep(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+        lent.take_back().unwrap();
+        kept
+    }
+
+    #[test]
+    fn a_file_that_was_taken_back_cannot_be_changed_through_what_was_kept() {
+        let for_writing = |path| File::options().write(true).open(path);
+        for keeps_writer in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let kept = lend(folder.path(), |path| match keeps_writer {
+                true => for_writing(path),
+                false => File::open(path),
+            });
+            let _ = kept.write_all_at(b"later", 0);
+            let again = for_writing(format!("/proc/self/fd/{}", kept.as_raw_fd()));
+            let _ = again.and_then(|file| file.set_len(0));
+            assert_eq!(fs::read(folder.path().join("memory")).unwrap(), b"saved");
+        }
     }
 }

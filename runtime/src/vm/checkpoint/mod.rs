@@ -18,7 +18,7 @@ pub use restore::Saved;
 
 use super::control::{Client, Order, Report, Verdict};
 use super::error::{Error, refuse};
-use super::files::create_private;
+use super::files::LentFolder;
 use super::pod::{Roster, refit};
 use super::{freezer, reach};
 use crate::{Container, Result};
@@ -103,22 +103,21 @@ fn write(
 ) -> Result<()> {
     let disk = roster.bounds.disk_mib.map(|_| Part::Disk);
     let parts = [Part::State, Part::Memory].into_iter().chain(disk);
-    let create = |part: Part| {
-        let path = dir.join(part.name(generation));
-        create_private(&path).with_action(|| format!("create {}", path.display()))
-    };
-    let files = parts.map(create).collect::<Result<Vec<_>, _>>()?;
+    let mut folder = LentFolder::open(dir).with_action(|| format!("open {}", dir.display()))?;
+    for name in parts.map(|part| part.name(generation)) {
+        let path = dir.join(&name);
+        (folder.create(name)).with_action(|| format!("create {}", path.display()))?;
+    }
 
     client.give(&Order::Save { stays_frozen })?;
-    for file in &files {
+    for file in folder.files() {
         send_descriptor(client, b"null", file.as_fd())?;
     }
     let size = match client.report()? {
         Report::Size(size) => size,
         other => Err::<_, Error>(other.out_of_turn())?,
     };
-    (files.iter().try_for_each(File::sync_all))
-        .with_action(|| format!("write to {}", dir.display()))?;
+    (folder.take_back()).with_action(|| format!("write to {}", dir.display()))?;
     let manifest = Manifest {
         version: VERSION,
         generation,

@@ -51,6 +51,8 @@ impl Guest {
             if let Some((disk, copy)) = self.disk.as_ref().zip(disk_copy.as_ref()) {
                 copy_sparse(disk, copy).action("save the scratch disk")?;
             }
+            // While they are open, the runtime has to copy them to be sure that they stay as they are.
+            drop((image, disk_copy));
             reply(client, &Report::Size(size))?;
             receive(client).map_err(Error::Supervisor)
         };

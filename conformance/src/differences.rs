@@ -35,6 +35,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "only the vm tier has a guest",
     },
     Difference {
+        cases: "slow_hostile_guest::",
+        not_for: &[Runc, Plain, Hardened],
+        reason: "only the vm tier has a guest",
+    },
+    Difference {
         cases: "privileged::",
         not_for: &[Hardened],
         reason: "hardened refuses a privileged container",
@@ -151,8 +156,13 @@ const DIFFERENCES: &[Difference] = &[
     },
 ];
 
-/// Cases that try to get out of a container. They are listed only in the test bed.
-const ESCAPES: &[&str] = &["defences::"];
+/// Cases that try to get out of a container, or past its limits. They are listed only in the test bed.
+const ESCAPES: &[&str] = &[
+    "defences::",
+    "guest_hostile::",
+    "slow_hostile_guest::",
+    "slow_floods::",
+];
 
 /// Cases whose workload needs cgroup v2, which a guest has on any host.
 const NEED_CGROUP_V2: &[&str] =

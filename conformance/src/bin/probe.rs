@@ -17,6 +17,7 @@ fn main() -> ExitCode {
         let outcome = match action.as_str() {
             "fork" => clone_and_wait(0),
             "clone-newuser" => clone_and_wait(libc::CLONE_NEWUSER),
+            "fork-flood" => fork_flood(),
             "print-signals" => signals::print_each(),
             other => match raw::run(other) {
                 Some(outcome) => outcome,
@@ -32,6 +33,20 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
+}
+
+/// Every process forks eleven times at most, which makes 2048 if nothing stops them, and then stays.
+fn fork_flood() -> ! {
+    for _ in 0..11 {
+        // SAFETY: the program has one thread.
+        if unsafe { libc::fork() } < 0 {
+            println!("refused");
+            break;
+        }
+    }
+    loop {
+        std::thread::park();
+    }
 }
 
 fn checked(result: c_long) -> io::Result<c_long> {

@@ -18,6 +18,11 @@ cases![
 fn initrd_running(case: &Case, script: &str) -> String {
     let init = case.file("tree/init", &format!("#!/busybox sh\n{script}\n"));
     fs::set_permissions(init, Permissions::from_mode(0o755)).unwrap();
+    pack_initrd(case)
+}
+
+/// An initrd of the case's folder `tree`, with busybox and a console added.
+pub(super) fn pack_initrd(case: &Case) -> String {
     fs::copy(lab("busybox/bin/busybox"), case.path("tree/busybox")).unwrap();
     case.folder("tree/dev");
     case.busybox(&["mknod", "tree/dev/console", "c", "5", "1"]);

@@ -42,6 +42,7 @@ mod hooks;
 mod host_apparmor;
 mod host_rootless;
 mod host_systemd;
+mod hostile;
 mod lifecycle;
 mod linux_features;
 mod logging;
@@ -63,6 +64,7 @@ mod workloads;
 use hardened::{
     hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
 };
+use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 
 macro_rules! topics {
     ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
@@ -86,6 +88,9 @@ pub fn all() -> Vec<Definition> {
         guest_checkpoints,
         guest_faults,
         guest_jail,
+        guest_hostile,
+        slow_hostile_guest,
+        slow_floods,
         guest_files,
         guest_bounds,
         guest_size,

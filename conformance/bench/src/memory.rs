@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 /// No stack or buffer of the VMM's is this large.
 const SMALLEST_GUEST_MAPPING_MIB: f64 = 8.0;
+const TEMPLATE_FILE: &str = "/memory";
 
 /// In MiB.
 #[derive(Debug, Default, PartialEq)]
@@ -26,16 +27,22 @@ impl Footprint {
 
     fn add(&mut self, smaps: &str) -> Result<()> {
         let (mut may_be_guest, mut is_guest) = (false, false);
+        // A clone's RAM is short stretches of its template's file, with anonymous ones between.
+        let mut template_end = None;
         for line in smaps.lines() {
             let mib = |kib: &str| kib.parse().map(|kib: f64| kib / 1024.0);
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["Size:", size, _] => {
-                    is_guest = may_be_guest && mib(size)? >= SMALLEST_GUEST_MAPPING_MIB;
+                    is_guest |= may_be_guest && mib(size)? >= SMALLEST_GUEST_MAPPING_MIB;
                 }
                 ["Pss:", size, _] if !is_guest => self.overhead += mib(size)?,
                 ["Private_Clean:" | "Private_Dirty:", size, _] => self.private += mib(size)?,
                 [range, access, ..] if !range.ends_with(':') => {
                     may_be_guest = access.starts_with("rw") && !line.ends_with("[heap]");
+                    let (start, end) = range.split_once('-').unzip();
+                    let is_template = line.ends_with(TEMPLATE_FILE);
+                    is_guest = may_be_guest && (is_template || start == template_end);
+                    template_end = end.filter(|_| is_template);
                 }
                 _ => {}
             }
@@ -50,16 +57,19 @@ mod tests {
 
     #[test]
     fn only_the_guests_ram_is_left_out_of_the_overhead() {
-        let mapping = |head: &str, pss: u32| {
-            format!("{head}\nSize: 131072 kB\nPss: {pss} kB\nPrivate_Dirty: 512 kB\nVmFlags: rd\n")
+        let mapping = |head: &str, size: u32, pss: u32| {
+            format!("{head}\nSize: {size} kB\nPss: {pss} kB\nPrivate_Dirty: 512 kB\nVmFlags: rd\n")
         };
         let smaps = [
-            mapping("10-20 r-xp 0 fe:00 7 /bin/runtier", 1024),
-            mapping("20-30 rw-p 0 00:00 0 [heap]", 2048),
-            mapping("30-40 rw-p 0 00:00 0", 4096),
+            mapping("10-20 r-xp 0 fe:00 7 /bin/runtier", 131072, 1024),
+            mapping("20-30 rw-p 0 00:00 0 [heap]", 131072, 2048),
+            mapping("30-40 rw-p 0 00:00 0", 131072, 4096),
+            mapping("40-50 rw-p 0 fe:00 9 /templates/1/memory", 2048, 512),
+            mapping("50-60 rw-p 0 00:00 0", 2048, 512),
+            mapping("60-70 rw-p 0 00:00 0", 2048, 1024),
         ];
         let mut found = Footprint::default();
         found.add(&smaps.concat()).unwrap();
-        assert_eq!((found.overhead, found.private), (3.0, 1.5));
+        assert_eq!((found.overhead, found.private), (4.0, 3.0));
     }
 }

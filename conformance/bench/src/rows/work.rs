@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::figure::{Figure, Samples, Unit};
-use crate::host::{repeat, setting, sh};
+use crate::host::{is_emulated, repeat, setting, sh};
 use crate::oci::Runtime;
 use crate::peers::qemu;
 use crate::race::Race;
@@ -33,7 +33,8 @@ fn against_qemu<const N: usize>(works: [String; N], samples: [Vec<Samples>; N]) 
 }
 
 pub fn files() -> Result<Vec<Figure>> {
-    let count = setting("FILES", 10_000);
+    // Under emulation each request to a file server takes milliseconds, and 10,000 files over an hour.
+    let count = setting("FILES", if is_emulated() { 1000 } else { 10_000 });
     pack_repository(count)?;
     let mut race = Race::default();
     for (name, shell) in [(OURS, our_shell(|_| {})), (qemu::NAME, qemu::shell(None))] {

@@ -1,19 +1,22 @@
 //! Copying a stream on a thread of its own.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::thread::{self, JoinHandle};
 
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// Copies until either end closes, then closes both.
 pub fn relay(mut from: File, mut to: File) -> io::Result<JoinHandle<()>> {
     let copy = move || {
-        let mut buffer = vec![0; 64 << 10];
-        while let Ok(length @ 1..) =
-            when_ready(&mut from, PollFlags::IN, |file| file.read(&mut buffer))
-        {
-            let mut rest = &buffer[..length];
+        // Not zeroed, so that a quiet stream touches none of it.
+        let mut buffer = Vec::with_capacity(64 << 10);
+        while let Ok(1..) = when_ready(&mut from, PollFlags::IN, |file| {
+            buffer.clear();
+            Ok(rustix::io::read(file, spare_capacity(&mut buffer))?)
+        }) {
+            let mut rest = &buffer[..];
             while !rest.is_empty() {
                 let Ok(written) = when_ready(&mut to, PollFlags::OUT, |file| file.write(rest))
                 else {

@@ -4,6 +4,7 @@ mod attach;
 mod commands;
 mod globals;
 mod handover;
+mod heap;
 mod logging;
 mod notify;
 mod signals;
@@ -19,6 +20,7 @@ use commands::Command;
 use globals::Globals;
 
 const HELP_LAYOUT: &str = "NAME:\n   {name} - {about}\n\nUSAGE:\n   {usage}\n\n{all-args}";
+const SEALED_COMMANDS: [&str; 3] = ["create", "exec", "run"];
 /// `make dist` records it.
 const COMMIT: Option<&str> = option_env!("RUNTIER_COMMIT");
 
@@ -44,9 +46,13 @@ fn program_name() -> String {
 
 /// Runs the command, and returns the exit status.
 pub fn main() -> i32 {
-    let mut definition = definition(&program_name());
-    let parsed = definition
-        .try_get_matches_from_mut(std::env::args_os())
+    // Otherwise all that follows would be done twice. `protect` has the last word, and reports errors.
+    if std::env::args_os().any(|word| SEALED_COMMANDS.iter().any(|name| word == *name)) {
+        let _ = runtier::executable::seal();
+    }
+    heap::prepare();
+    let parsed = definition(&program_name())
+        .try_get_matches()
         .and_then(|matches| Cli::from_arg_matches(&matches));
     let cli = match parsed {
         Ok(cli) => cli,
@@ -56,7 +62,7 @@ pub fn main() -> i32 {
         let text = if cli.version {
             version()
         } else {
-            definition.render_help().to_string()
+            definition(&program_name()).render_help().to_string()
         };
         return commands::print(text.trim_end()).unwrap_or(1);
     };

@@ -51,5 +51,5 @@ leftovers() {
     awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ { print "mount", $5 }' /proc/self/mountinfo
     find /sys/fs/cgroup -mindepth "$([[ $CGROUP_VERSION == v2 ]] && echo 2 || echo 3)" -type d \
         ! -name conmon ! -name burstable ! -name besteffort ! -regex '.*/libpod_parent/[0-9a-f]*'
-    find /run -xdev \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \)
+    find /run -xdev -path /run/runtier-seccomp -prune -o \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \) -print
 }

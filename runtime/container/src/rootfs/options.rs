@@ -124,7 +124,7 @@ impl MountOptions {
                 "bind" => self.flags |= MS_BIND,
                 "rbind" => self.flags |= MS_BIND | MS_REC,
                 "remount" => self.flags |= MS_REMOUNT,
-                "defaults" => {}
+                "defaults" | "" => {}
                 "tmpcopyup" => self.copy_up = true,
                 "idmap" => self.idmap = Some(Reach::Top),
                 "ridmap" => self.idmap = Some(Reach::Tree),

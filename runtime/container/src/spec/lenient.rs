@@ -1,17 +1,21 @@
 //! Reads JSON as Go does, since runc's users write what Go accepts.
 //!
-//! Keys match in any case, and `null` is the same as absent. Strict matching would be worse than
-//! an error: it would silently drop a limit that is spelled `"CPU"`.
+//! Keys match in any case, repeated objects merge, and `null` is the same as absent. Strict matching
+//! would be worse than an error: it would silently drop a limit that is spelled `"CPU"`.
+
+use std::collections::BTreeMap;
 
 use oci_spec::runtime::Capability;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
-use serde_json::{Error, Map, Value, json};
+use serde_json::{Error, Value};
 
-pub struct Lenient(pub Value);
+use super::document::Document::{self, List, Object, Scalar};
 
-impl<'de> IntoDeserializer<'de, Error> for Lenient {
+type Fields = BTreeMap<&'static str, Document>;
+
+impl IntoDeserializer<'_, Error> for Document {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -19,53 +23,55 @@ impl<'de> IntoDeserializer<'de, Error> for Lenient {
     }
 }
 
-impl<'de> Deserializer<'de> for Lenient {
+impl<'de> Deserializer<'de> for Document {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::Array(items) => {
-                SeqDeserializer::new(items.into_iter().map(Self)).deserialize_any(visitor)
-            }
-            Value::Object(map) => {
-                let entries = map.into_iter().map(|(key, value)| (key, Self(value)));
-                MapDeserializer::new(entries).deserialize_any(visitor)
-            }
-            scalar => scalar.deserialize_any(visitor),
+        match self {
+            List(items) => SeqDeserializer::new(items.into_iter()).deserialize_any(visitor),
+            Object(entries) => MapDeserializer::new(entries.into_iter()).deserialize_any(visitor),
+            Scalar(scalar) => scalar.deserialize_any(visitor),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::Null => visitor.visit_none(),
+        match self {
+            Scalar(Value::Null) => visitor.visit_none(),
             _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self {
+            Scalar(Value::Null) => visitor.visit_str(""),
+            _ => self.deserialize_any(visitor),
         }
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
-        fields: &'static [&'static str],
+        known: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let Value::Object(given) = self.0 else {
+        let Object(given) = self else {
             return Err(serde::de::Error::custom("expected an object"));
         };
-        let mut map = Map::new();
+        let mut fields = Fields::new();
         for (key, value) in given {
-            let Some(field) = fields.iter().find(|field| field.eq_ignore_ascii_case(&key)) else {
+            let Some(field) = known.iter().find(|field| field.eq_ignore_ascii_case(&key)) else {
                 continue;
             };
-            match (map.get_mut(*field), value) {
+            match (fields.get_mut(field), value) {
                 // Go has one value for an empty string and an absent one.
-                (_, Value::Null) => {}
-                (_, Value::String(text)) if text.is_empty() => {}
-                (Some(Value::Object(earlier)), Value::Object(more)) => earlier.extend(more),
-                (_, value) => drop(map.insert((*field).to_owned(), value)),
+                (_, Scalar(Value::Null)) => {}
+                (_, Scalar(Value::String(text))) if text.is_empty() => {}
+                (Some(Object(earlier)), Object(more)) => earlier.extend(more),
+                (_, value) => drop(fields.insert(field, value)),
             }
         }
-        fill_in(name, &mut map);
-        Self(Value::Object(map)).deserialize_any(visitor)
+        fill_in(name, &mut fields);
+        MapDeserializer::new(fields.into_iter()).deserialize_any(visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -74,41 +80,59 @@ impl<'de> Deserializer<'de> for Lenient {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
+        let Scalar(value) = self else {
+            return self.deserialize_any(visitor);
+        };
         // oci-spec misspells two of the scheduler's flags.
-        let respelled = match self.0.as_str() {
-            Some(given) if variants.contains(&given) => self.0,
-            Some("SCHED_FLAG_RESET_ON_FORK") => json!("SCHED_RESET_ON_FORK"),
-            Some("SCHED_FLAG_DL_OVERRUN") => json!("SCHED_FLAG_D_L_OVERRUN"),
-            _ => self.0,
+        let respelled = match value.as_str() {
+            Some(given) if variants.contains(&given) => value,
+            Some("SCHED_FLAG_RESET_ON_FORK") => "SCHED_RESET_ON_FORK".into(),
+            Some("SCHED_FLAG_DL_OVERRUN") => "SCHED_FLAG_D_L_OVERRUN".into(),
+            _ => value,
         };
         respelled.deserialize_enum(name, variants, visitor)
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit
         unit_struct newtype_struct seq tuple tuple_struct map identifier ignored_any
     }
 }
 
 /// Mends what oci-spec requires and runc does not.
-fn fill_in(name: &str, map: &mut Map<String, Value>) {
+fn fill_in(name: &str, fields: &mut Fields) {
+    let mut assume = |field, zero| _ = fields.entry(field).or_insert(zero);
     match name {
-        "Process" => drop(map.entry("user").or_insert_with(|| json!({}))),
-        "LinuxSyscall" => drop(map.entry("names").or_insert_with(|| json!([]))),
-        // Leaving out an unknown capability grants less, and the spec asks for a warning.
+        "Process" => assume("user", Object(Vec::new())),
+        "LinuxSyscall" => assume("names", List(Vec::new())),
+        "LinuxSeccompArg" => {
+            assume("index", Scalar(0.into()));
+            assume("value", Scalar(0.into()));
+        }
+        // They are for other runtimes.
+        "Spec" => fields.retain(|field, _| !["solaris", "vm", "windows", "zos"].contains(field)),
         "LinuxCapabilities" => {
-            for set in map.values_mut().filter_map(Value::as_array_mut) {
-                set.retain(|name| {
-                    let known = Capability::deserialize(name).is_ok();
-                    if !known {
-                        log::warn!("ignoring unknown or unavailable capability {name}");
-                    }
-                    known
-                });
+            for set in fields.values_mut() {
+                if let List(names) = set {
+                    names.retain(is_known_capability);
+                }
             }
         }
-        "Linux" if map.get("seccomp") == Some(&json!({})) => drop(map.remove("seccomp")),
+        "Linux" if matches!(fields.get("seccomp"), Some(Object(all)) if all.is_empty()) => {
+            fields.remove("seccomp");
+        }
         _ => {}
+    }
+}
+
+/// Leaving out an unknown capability grants less, and the spec asks for a warning.
+fn is_known_capability(name: &Document) -> bool {
+    match name {
+        Scalar(name) if Capability::deserialize(name).is_err() => {
+            log::warn!("ignoring unknown or unavailable capability {name}");
+            false
+        }
+        _ => true,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading and checking a runtime spec.
 
+mod document;
 mod lenient;
 mod validate;
 
@@ -19,10 +20,7 @@ pub const OCI_VERSION: &str = "1.3.0";
 
 /// Parses a spec, or a part of one, accepting what runc accepts.
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    let value = serde_json::from_slice(json)
-        .map_err(|error| Error::Spec(format!("invalid JSON: {error}")))?;
-    serde_path_to_error::deserialize(lenient::Lenient(value))
+    serde_path_to_error::deserialize(document::Document::parse(json)?)
         .map_err(|error| Error::Spec(error.to_string()))
 }
 

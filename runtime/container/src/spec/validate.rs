@@ -10,6 +10,11 @@ use crate::hooks::Stage;
 use crate::rootfs::options::{MountOptions, propagation};
 use crate::{Error, Result};
 
+/// For lists whose entries each cost the kernel work, some of it in proportion to the entries before.
+const MAX_MOUNTS_OR_DEVICES: usize = 8192;
+/// A filter cannot have more instructions, and libseccomp would take minutes to find that out.
+const MAX_SECCOMP_CONDITIONS: usize = 4096;
+
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     if holds {
         Ok(())
@@ -19,6 +24,7 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
 }
 
 pub fn validate(spec: &Spec) -> Result<()> {
+    validate_counts(spec)?;
     validate_process(spec.first_process()?)?;
     Validator::validate_spec(spec).map_err(|error| Error::Spec(error.to_string()))?;
     validate_namespaces(spec)?;
@@ -43,6 +49,36 @@ pub fn validate(spec: &Spec) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+fn validate_counts(spec: &Spec) -> Result<()> {
+    let at_most = |limit: usize, what: &str, count: usize| {
+        require(count <= limit, || {
+            format!("{count} {what} are more than the limit of {limit}")
+        })
+    };
+    let device_rules = spec.resources().and_then(|all| all.devices().as_ref());
+    for (what, count) in [
+        ("mounts", spec.mount_list().len()),
+        ("maskedPaths", spec.linux_list(Linux::masked_paths).len()),
+        (
+            "readonlyPaths",
+            spec.linux_list(Linux::readonly_paths).len(),
+        ),
+        ("devices", spec.linux_list(Linux::devices).len()),
+        ("device rules", device_rules.map_or(0, Vec::len)),
+    ] {
+        at_most(MAX_MOUNTS_OR_DEVICES, what, count)?;
+    }
+    let profile = spec.linux_field(Linux::seccomp);
+    let rules = profile.into_iter().flat_map(|all| all.syscalls()).flatten();
+    let conditions =
+        rules.map(|rule| rule.names().len() * rule.args().as_ref().map_or(0, Vec::len));
+    at_most(
+        MAX_SECCOMP_CONDITIONS,
+        "seccomp conditions",
+        conditions.sum(),
+    )
 }
 
 pub fn validate_process(process: &Process) -> Result<()> {

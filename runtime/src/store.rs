@@ -109,10 +109,25 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.write_after(name, value, || Ok(()))
+    }
+
+    /// For a file that records `change`, which is made only once the file is known to fit on the disk.
+    pub fn write_after(
+        &self,
+        name: &str,
+        value: &impl Serialize,
+        change: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let (path, temporary) = (self.0.join(name), self.0.join(format!(".{name}")));
         let json = serde_json::to_vec(value).map_err(|error| Error::file(&path, error))?;
-        let written = fs::write(&temporary, json).and_then(|()| fs::rename(&temporary, &path));
-        Ok(written.with_action(|| format!("write {}", path.display()))?)
+        let action = || format!("write {}", path.display());
+        let write = || {
+            fs::write(&temporary, json).with_action(action)?;
+            change()?;
+            Ok(fs::rename(&temporary, &path).with_action(action)?)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&temporary)))
     }
 
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

@@ -74,11 +74,14 @@ impl Container {
         {
             memory.set_limit(merged.memory().and_then(|memory| memory.limit()));
         }
-        self.tier().backend().update(self, &change)?;
-        if let Some(linux) = self.spec.linux_mut() {
+        let mut spec = self.spec.clone();
+        if let Some(linux) = spec.linux_mut() {
             linux.set_resources(Some(merged));
         }
-        self.folder.write(SPEC_FILE, &self.spec)
+        let apply = || self.tier().backend().update(self, &change);
+        self.folder.write_after(SPEC_FILE, &spec, apply)?;
+        self.spec = spec;
+        Ok(())
     }
 
     /// Saves the container to the folder `image`. Unless it is left running, its process then exits

@@ -1,7 +1,7 @@
 //! Create, start and delete.
 
 use std::os::unix::fs::DirBuilderExt;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
 use runtier_container::cgroup::Cgroup;
@@ -21,6 +21,9 @@ pub(super) const NOTIFY_DIR: &str = "notify";
 pub(super) const NOTIFY_NAME: &str = "notify.sock";
 /// How long a killed process may take to die, freeing its memory, before `delete` gives up.
 const DEATH_LIMIT: Duration = Duration::from_secs(60);
+const THAW_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a process may take to exit once it has closed its files.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 impl Container {
     pub(crate) fn create(
@@ -136,7 +139,11 @@ impl Container {
             other => Some(format!("cannot start a container in the {other} state")),
         };
         refusal.map_or(Ok(()), |reason| Err(Error::WrongState(reason)))?;
-        self.tier().backend().start(self)?;
+        match self.tier().backend().start(self) {
+            // A `start` that was killed had already opened the gate.
+            Err(Error::Launch(runtier_container::Error::Refused(_))) if self.lives_on()? => {}
+            other => other?,
+        }
         // A hook may call the runtime.
         drop(lock);
         let pid = self
@@ -149,6 +156,11 @@ impl Container {
                 let _ = self.kill_everything();
                 error.into()
             })
+    }
+
+    fn lives_on(&self) -> Result<bool> {
+        let exits = self.process()?.map(|one| one.exits_within(EXIT_GRACE));
+        Ok(exits.transpose()? == Some(false))
     }
 
     /// Removes all that belongs to the container. Only `force` kills one that has been started.
@@ -172,7 +184,8 @@ impl Container {
 
     fn destroy(&self, lock: Lock) -> Result<()> {
         self.kill_everything()?;
-        self.cgroup().remove()?;
+        // An `exec` takes no lock, so its process may enter the cgroup even now.
+        (self.cgroup()).remove_despite_latecomers(|| self.kill_others())?;
         if let Err(error) = self.tier().backend().clean_up(self) {
             log::warn!("{error}");
         }
@@ -184,28 +197,37 @@ impl Container {
         Ok(())
     }
 
+    /// Those that do not die with the first process.
+    fn kill_others(&self) -> runtier_container::Result<()> {
+        let die_with_first = self.record.complete
+            && self.tier() != Tier::Vm
+            && self.spec.creates_namespace(LinuxNamespaceType::Pid);
+        match die_with_first {
+            true => Ok(()),
+            false => self.cgroup().signal_all(libc::SIGKILL),
+        }
+    }
+
     fn kill_everything(&self) -> Result<()> {
         let process = self.process()?;
         process
             .iter()
             .try_for_each(|process| process.signal(libc::SIGKILL))?;
-        let dies_with_first = self.record.complete
-            && self.tier() != Tier::Vm
-            && self.spec.creates_namespace(LinuxNamespaceType::Pid);
-        if !dies_with_first {
-            self.cgroup().signal_all(libc::SIGKILL)?;
-        }
+        self.kill_others()?;
         let Some(process) = process else {
             return Ok(());
         };
-        self.cgroup().thaw_subtree();
-        if process.exits_within(DEATH_LIMIT)? {
-            Ok(())
-        } else {
-            Err(Error::WrongState(format!(
-                "process {} is still running after SIGKILL",
-                process.pid()
-            )))
+        let deadline = Instant::now() + DEATH_LIMIT;
+        while Instant::now() < deadline {
+            // Again and again, since a `pause` may catch it before it has died.
+            self.cgroup().thaw_subtree();
+            if process.exits_within(THAW_INTERVAL)? {
+                return Ok(());
+            }
         }
+        Err(Error::WrongState(format!(
+            "process {} is still running after SIGKILL",
+            process.pid()
+        )))
     }
 }

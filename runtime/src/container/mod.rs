@@ -79,6 +79,10 @@ impl Container {
         self.folder.path()
     }
 
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     /// Another container under the same state root.
     pub(crate) fn sibling(&self, id: &str) -> Result<Self> {
         Self::load(Folder::of(self.dir().parent().unwrap_or(self.dir()), id)?)

@@ -29,9 +29,16 @@ pub fn resume(container: &Container) -> Result<()> {
     Ok(())
 }
 
+/// The file comes first: without it, `resume` would never thaw the container.
 pub fn freeze_in_guest(container: &Container) -> Result<()> {
-    ask(container, Order::Freeze(true), PATIENCE)?;
-    Ok(fs::write(mark(container), "").action("record the pause")?)
+    let was_frozen = is_frozen_in_guest(container);
+    let path = mark(container);
+    fs::write(&path, "").with_action(|| format!("write {}", path.display()))?;
+    let asked = ask(container, Order::Freeze(true), PATIENCE);
+    if asked.is_err() && !was_frozen {
+        let _ = fs::remove_file(path);
+    }
+    asked.map(drop)
 }
 
 pub fn is_frozen_in_guest(container: &Container) -> bool {

@@ -17,6 +17,8 @@ mod plan;
 mod pod;
 mod proxy;
 mod reach;
+#[cfg(test)]
+mod released_messages;
 mod share;
 mod supervisor;
 mod template;
@@ -173,6 +175,7 @@ impl Backend for Vm {
                 _ => Ok(()),
             };
         }
+        checkpoint::sweep(container);
         // A network namespace that was given by its path outlives the guest.
         let entry = container.spec().namespace(LinuxNamespaceType::Network);
         let path = entry.and_then(|entry| entry.path().as_deref());

@@ -60,11 +60,16 @@ impl Cgroup {
 
     /// Removes the folders, waiting for the processes in them to finish dying.
     pub fn remove(&self) -> Result<()> {
+        self.remove_despite_latecomers(|| Ok(()))
+    }
+
+    /// `evict` runs each time that a folder is found in use.
+    pub fn remove_despite_latecomers(&self, evict: impl Fn() -> Result<()>) -> Result<()> {
         self.scope.iter().try_for_each(Scope::stop)?;
         for hierarchy in &self.hierarchies {
             let dir = &hierarchy.dir;
             let removed = settle(dir, REMOVAL_LIMIT, || {
-                Ok(remove_dir(dir)? || remove_subtree(dir)?)
+                Ok(remove_dir(dir)? || evict().and_then(|()| remove_subtree(dir))?)
             })?;
             if !removed {
                 return Err(Errno::BUSY).with_action(|| format!("remove cgroup {}", dir.display()));

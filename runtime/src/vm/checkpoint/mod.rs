@@ -1,5 +1,6 @@
 //! Saving a running guest to a folder, and starting copies of it.
 
+mod attempt;
 mod manifest;
 mod restore;
 
@@ -14,6 +15,7 @@ use runtier_container::channel::send_descriptor;
 use runtier_protocol::send;
 use rustix::fs::fstatfs;
 
+pub use attempt::sweep;
 pub use restore::Saved;
 
 use super::control::{Client, Order, Report, Verdict};
@@ -31,6 +33,7 @@ pub fn save(container: &Container, dir: &Path, verdict: Verdict) -> Result<()> {
     if container.sandbox_id().is_some() {
         refuse("a checkpoint of one container of a pod")?;
     }
+    sweep(container);
     let roster = Roster::read(container)?;
     let opened = (DirBuilder::new().recursive(true).mode(0o700).create(dir))
         .and_then(|()| File::open(dir))
@@ -72,16 +75,12 @@ fn converse(container: &Container, dir: &Path, roster: Roster, verdict: Verdict)
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let generation = now.as_micros().try_into().unwrap_or_default();
     let client = Client::connect(container.dir(), None)?;
+    attempt::record(container, dir, generation)?;
     let written = write(&client, dir, generation, roster, stays_frozen);
-    // Even a failure may have come after the new manifest took the old one's place.
-    let current = match written {
-        Ok(()) => Some(generation),
-        Err(_) => Manifest::read(dir).ok().map(|manifest| manifest.generation),
-    };
-    remove_parts(dir, |other| match current {
-        Some(current) => other != current,
-        None => other == generation,
-    });
+    if written.is_ok() {
+        remove_parts(dir, |other| other != generation);
+    }
+    sweep(container);
 
     let verdict = if written.is_ok() {
         verdict

@@ -178,12 +178,13 @@ pub fn refit(
         sandbox.cgroup().set_limits(&limits::for_host(own, size))
     };
     let roomy = now.covering(wanted);
-    // The host goes first, so that a guest cannot keep a lower quota from taking hold.
-    set_host(roomy)?;
-    // Even with no change, this calls off a shrinking that had stalled.
-    size_after(Order::Resize(roomy))?;
-    apply()?;
-    folder.write(FILE, &roster)?;
+    folder.write_after(FILE, &roster, || {
+        // The host goes first, so that a guest cannot keep a lower quota from taking hold.
+        set_host(roomy)?;
+        // Even with no change, this calls off a shrinking that had stalled.
+        size_after(Order::Resize(roomy))?;
+        apply()
+    })?;
     if wanted.memory_mib < now.memory_mib {
         set_host(size_after(Order::Resize(wanted))?)?;
     }

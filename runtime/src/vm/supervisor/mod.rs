@@ -15,8 +15,8 @@ use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 
 use runtier_container::cgroup::OomEcho;
 use runtier_container::hooks::Subject;
@@ -76,6 +76,7 @@ struct Guest {
     shelf: Shelf,
     disk: Option<File>,
     tell: Sender<News>,
+    saving: Mutex<()>,
 }
 
 /// What has happened to the workload, or why nothing more will be known.
@@ -134,6 +135,7 @@ impl Brief<'_> {
                 shelf,
                 disk,
                 tell,
+                saving: Mutex::default(),
             };
             self.workload.create(guest, streams, creator)
         });

@@ -22,6 +22,8 @@ impl Guest {
         stays_frozen: bool,
         is_alone: impl Fn() -> bool,
     ) -> Result<()> {
+        // One whose client was killed may still be going on, and would thaw the container under us.
+        let _turn = self.saving.lock();
         // It is saved frozen, so that a copy runs only once its clock, entropy and network are right.
         let freeze = |frozen| self.agent.call(Request::Freeze(ProcessKey::FIRST, frozen));
         let saved = freeze(true).and_then(|_| self.save_frozen(client, is_alone));

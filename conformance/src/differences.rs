@@ -20,6 +20,76 @@ const DIFFERENCES: &[Difference] = &[
         reason: "runc has no tiers",
     },
     Difference {
+        cases: "crashes::a_few",
+        not_for: &[Runc],
+        reason: "the kills are aimed at runtier's own processes, the shim among them",
+    },
+    Difference {
+        cases: "crashes::start_can",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "all tiers share the gate, and runc 1.1 does not wait for the hook",
+    },
+    Difference {
+        cases: "crashes::guest_",
+        not_for: &[Runc, Plain, Hardened],
+        reason: "only a guest can be saved",
+    },
+    Difference {
+        cases: "slow_crashes::",
+        not_for: &[Runc],
+        reason: "the kills are aimed at runtier's own processes, the shim among them",
+    },
+    Difference {
+        cases: "full_disk::",
+        not_for: &[Runc],
+        reason: "they check how runtier writes its own state",
+    },
+    Difference {
+        cases: "full_disk::guest_",
+        not_for: &[Plain, Hardened],
+        reason: "only a guest can be saved",
+    },
+    Difference {
+        cases: "races::",
+        not_for: &[Runc],
+        reason: "they check runtier's own locks",
+    },
+    Difference {
+        cases: "races::a_",
+        not_for: &[Hardened, Vm],
+        reason: "all tiers share the locks, and `slow_races` runs these in each",
+    },
+    Difference {
+        cases: "slow_races::",
+        not_for: &[Runc],
+        reason: "they check runtier's own locks",
+    },
+    Difference {
+        cases: "slow_races::pauses",
+        not_for: &[Hardened, Vm],
+        reason: "all tiers share the code that kills and thaws",
+    },
+    Difference {
+        cases: "slow_races::execs",
+        not_for: &[Hardened, Vm],
+        reason: "the higher tiers refuse the host's pid namespace",
+    },
+    Difference {
+        cases: "written_input::",
+        not_for: &[Hardened, Vm],
+        reason: "the input is read before a tier is chosen",
+    },
+    Difference {
+        cases: "input_limits::",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "runc has no limits, and the input is read before a tier is chosen",
+    },
+    Difference {
+        cases: "upgrades::",
+        not_for: &[Runc],
+        reason: "it replaces runtier's programs",
+    },
+    Difference {
         cases: "floor::",
         not_for: &[Runc, Plain],
         reason: "no floor can raise a container to the lowest tier",

@@ -21,6 +21,7 @@ mod check;
 mod confinement;
 mod consistency;
 mod control;
+mod crashes;
 mod defences;
 mod devices;
 mod engine_specs;
@@ -28,6 +29,7 @@ mod exec;
 mod file_features;
 mod files;
 mod floor;
+mod full_disk;
 mod guest_bounds;
 mod guest_checkpoints;
 mod guest_faults;
@@ -43,6 +45,7 @@ mod host_apparmor;
 mod host_rootless;
 mod host_systemd;
 mod hostile;
+mod input_limits;
 mod lifecycle;
 mod linux_features;
 mod logging;
@@ -50,16 +53,21 @@ mod network;
 mod pods;
 mod privileged;
 mod process;
+mod races;
 mod rootless;
 mod service;
 mod signals;
+mod slow_crashes;
 mod slow_leaks;
+mod slow_races;
 mod slow_work;
 mod stdio;
 mod terminal;
 mod tiers;
 mod toolchains;
+mod upgrades;
 mod workloads;
+mod written_input;
 
 use hardened::{
     hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
@@ -82,6 +90,12 @@ pub fn all() -> Vec<Definition> {
         lifecycle,
         logging,
         bad_input,
+        written_input,
+        input_limits,
+        crashes,
+        full_disk,
+        races,
+        upgrades,
         tiers,
         floor,
         check,
@@ -121,7 +135,9 @@ pub fn all() -> Vec<Definition> {
         host_systemd,
         host_rootless,
         host_apparmor,
+        slow_crashes,
         slow_leaks,
+        slow_races,
         slow_work,
     ];
     let mut all = Vec::new();

@@ -1,9 +1,10 @@
 //! One case's own folder, state root and names.
 
-use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Bundle, Launch, Outcome, Subject, leftovers};
 
@@ -17,9 +18,9 @@ pub struct Case {
     pub subject: Subject,
     /// The start of every container ID and cgroup name of this case, and of no other.
     pub(super) token: String,
-    pub(super) expected_mounts: RefCell<Vec<String>>,
+    pub(super) expected_mounts: Mutex<Vec<String>>,
     folder: String,
-    bundles_made: Cell<u32>,
+    bundles_made: AtomicU32,
 }
 
 impl Case {
@@ -27,9 +28,9 @@ impl Case {
         Self {
             subject,
             token: format!("runtier-test-{}-", std::process::id()),
-            expected_mounts: RefCell::new(leftovers::mounts()),
+            expected_mounts: Mutex::new(leftovers::mounts()),
             folder: folder.to_owned(),
-            bundles_made: Cell::new(0),
+            bundles_made: AtomicU32::new(0),
         }
     }
 
@@ -78,7 +79,7 @@ impl Case {
 
     /// A bundle for this subject that runs `script` with busybox's shell.
     pub fn shell(&self, script: &str) -> Bundle<'_> {
-        let number = self.bundles_made.replace(self.bundles_made.get() + 1);
+        let number = self.bundles_made.fetch_add(1, Ordering::Relaxed);
         let folder = self.folder(&format!("bundle-{number}"));
         Bundle::new(self, format!("{}{number}", self.token), folder, script)
     }
@@ -102,6 +103,11 @@ impl Case {
         let added = leftovers::mounts()
             .into_iter()
             .filter(|each| !before.contains(each));
-        self.expected_mounts.borrow_mut().extend(added);
+        self.expected_mounts.lock().unwrap().extend(added);
+    }
+
+    /// No process, mount, cgroup or state entry. The end of every case checks this.
+    pub fn assert_nothing_is_left(&self) {
+        leftovers::assert_none(self);
     }
 }

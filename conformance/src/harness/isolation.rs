@@ -16,6 +16,8 @@ use super::{Case, Subject, lab, leftovers, read, reaper};
 use crate::cases::Definition;
 
 const CHILD_FLAG: &str = "--run-one-case";
+/// A long case runs thousands of commands.
+const TRANSCRIPT_LINES: usize = 200;
 
 /// Runs one case. A failure is the commands that it ran and what went wrong.
 pub fn run_in_child(subject: Subject, name: &str) -> Result<(), String> {
@@ -36,7 +38,10 @@ pub fn run_in_child(subject: Subject, name: &str) -> Result<(), String> {
     if status.success() {
         return Ok(());
     }
-    Err(read(&transcript)
+    let transcript = read(&transcript);
+    let lines: Vec<_> = transcript.lines().collect();
+    Err(lines[lines.len().saturating_sub(TRANSCRIPT_LINES)..]
+        .join("\n")
         .replace(path, "$CASE")
         .replace(&lab(""), ""))
 }

@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::wait::poll;
-use super::{Case, read};
+use super::{Case, Census, read};
 
 pub fn assert_none(case: &Case) {
     // A process that was told to end may take a moment.
-    poll(|| children().is_empty().then_some(()));
+    poll(|| processes().is_empty().then_some(()));
     let mut found: Vec<String> = Vec::new();
     found.extend(
-        children()
+        processes()
             .iter()
             .map(|(pid, name)| format!("process {pid} ({name})")),
     );
 
-    let (expected, actual) = (case.expected_mounts.borrow(), mounts());
+    let (expected, actual) = (case.expected_mounts.lock().unwrap().clone(), mounts());
     let added = actual.iter().filter(|each| !expected.contains(each));
     found.extend(added.map(|mount| format!("mount {mount}")));
 
@@ -35,13 +35,13 @@ pub fn assert_none(case: &Case) {
 /// Cleans up after a failed case, without relying on the runtime that has just failed.
 pub fn remove(case: &Case) {
     poll(|| {
-        for (pid, _) in children() {
+        for (pid, _) in processes() {
             let _ = kill_process(Pid::from_raw(pid)?, Signal::KILL);
         }
         cgroups(case)
             .iter()
             .for_each(|cgroup| remove_cgroup(cgroup));
-        (children().is_empty() && cgroups(case).is_empty()).then_some(())
+        (processes().is_empty() && cgroups(case).is_empty()).then_some(())
     });
 }
 
@@ -54,19 +54,9 @@ pub fn mounts() -> Vec<String> {
     read("/proc/self/mountinfo").lines().map(describe).collect()
 }
 
-/// This process adopts orphans, so any descendant that is alive has one of these above it.
-fn children() -> Vec<(i32, String)> {
-    let own_pid = std::process::id().to_string();
-    let child = |path: &PathBuf| {
-        let pid = path.file_name()?.to_str()?.parse().ok()?;
-        let stat = fs::read_to_string(path.join("stat")).ok()?;
-        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
-        (fields.split(' ').nth(1)? == own_pid).then(|| (pid, name.to_owned()))
-    };
-    entries(Path::new("/proc"))
-        .iter()
-        .filter_map(child)
-        .collect()
+fn processes() -> Vec<(i32, String)> {
+    let all = Census::default().descendants().into_iter();
+    all.map(|each| (each.pid, each.name)).collect()
 }
 
 /// A case's cgroups are at the top of a hierarchy: /sys/fs/cgroup itself, or a folder in it on v1.

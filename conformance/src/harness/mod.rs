@@ -2,14 +2,17 @@
 
 mod bundle;
 mod case;
+mod census;
 pub mod cgroups;
 mod console;
 mod container;
+mod dice;
 pub mod isolation;
 mod leftovers;
 mod network;
 mod process;
 mod reaper;
+mod shim;
 mod stream;
 mod subject;
 mod user;
@@ -19,11 +22,14 @@ pub use serde_json::{Value, json};
 
 pub use bundle::Bundle;
 pub use case::{Case, lab};
+pub use census::{Census, Descendant, Watched, is_readable_within};
 pub use console::{ConsoleSocket, receive_descriptor};
 pub use container::Container;
+pub use dice::Dice;
 pub use network::{Network, http_get, ip};
 pub use process::{Launch, Outcome, Process};
 pub use reaper::exit_code_of;
+pub use shim::{Call, Message, Shim};
 pub use subject::Subject;
 pub use user::{USER_ID, User, give_to_user};
 pub use wait::wait_until;
@@ -39,6 +45,16 @@ pub fn read(path: &str) -> String {
         Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
         Err(error) => panic!("cannot read {path}: {error}"),
     }
+}
+
+/// In order. A folder that does not exist has none.
+pub fn names_in(folder: &str) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect();
+    names.sort();
+    names
 }
 
 #[track_caller]

@@ -45,6 +45,11 @@ impl Network {
         self.enter(|| ip(commands))
     }
 
+    /// The same for tc(8).
+    pub fn tc(&self, commands: &str) -> String {
+        self.enter(|| batch("tc", commands))
+    }
+
     /// Adds `ethN` with 10.N.0.2/24 and fd00:N::2/64. The case has the addresses that end in 1.
     pub fn plug(&self, n: u8) {
         let end = |name: &str, last: u8| {
@@ -64,10 +69,15 @@ impl Network {
 
 impl Bundle<'_> {
     /// Makes the container join the namespace of this kind at `path`.
-    pub fn joining(mut self, kind: &str, path: &str) -> Self {
+    pub fn joining(self, kind: &str, path: &str) -> Self {
+        let entry = json!({"type": kind, "path": path});
+        self.sharing(kind).push("/linux/namespaces", entry)
+    }
+
+    /// Leaves the container in the case's namespace of this kind.
+    pub fn sharing(mut self, kind: &str) -> Self {
         let namespaces = self.spec["linux"]["namespaces"].as_array_mut().unwrap();
         namespaces.retain(|namespace| namespace["type"] != kind);
-        namespaces.push(json!({"type": kind, "path": path}));
         self
     }
 }
@@ -75,9 +85,14 @@ impl Bundle<'_> {
 /// Runs ip(8) in the caller's namespace, with one command on each line.
 #[track_caller]
 pub fn ip(commands: &str) -> String {
-    let mut ip = Command::new("ip").args(["-batch", "-"]).launch();
-    ip.send(&format!("{commands}\n"));
-    ip.finish().succeeds()
+    batch("ip", commands)
+}
+
+#[track_caller]
+fn batch(program: &str, commands: &str) -> String {
+    let mut process = Command::new(program).args(["-batch", "-"]).launch();
+    process.send(&format!("{commands}\n"));
+    process.finish().succeeds()
 }
 
 /// The body of the reply to a GET request.

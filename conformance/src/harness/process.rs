@@ -5,8 +5,8 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::reaper;
 use super::stream::Stream;
+use super::{Watched, reaper};
 
 pub trait Launch {
     /// Starts the command with a pipe for its input.
@@ -42,7 +42,7 @@ impl Launch for Command {
         self.stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child = self.spawn().expect("start the command");
+        let mut child = reaper::spawn(self).expect("start the command");
         Process {
             pid: child.id().cast_signed(),
             stdin: child.stdin.take(),
@@ -69,6 +69,17 @@ impl Process {
     pub fn send_and_close(&mut self, bytes: Vec<u8>) {
         let mut stdin = self.stdin.take().expect("the input is open");
         std::thread::spawn(move || stdin.write_all(&bytes));
+    }
+
+    /// `None` once it has been reaped.
+    pub fn watch(&self) -> Option<Watched> {
+        Watched::open(self.pid)
+    }
+
+    /// Whether it is blocked in this system call.
+    pub fn is_in(&self, call: i64) -> bool {
+        let now = std::fs::read_to_string(format!("/proc/{}/syscall", self.pid));
+        now.is_ok_and(|now| now.starts_with(&format!("{call} ")))
     }
 
     pub fn signal(&self, signal: Signal) {

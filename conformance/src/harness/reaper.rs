@@ -1,6 +1,7 @@
 //! Collects exit statuses as an engine's shim does: promptly, and for orphans too.
 
 use std::collections::BTreeMap;
+use std::process::{Child, Command};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -25,6 +26,14 @@ pub fn start() {
             }
         }
     });
+}
+
+/// Starts a child. Pids wrap in a long case, so an earlier orphan's status must not pass for its own.
+pub fn spawn(command: &mut Command) -> std::io::Result<Child> {
+    let mut exit_codes = EXIT_CODES.lock().unwrap();
+    let child = command.spawn()?;
+    exit_codes.remove(&child.id().cast_signed());
+    Ok(child)
 }
 
 pub fn try_exit_code_of(pid: i32) -> Option<i32> {

@@ -1,0 +1,114 @@
+//! Who is killed, and during what.
+
+use crate::harness::{Census, Descendant, Dice, Subject, Watched};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Create,
+    Start,
+    Exec,
+    Checkpoint,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Victim {
+    Runtime,
+    Shim,
+    /// The shim's short-lived copy, which does there what the runtime does.
+    Helper,
+    /// The container's first process on the host. In the vm tier that is the supervisor.
+    First,
+    Vmm,
+}
+
+impl Victim {
+    /// The runtime and the shim are not looked for: whoever starts them knows them.
+    pub fn find(self, census: &mut Census, id: &str) -> Option<Watched> {
+        let is_inside = |each: &Descendant| each.shows("cgroup", id);
+        let matches = |each: &Descendant| match self {
+            Self::Runtime | Self::Shim => false,
+            Self::Helper => each.shows("cmdline", "\0assist\0") && !is_inside(each),
+            Self::First => is_inside(each),
+            Self::Vmm => each.name == "runtier-vmm" && is_inside(each),
+        };
+        Watched::open(census.descendants().into_iter().find(matches)?.pid)
+    }
+
+    pub fn ends_the_container(self) -> bool {
+        matches!(self, Self::First | Self::Vmm)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub victim: Victim,
+    pub step: Step,
+    /// How far into the step's usual time the signal comes, in thousandths.
+    pub moment: u32,
+    pub through_shim: bool,
+    pub shares_pids: bool,
+    pub joins_network: bool,
+    pub paused: bool,
+    pub leave_running: bool,
+    /// Otherwise the deletion follows at once, while orphans may still be at work.
+    pub examined: bool,
+}
+
+/// Deals every pair of a victim and a step before it repeats one.
+pub struct Deck {
+    subject: Subject,
+    dice: Dice,
+    left: Vec<(Victim, Step)>,
+}
+
+impl Deck {
+    pub fn new(subject: Subject) -> Self {
+        Self {
+            subject,
+            dice: Dice::new(subject as u64),
+            left: Vec::new(),
+        }
+    }
+
+    fn pairs(&self) -> Vec<(Victim, Step)> {
+        use Victim::{First, Helper, Runtime, Shim, Vmm};
+        let mut steps = vec![Step::Create, Step::Start, Step::Exec, Step::Delete];
+        let victims = if self.subject == Subject::Vm {
+            steps.push(Step::Checkpoint);
+            vec![Runtime, Shim, Helper, First, Vmm]
+        } else {
+            // The runtime does most of the work, so it gets a double share.
+            vec![Runtime, Runtime, Shim, Helper, First]
+        };
+        let with_steps = |victim| steps.iter().map(move |step| (victim, *step));
+        victims.into_iter().flat_map(with_steps).collect()
+    }
+
+    pub fn deal(&mut self) -> Plan {
+        if self.left.is_empty() {
+            self.left = self.pairs();
+        }
+        let dice = &mut self.dice;
+        let (victim, step) = self.left.swap_remove(dice.index(&self.left));
+        let through_shim = match victim {
+            Victim::Runtime => false,
+            Victim::Shim | Victim::Helper => true,
+            // The shim deletes only what has stopped, which leaves nobody to kill.
+            _ => step != Step::Delete && dice.one_in(3),
+        };
+        let may_pause = step == Step::Checkpoint || step == Step::Delete && !through_shim;
+        Plan {
+            victim,
+            step,
+            moment: dice.below(1000),
+            through_shim,
+            shares_pids: dice.one_in(3) && self.subject == Subject::Plain,
+            joins_network: dice.one_in(2),
+            // On cgroup v1 a frozen process does not die.
+            paused: dice.one_in(3) && may_pause && !victim.ends_the_container(),
+            leave_running: !dice.one_in(3),
+            examined: !dice.one_in(3),
+        }
+    }
+}

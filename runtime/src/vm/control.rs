@@ -97,7 +97,8 @@ pub fn json(value: &impl Serialize) -> Result<Json> {
 }
 
 pub fn listen(dir: &Path) -> Result<UnixListener> {
-    Ok(at_socket(dir, UnixListener::bind).action("create the supervisor's socket")?)
+    let action = || format!("create {}", dir.join(SOCKET).display());
+    Ok(at_socket(dir, UnixListener::bind).with_action(action)?)
 }
 
 /// Goes through the folder's descriptor, since a socket's path may be only 107 bytes long.

@@ -53,7 +53,8 @@ impl Roster {
             copies_mib: 0,
         };
         let folder = folder(sandbox)?;
-        std::fs::create_dir(folder.path()).action("create the guest's folder")?;
+        std::fs::create_dir(folder.path())
+            .with_action(|| format!("create {}", folder.path().display()))?;
         folder.write(FILE, &roster).map(|()| roster)
     }
 

@@ -110,6 +110,26 @@ const DIFFERENCES: &[Difference] = &[
         reason: "only the vm tier has a guest",
     },
     Difference {
+        cases: "policy_",
+        not_for: &[Runc, Plain],
+        reason: "a policy raises the tier to hardened",
+    },
+    Difference {
+        cases: "policy_choice::",
+        not_for: &[Vm],
+        reason: "the choice is made before there is a guest",
+    },
+    Difference {
+        cases: "policy_secrets::restored_guest_",
+        not_for: &[Hardened],
+        reason: "only a guest can be saved",
+    },
+    Difference {
+        cases: "policy_escapes::privileged_guest_",
+        not_for: &[Hardened],
+        reason: "hardened refuses a privileged container",
+    },
+    Difference {
         cases: "privileged::",
         not_for: &[Hardened],
         reason: "hardened refuses a privileged container",
@@ -232,6 +252,7 @@ const ESCAPES: &[&str] = &[
     "guest_hostile::",
     "slow_hostile_guest::",
     "slow_floods::",
+    "policy_escapes::",
 ];
 
 /// Cases whose workload needs cgroup v2, which a guest has on any host.

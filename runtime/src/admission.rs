@@ -5,7 +5,9 @@ use std::path::Path;
 use oci_spec::runtime::Spec;
 use runtier_container::Confinement;
 use runtier_container::cgroup::check_harmless_properties;
+use rustix::process::Pid;
 
+use crate::egress::Guard;
 use crate::hardened::{self, Facts};
 use crate::pod::{Place, Role};
 use crate::{Bundle, Config, Container, Error, Placement, Result, Tier};
@@ -19,6 +21,7 @@ pub(crate) struct Admission {
 
 pub(crate) struct Terms {
     pub role: Role,
+    pub guard: Option<Guard>,
     pub confinement: Confinement,
     /// What a container above `plain` is judged against once more, when it has been built.
     facts: Option<Facts>,
@@ -28,6 +31,7 @@ impl Admission {
     pub fn of(
         mut bundle: Bundle,
         Place { choice, role }: Place,
+        guard: Option<Guard>,
         id: &str,
         state_root: &Path,
         placement: Placement,
@@ -46,6 +50,7 @@ impl Admission {
         };
         let terms = Terms {
             role,
+            guard,
             confinement,
             facts,
         };
@@ -58,6 +63,11 @@ impl Admission {
 }
 
 impl Terms {
+    /// A back end calls it once `pid` is in its network namespace, before any of the workload can run.
+    pub fn seal_network(&self, container: &mut Container, pid: Pid) -> Result<()> {
+        (self.guard.as_ref()).map_or(Ok(()), |guard| guard.seal(container, pid))
+    }
+
     /// Judges the mounts and namespaces that the container's process really has.
     pub fn verify(&self, container: &Container, config: &Config) -> Result<()> {
         let verify = |facts| hardened::verify(container, facts, &config.hardened);

@@ -43,8 +43,8 @@ pub trait OomEvents: AsFd {
 /// `process` is always the container's recorded process, known to be alive a moment ago.
 pub(crate) trait Backend {
     /// The container's folder and its cgroup exist, the latter empty and without limits. Calls
-    /// [`Container::record_process`] as soon as there is a pid, and returns once the workload
-    /// waits for `start`. After a failure the caller kills what is in the cgroup and removes both.
+    /// [`Container::record_process`] as soon as there is a pid, then [`Terms::seal_network`], and
+    /// returns once the workload waits for `start`. After a failure the caller kills what is in the cgroup and removes both.
     fn create(
         &self,
         container: &mut Container,

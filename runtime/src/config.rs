@@ -18,6 +18,8 @@ pub struct Config {
     pub(crate) trust_tenant_annotation: bool,
     pub(crate) hardened: crate::hardened::Settings,
     pub(crate) vm: VmConfig,
+    pub(crate) policy: crate::egress::Settings,
+    pub(crate) audit: crate::audit::Settings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -27,6 +27,9 @@ pub enum Error {
     /// The container cannot be part of the pod that it names.
     #[error("{0}")]
     Pod(String),
+    /// The container cannot have the policy that it names, or that its network has.
+    #[error("{0}")]
+    Policy(String),
     #[error("checkpoint and restore need the vm tier, and this container has the {0} tier")]
     NoCheckpoints(crate::Tier),
     /// The tier cannot run on this host. No other tier stands in for it.

@@ -4,11 +4,13 @@
 //! runs. Creating a container and adding a process both fork, so the caller must have one thread.
 
 mod admission;
+mod audit;
 mod backend;
 mod bundle;
 pub mod check;
 mod config;
 mod container;
+mod egress;
 mod error;
 pub mod executable;
 pub mod features;
@@ -26,6 +28,7 @@ pub use backend::{CreateOptions, ExecOptions, OomEvents};
 pub use bundle::{Bundle, read_json};
 pub use config::Config;
 pub use container::{Container, State, Status};
+pub use egress::PolicyFile;
 pub use error::{Error, Result};
 pub use hardened::{Explanation, Finding, Rule};
 pub use privilege::is_unprivileged;

@@ -45,6 +45,7 @@ impl Backend for Namespaces {
         let record = |pid| {
             container
                 .record_process(pid)
+                .and_then(|()| terms.seal_network(container, pid))
                 .map_err(|error| runtier_container::Error::Reported(error.to_string()))
         };
         runtier_container::create(request, record).map_err(Error::Launch)

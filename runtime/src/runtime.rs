@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use runtier_container::{Context, Launched};
 
 use crate::admission::{Admission, examine};
+use crate::egress::Guard;
 use crate::hardened::{self, Explanation};
 use crate::pod::Place;
 use crate::store::Folder;
 use crate::{
-    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
+    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check, vm,
 };
 
 #[derive(Clone, Debug)]
 pub struct Runtime {
-    root: PathBuf,
+    pub(crate) root: PathBuf,
 }
 
 impl Runtime {
@@ -36,11 +37,27 @@ impl Runtime {
         options: CreateOptions,
     ) -> Result<(Container, Launched)> {
         let folder = Folder::of(&self.root, id)?;
-        let place = Place::of(&mut bundle.spec, floor, self, config)?;
+        let mut place = Place::of(&mut bundle.spec, floor, self, config)?;
+        let image = options
+            .restore
+            .as_deref()
+            .filter(|_| place.choice.tier == Tier::Vm);
+        let saved = image.map(vm::saved_policy).transpose()?;
+        let guard = Guard::choose(&bundle.spec, &mut place, saved, self, config)?;
+        let stricter = guard.as_ref().map(|guard| guard.tighten(config));
+        let config = stricter.as_ref().unwrap_or(config);
         let Choice { tier, reason } = &place.choice;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
         check::require(*tier, config)?;
-        let admission = Admission::of(bundle, place, id, &self.root, options.placement, config)?;
+        let admission = Admission::of(
+            bundle,
+            place,
+            guard,
+            id,
+            &self.root,
+            options.placement,
+            config,
+        )?;
         Container::create(folder, id, admission, config, options)
     }
 
@@ -52,12 +69,16 @@ impl Runtime {
         config: &Config,
         placement: Placement,
     ) -> Result<Explanation> {
-        let (spec, settings) = (&mut bundle.spec.clone(), &config.hardened);
-        let Choice { tier, reason } = Place::of(spec, floor, self, config)?.choice;
+        let spec = &mut bundle.spec.clone();
+        let mut place = Place::of(spec, floor, self, config)?;
+        let guard = Guard::choose(spec, &mut place, None, self, config)?;
+        let stricter = guard.map(|guard| guard.tighten(config));
+        let config = stricter.as_ref().unwrap_or(config);
+        let Choice { tier, reason } = place.choice;
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
             let facts = examine(spec, "explain", &self.root, placement, config)?;
-            match hardened::judge(tier, spec, &facts, settings) {
+            match hardened::judge(tier, spec, &facts, &config.hardened) {
                 Ok(accepted) => changes = accepted.changes,
                 Err(found) => refusals = found,
             }

@@ -13,6 +13,7 @@ use runtier_container::{Context, ProcessId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::egress::Tie;
 use crate::{Error, Result, Tier};
 
 /// Covers every file in the folder. A change that older state lacks a default for needs a new number and a migration.
@@ -39,6 +40,11 @@ pub struct Record {
     /// For a member of a pod in the vm tier, the container whose guest it runs in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Tie>,
+    /// Its audit log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<PathBuf>,
     /// Whether `create` ran to its end.
     pub complete: bool,
 }

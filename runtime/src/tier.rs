@@ -116,9 +116,13 @@ impl Choice {
 
 /// Every annotation that runtier reads under its own prefix.
 pub(crate) fn annotations() -> impl Iterator<Item = &'static str> {
-    [TIER_ANNOTATION, crate::pod::TENANT_ANNOTATION]
-        .into_iter()
-        .chain(vm::ANNOTATIONS.iter().copied())
+    [
+        TIER_ANNOTATION,
+        crate::egress::ANNOTATION,
+        crate::pod::TENANT_ANNOTATION,
+    ]
+    .into_iter()
+    .chain(vm::ANNOTATIONS.iter().copied())
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 //!
 //! `probe fork clone-newuser` prints one line per action: `fork: ok`, `clone-newuser: errno 1`.
 
+#[path = "probe/datagrams.rs"]
+mod datagrams;
 #[path = "probe/raw.rs"]
 mod raw;
 #[path = "probe/signals.rs"]
@@ -19,6 +21,8 @@ fn main() -> ExitCode {
             "clone-newuser" => clone_and_wait(libc::CLONE_NEWUSER),
             "fork-flood" => fork_flood(),
             "print-signals" => signals::print_each(),
+            "echo-datagrams" => datagrams::echo(),
+            "flood-datagrams" => datagrams::flood(),
             other => match raw::run(other) {
                 Some(outcome) => outcome,
                 None => {

@@ -51,6 +51,7 @@ mod linux_features;
 mod logging;
 mod network;
 mod pods;
+mod policy;
 mod privileged;
 mod process;
 mod races;
@@ -73,6 +74,7 @@ use hardened::{
     hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
 };
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
+use policy::{policy_audit, policy_choice, policy_egress, policy_escapes, policy_secrets};
 
 macro_rules! topics {
     ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
@@ -113,6 +115,11 @@ pub fn all() -> Vec<Definition> {
         guest_pods,
         network,
         pods,
+        policy_choice,
+        policy_egress,
+        policy_secrets,
+        policy_audit,
+        policy_escapes,
         engine_specs,
         workloads,
         exec,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::{Bundle, Launch, Outcome, Subject, leftovers};
 
@@ -21,6 +21,7 @@ pub struct Case {
     pub(super) expected_mounts: Mutex<Vec<String>>,
     folder: String,
     bundles_made: AtomicU32,
+    is_configured: AtomicBool,
 }
 
 impl Case {
@@ -31,6 +32,7 @@ impl Case {
             expected_mounts: Mutex::new(leftovers::mounts()),
             folder: folder.to_owned(),
             bundles_made: AtomicU32::new(0),
+            is_configured: AtomicBool::new(false),
         }
     }
 
@@ -53,6 +55,12 @@ impl Case {
         path
     }
 
+    /// The operator's configuration, for every later command.
+    pub fn configure(&self, settings: &str) {
+        self.file("operator.toml", settings);
+        self.is_configured.store(true, Ordering::Relaxed);
+    }
+
     pub fn state_root(&self) -> String {
         self.path("state")
     }
@@ -64,6 +72,9 @@ impl Case {
 
     pub fn command_of(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
+        if self.is_configured.load(Ordering::Relaxed) {
+            command.args(["--config", &self.path("operator.toml")]);
+        }
         command.args(["--root", &self.state_root()]).args(arguments);
         // A backtrace would add lines to the errors that the cases count.
         command

@@ -178,13 +178,8 @@ pub struct InterfaceMap(OwnedFd);
 
 impl InterfaceMap {
     pub fn new(capacity: u32) -> io::Result<Self> {
-        const MAP_CREATE: i32 = 0;
         const DEVMAP_HASH: u32 = 25;
-        // SAFETY: no pointer is passed, and the result is a new descriptor.
-        unsafe {
-            command(MAP_CREATE, &[DEVMAP_HASH, 4, 4, capacity])
-                .map(|fd| Self(OwnedFd::from_raw_fd(fd)))
-        }
+        create_map([DEVMAP_HASH, 4, 4, capacity]).map(Self)
     }
 
     /// The interface is the one with that index in the caller's network namespace.
@@ -209,6 +204,28 @@ impl std::os::fd::AsFd for InterfaceMap {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// A map that only programs use. When it is full, it forgets what was used least recently.
+pub struct RecentMap(OwnedFd);
+
+impl RecentMap {
+    pub fn new(key_bytes: u32, value_bytes: u32, capacity: u32) -> io::Result<Self> {
+        const LRU_HASH: u32 = 9;
+        create_map([LRU_HASH, key_bytes, value_bytes, capacity]).map(Self)
+    }
+}
+
+impl std::os::fd::AsFd for RecentMap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn create_map(kind_and_sizes: [u32; 4]) -> io::Result<OwnedFd> {
+    const MAP_CREATE: i32 = 0;
+    // SAFETY: no pointer is passed, and the result is a new descriptor.
+    unsafe { command(MAP_CREATE, &kind_and_sizes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 /// # Safety

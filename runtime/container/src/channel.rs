@@ -1,8 +1,10 @@
 //! Small messages, each with at most one descriptor, between a process and its fork.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -119,4 +121,14 @@ pub fn send_descriptor(socket: impl AsFd, bytes: &[u8], fd: BorrowedFd<'_>) -> R
         rest = &rest[sent..];
     }
     Ok(())
+}
+
+/// Goes through the folder's descriptor, since a socket's path may be only 107 bytes long.
+pub fn at_socket<T>(
+    dir: &Path,
+    name: &str,
+    open: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let dir = File::open(dir)?;
+    open(format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()))
 }

@@ -126,6 +126,15 @@ impl Namespace {
         }
     }
 
+    /// Does `work` in this namespace, and comes back. For the kinds that a thread can enter alone.
+    pub fn visit<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let home = format!("/proc/thread-self/ns/{}", self.name);
+        let home = Self::open(self.kind, home.as_ref())?;
+        self.join()?;
+        let outcome = work();
+        home.join().and(outcome)
+    }
+
     pub fn join(&self) -> Result<()> {
         move_into_link_name_space(self.file.as_fd(), Some(self.link_type))
             .with_action(|| format!("join the {} namespace", self.name))

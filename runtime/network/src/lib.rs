@@ -5,8 +5,11 @@
 //! VLAN on one tap, and a [`Loopback`] on each side carries what is sent to 127.0.0.0/8 and ::1.
 //!
 //! One rule divides the traffic: a packet stays on a side if a socket there wants it.
+//!
+//! Under a policy, the [`firewall`] holds a guest and the namespace's own processes alike.
 
 mod entry;
+pub mod firewall;
 mod loopback;
 mod mirror;
 mod netlink;
@@ -19,7 +22,7 @@ mod uplink;
 pub use loopback::Loopback;
 pub use mirror::Mirror;
 pub use topology::Topology;
-pub use uplink::{Changes, Uplink, remove_filters};
+pub use uplink::{Changes, Restraint, Uplink, remove_filters};
 
 /// The index of `lo` in every network namespace.
 const LO: u32 = 1;

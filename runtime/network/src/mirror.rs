@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
-use oci_spec::runtime::LinuxNamespaceType;
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Context, Result};
 
@@ -20,7 +19,6 @@ const TRUNK: &str = "eth0";
 const TRUNK_MTU: u32 = 65535;
 
 pub struct Mirror {
-    home: Namespace,
     outer: Netlink,
     trunk: u32,
     namespace: Namespace,
@@ -34,11 +32,10 @@ pub struct Mirror {
 impl Mirror {
     /// The caller is in the trunk's namespace, and visits the container's in each call.
     pub fn open(namespace: Namespace) -> Result<(Self, Loopback)> {
-        let home = Namespace::open(LinuxNamespaceType::Network, "/proc/self/ns/net".as_ref())?;
         let open_netlink = || Netlink::open().action("open a netlink socket");
-        let (inner, loopback) = visit(&namespace, &home, || {
+        let (inner, loopback) = namespace.visit(|| {
             let inner = open_netlink()?;
-            Loopback::open(&inner, None).map(|loopback| (inner, loopback))
+            Loopback::open(&inner, None, None).map(|loopback| (inner, loopback))
         })?;
         let outer = open_netlink()?;
         let trunk = outer.index_of(TRUNK).action("find the virtio-net device")?;
@@ -48,7 +45,6 @@ impl Mirror {
             .and_then(|()| outer.set_up_bare(trunk))
             .action("bring up the virtio-net device")?;
         let mirror = Self {
-            home,
             outer,
             trunk,
             namespace,
@@ -94,7 +90,9 @@ impl Mirror {
         }
         let gone = |vlan: &u16, link: &mut Link| {
             // A restored guest has a new supervisor, which numbers its VLANs afresh.
-            !(wanted.links.get(vlan)).is_some_and(|now| now.is_same_device(link))
+            !(wanted.links.get(vlan)).is_some_and(|now| {
+                now.is_same_device(link) && now.resolves_neighbours == link.resolves_neighbours
+            })
         };
         for (_, link) in self.built.links.extract_if(.., gone) {
             if let Some(index) = self.indexes.remove(&link.index) {
@@ -136,15 +134,9 @@ impl Mirror {
     }
 
     fn inside(&self, work: impl FnOnce()) -> Result<()> {
-        visit(&self.namespace, &self.home, || {
+        self.namespace.visit(|| {
             work();
             Ok(())
         })
     }
-}
-
-fn visit<T>(place: &Namespace, home: &Namespace, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    place.join()?;
-    let outcome = work();
-    home.join().and(outcome)
 }

@@ -82,7 +82,7 @@ impl Sysctls {
         }
     }
 
-    fn write(&self, path: &str, value: &str) -> io::Result<()> {
+    pub fn write(&self, path: &str, value: &str) -> io::Result<()> {
         self.file(path, OFlags::WRONLY)?.write_all(value.as_bytes())
     }
 

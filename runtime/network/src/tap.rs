@@ -2,7 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
+
+use crate::firewall::GUEST_DOOR;
+use crate::netlink::Netlink;
+use crate::sysctl::Sysctls;
 
 pub const NAME: &str = "runtier0";
 
@@ -29,5 +34,22 @@ pub fn create() -> io::Result<OwnedFd> {
     match unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } {
         0 => Ok(tap.into()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Has the host's stack take packets from the guest, whose addresses are the namespace's own.
+pub fn accept_guest(netlink: &Netlink, sysctls: &Sysctls, tap: u32) -> io::Result<()> {
+    for (name, value) in [
+        ("accept_local", "1"),
+        ("route_localnet", "1"),
+        ("rp_filter", "2"),
+    ] {
+        sysctls.write(&format!("ipv4/conf/{NAME}/{name}"), value)?;
+    }
+    // Even the loose filter drops all that arrives on a link with no address.
+    netlink.add_address(tap, Ipv4Addr::new(127, 114, 116, 1).into())?;
+    match sysctls.write(&format!("ipv6/conf/{NAME}/disable_ipv6"), "0") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.and_then(|()| netlink.add_address(tap, GUEST_DOOR.into())),
     }
 }

@@ -14,13 +14,23 @@ use crate::entry::Entry;
 use crate::netlink::link::Interface;
 use crate::netlink::tc::Direction;
 use crate::netlink::{self, Netlink};
-use crate::steering::Identity;
+use crate::steering::{Flows, Identity};
 use crate::sysctl::Sysctls;
 use crate::topology::Link;
 use crate::{LO, Loopback, Topology, steering, tap};
 
 const MAX_LINKS: u32 = 255;
 const VLANS: u16 = 4094;
+
+/// What the guest may send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Restraint {
+    None,
+    /// Anything, from the namespace's own addresses.
+    OwnSources,
+    /// What the namespace's [firewall](crate::firewall) allows. That must be in place first.
+    Policy,
+}
 
 pub struct Uplink {
     netlink: Netlink,
@@ -31,13 +41,14 @@ pub struct Uplink {
     last_vlan: u16,
     /// What the guest is held to, unless it may use any source.
     identity: Option<Identity>,
+    flows: Option<Flows>,
     /// Links that cannot be mirrored, and have been warned of.
     passed_over: BTreeSet<u32>,
 }
 
 impl Uplink {
     /// Takes the caller's namespace, and returns the tap for the VMM. No path is needed afterwards.
-    pub fn open(checks_sources: bool) -> Result<(Self, Loopback, OwnedFd)> {
+    pub fn open(restraint: Restraint) -> Result<(Self, Loopback, OwnedFd)> {
         let tap_end = match tap::create().action("create a tap through /dev/net/tun") {
             Err(error) if error.is(Errno::BUSY) => Err(Error::Refused(
                 "the vm tier cannot provide a network namespace that another guest is using".into(),
@@ -47,13 +58,19 @@ impl Uplink {
         let netlink = Netlink::open().action("open a netlink socket")?;
         let tap = netlink.index_of(tap::NAME).action("find the tap")?;
         let map = InterfaceMap::new(MAX_LINKS + 1).action("create an eBPF map")?;
-        let identity = checks_sources.then(Identity::default);
-        steering::outbound(&map, identity.as_ref())
+        let identity = (restraint == Restraint::OwnSources).then(Identity::default);
+        let flows = (restraint == Restraint::Policy).then(Flows::new);
+        let flows = flows.transpose().action("create an eBPF map")?;
+        let outbound = match &flows {
+            Some(flows) => flows.outbound(&map),
+            None => steering::outbound(&map, identity.as_ref()),
+        };
+        outbound
             .and_then(|program| netlink.attach(tap, Direction::In, program.as_fd()))
             .and_then(|()| map.insert(steering::TAP, tap))
             .and_then(|()| netlink.set_up_bare(tap))
             .action("attach a tc program to the tap")?;
-        let loopback = Loopback::open(&netlink, Some(&map))?;
+        let loopback = Loopback::open(&netlink, Some(&map), flows.as_ref())?;
         let uplink = Self {
             netlink,
             sysctls: Sysctls::open().action("open /proc/sys/net")?,
@@ -62,6 +79,7 @@ impl Uplink {
             links: BTreeMap::new(),
             last_vlan: 0,
             identity,
+            flows,
             passed_over: BTreeSet::new(),
         };
         Ok((uplink, loopback, tap_end))
@@ -115,8 +133,17 @@ impl Uplink {
             |index: &u32| *index == LO || self.links.values().any(|it| it.index == *index);
         entries.retain(|entry| entry.links.iter().all(is_known));
         (self.follow_identity(&entries)).action("update the tc program of the tap")?;
+        let mut links = self.links.clone();
+        if self.flows.is_some() {
+            // Again each time, since a change to `all` reaches the tap too.
+            tap::accept_guest(&self.netlink, &self.sysctls, self.tap)
+                .action("lead the guest to the gateway")?;
+            links
+                .values_mut()
+                .for_each(|link| link.resolves_neighbours = false);
+        }
         Ok(Topology {
-            links: self.links.clone(),
+            links,
             entries,
             sysctls,
         })
@@ -146,7 +173,7 @@ impl Uplink {
         let free = candidates.find(|vlan| !self.links.contains_key(vlan));
         let vlan = free.expect("the map has fewer places than there are VLANs");
         self.last_vlan = vlan;
-        let program = steering::inbound(&self.map, self.tap, vlan)?;
+        let program = steering::inbound(&self.map, self.flows.as_ref(), self.tap, vlan)?;
         self.map.insert(vlan.into(), index)?;
         self.netlink.attach(index, Direction::In, program.as_fd())?;
         Ok(vlan)

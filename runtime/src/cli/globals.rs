@@ -65,9 +65,13 @@ impl Globals {
         Ok(self.runtime()?.load(id)?)
     }
 
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.config.as_deref())?)
+    }
+
     /// The configuration, and the highest of the floors that it, the flag and the program's name set.
-    pub fn policy(&self) -> Result<(Config, Choice)> {
-        let config = Config::load(self.config.as_deref())?;
+    pub fn config_and_floor(&self) -> Result<(Config, Choice)> {
+        let config = self.config()?;
         let floor = Choice::default()
             .at_least(config.min_tier, "min_tier in the configuration")
             .at_least(self.min_tier.iter().copied().max(), "--min-tier")

@@ -1,8 +1,8 @@
 //! systemd's readiness protocol, relayed from the container to the host's `NOTIFY_SOCKET`.
 
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
-use std::os::fd::{AsFd, AsRawFd};
+use std::fs::Permissions;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use runtier::Container;
 use runtier_container::ProcessHandle;
-use runtier_container::channel::send_descriptor;
+use runtier_container::channel::{at_socket, send_descriptor};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::Pid;
@@ -98,13 +98,9 @@ impl Relay {
     }
 }
 
-/// Binds through the folder's descriptor, since a socket's path may be only 107 bytes long.
 fn bind(path: &Path) -> std::io::Result<UnixDatagram> {
-    let dir = File::open(path.parent().unwrap_or(path))?;
-    let socket = UnixDatagram::bind(
-        Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd()))
-            .join(path.file_name().unwrap_or_default()),
-    )?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let socket = at_socket(path.parent().unwrap_or(path), &name, UnixDatagram::bind)?;
     std::fs::set_permissions(path, Permissions::from_mode(0o777))?;
     Ok(socket)
 }

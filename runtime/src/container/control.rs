@@ -3,16 +3,18 @@
 use std::path::Path;
 
 use oci_spec::runtime::LinuxResources;
+use runtier_audit::Event;
 use runtier_container::spec::{SpecExt, validate_process};
 use runtier_container::{Launched, cgroup};
 
 use super::{Container, Status};
 use crate::store::SPEC_FILE;
-use crate::{Error, ExecOptions, OomEvents, Result, Tier, hardened};
+use crate::{Error, ExecOptions, OomEvents, Result, Tier, audit, hardened};
 
 impl Container {
     /// Signals the first process. With `all`, it signals every process, and a stopped container is no error.
     pub fn signal(&self, signal: i32, all: bool) -> Result<()> {
+        self.audit_if_possible(&Event::Kill { signal });
         self.tier()
             .backend()
             .signal(self, self.process()?.as_ref(), signal, all)
@@ -34,14 +36,21 @@ impl Container {
             (None, _) | (_, Status::Stopped) => Err(Error::WrongState(
                 "cannot exec in a stopped container".into(),
             )),
-            (Some(first), _) => self.tier().backend().exec(self, &first, options),
+            (Some(first), _) => {
+                self.audit(&audit::exec_of(&options.process))?;
+                self.extend_policy_to(&mut options.process)?;
+                self.tier().backend().exec(self, &first, options)
+            }
         }
     }
 
     pub fn pause(&mut self) -> Result<()> {
         let _lock = self.lock()?;
         match self.settled_status()? {
-            Status::Created | Status::Running => self.tier().backend().pause(self),
+            Status::Created | Status::Running => {
+                self.audit_if_possible(&Event::Pause);
+                self.tier().backend().pause(self)
+            }
             _ => Err(Error::NotRunning),
         }
     }
@@ -49,7 +58,10 @@ impl Container {
     pub fn resume(&mut self) -> Result<()> {
         let _lock = self.lock()?;
         match self.settled_status()? {
-            Status::Paused => self.tier().backend().resume(self),
+            Status::Paused => {
+                self.audit(&Event::Resume)?;
+                self.tier().backend().resume(self)
+            }
             _ => Err(Error::WrongState("container not paused".into())),
         }
     }
@@ -90,6 +102,7 @@ impl Container {
         let _lock = self.lock()?;
         match self.settled_status()? {
             Status::Running | Status::Paused => {
+                self.audit(&Event::Checkpoint)?;
                 self.tier().backend().checkpoint(self, image, leave_running)
             }
             other => Err(Error::WrongState(format!(

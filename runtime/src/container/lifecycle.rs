@@ -2,8 +2,10 @@
 
 use std::os::unix::fs::DirBuilderExt;
 use std::time::{Duration, Instant, SystemTime};
+use std::path::PathBuf;
 
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
+use runtier_audit::Event;
 use runtier_container::cgroup::Cgroup;
 use runtier_container::hooks::Stage;
 use runtier_container::spec::SpecExt;
@@ -12,6 +14,7 @@ use rustix::process::Pid;
 
 use super::{Container, Status};
 use crate::admission::{Admission, Terms};
+use crate::egress::{Guard, Tie};
 use crate::store::{
     CONFINEMENT_FILE, FORMAT_VERSION, Folder, Lock, RECORD_FILE, Record, SPEC_FILE,
 };
@@ -38,6 +41,8 @@ impl Container {
             bundle,
             terms,
         } = admission;
+        let is_audited = terms.guard.is_some() || config.audit.always;
+        let audit = is_audited.then(|| config.audit_log_of(id)).transpose()?;
         let lock = folder.claim()?;
         // Until this has passed, the cgroup may be another container's and is not ours to clean up.
         let cgroup = match Cgroup::plan(&bundle.spec, id, options.placement) {
@@ -54,6 +59,11 @@ impl Container {
             process: None,
             no_new_keyring: options.no_new_keyring,
             sandbox: terms.role.sandbox_id().map(str::to_owned),
+            policy: terms
+                .guard
+                .as_ref()
+                .map(|guard| guard.tie(id, &bundle.spec)),
+            audit,
             complete: false,
         };
         let mut container = Self {
@@ -82,9 +92,20 @@ impl Container {
         if options.notify {
             self.add_notify_socket();
         }
+        let guard = terms.guard.as_ref();
+        if let Some(guard) = guard {
+            guard.amend(&mut self.spec, self.folder.path());
+        }
         self.folder.write(SPEC_FILE, &self.spec)?;
         self.folder.write(CONFINEMENT_FILE, &terms.confinement)?;
         self.save()?;
+        self.audit(&Event::Create {
+            tier: self.tier().to_string(),
+            policy: guard.map(Guard::in_force),
+            network: guard.and_then(Guard::joins).map(str::to_owned),
+            restored: options.restore.is_some(),
+        })?;
+        guard.map_or(Ok(()), |guard| guard.prepare(self))?;
         if options.notify {
             let dir = self.dir().join(NOTIFY_DIR);
             std::fs::DirBuilder::new()
@@ -102,15 +123,7 @@ impl Container {
     }
 
     fn add_notify_socket(&mut self) {
-        let mut mount = Mount::default();
-        mount
-            .set_source(Some(self.dir().join(NOTIFY_DIR)))
-            .set_destination("/run/notify".into())
-            .set_options(Some(
-                ["bind", "nosuid", "noexec", "nodev", "ro"]
-                    .map(String::from)
-                    .into(),
-            ));
+        let mount = read_only_bind(self.dir().join(NOTIFY_DIR), "/run/notify");
         self.spec.mounts_mut().get_or_insert_default().push(mount);
         if let Some(process) = self.spec.process_mut() {
             process
@@ -123,6 +136,13 @@ impl Container {
     pub(crate) fn record_process(&mut self, pid: Pid) -> Result<()> {
         self.record.process = Some(ProcessId::of(pid)?);
         self.save()
+    }
+
+    pub(crate) fn change_tie(&mut self, change: impl FnOnce(&mut Tie)) -> Result<Tie> {
+        let tie = self.record.policy.as_mut().expect("it has a policy");
+        change(tie);
+        let tie = tie.clone();
+        self.save().map(|()| tie)
     }
 
     fn save(&self) -> Result<()> {
@@ -139,6 +159,7 @@ impl Container {
             other => Some(format!("cannot start a container in the {other} state")),
         };
         refusal.map_or(Ok(()), |reason| Err(Error::WrongState(reason)))?;
+        self.audit(&Event::Start)?;
         match self.tier().backend().start(self) {
             // A `start` that was killed had already opened the gate.
             Err(Error::Launch(runtier_container::Error::Refused(_))) if self.lives_on()? => {}
@@ -189,6 +210,10 @@ impl Container {
         if let Err(error) = self.tier().backend().clean_up(self) {
             log::warn!("{error}");
         }
+        if let Err(error) = self.leave_policy() {
+            log::warn!("{error}");
+        }
+        self.audit_if_possible(&Event::Delete);
         self.folder.remove(lock)?;
         // As the spec says, a failure here is only a warning.
         if let Err(error) = self.subject().run_hooks(Stage::Poststop, None) {
@@ -230,4 +255,15 @@ impl Container {
             process.pid()
         )))
     }
+}
+
+/// For what the runtime gives a container from its folder.
+pub(crate) fn read_only_bind(source: PathBuf, destination: &str) -> Mount {
+    let options = ["bind", "nosuid", "noexec", "nodev", "ro"].map(String::from);
+    let mut mount = Mount::default();
+    mount
+        .set_source(Some(source))
+        .set_destination(destination.into());
+    mount.set_options(Some(options.into()));
+    mount
 }

@@ -11,10 +11,12 @@ use runtier_container::cgroup::Cgroup;
 use runtier_container::hooks::Subject;
 use runtier_container::{Confinement, Gate, ProcessHandle, ProcessId};
 
+pub(crate) use lifecycle::read_only_bind;
 pub use status::{State, Status};
 
+use crate::egress::Tie;
 use crate::store::{CONFINEMENT_FILE, Folder, Lock, Record, SPEC_FILE};
-use crate::{Error, Result, Tier};
+use crate::{Error, Result, Runtime, Tier};
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -34,7 +36,7 @@ impl Container {
     }
 
     /// Takes the lock, and catches up with what its last holder did.
-    fn lock(&mut self) -> Result<Lock> {
+    pub(crate) fn lock(&mut self) -> Result<Lock> {
         let lock = self.folder.lock()?;
         let record = self.folder.read_record()?;
         // The ID may since have passed to another container.
@@ -83,9 +85,22 @@ impl Container {
         &self.folder
     }
 
+    pub(crate) fn runtime(&self) -> Runtime {
+        let root = self.dir().parent().unwrap_or(self.dir()).to_owned();
+        Runtime { root }
+    }
+
     /// Another container under the same state root.
     pub(crate) fn sibling(&self, id: &str) -> Result<Self> {
-        Self::load(Folder::of(self.dir().parent().unwrap_or(self.dir()), id)?)
+        self.runtime().load(id)
+    }
+
+    pub(crate) fn tie(&self) -> Option<&Tie> {
+        self.record.policy.as_ref()
+    }
+
+    pub(crate) fn audit_path(&self) -> Option<&Path> {
+        self.record.audit.as_deref()
     }
 
     pub(crate) fn sandbox_id(&self) -> Option<&str> {
@@ -126,7 +141,6 @@ mod tests {
     use runtier_container::spec::SpecExt;
 
     use super::*;
-    use crate::Runtime;
 
     const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-1");
 

@@ -60,6 +60,8 @@ const ENGINE_FOLDERS: [&str; 4] = [
     "/var/lib/kubelet",
 ];
 
+const SECRETS: &str = "/etc/runtier/secrets";
+
 #[derive(Clone, Debug)]
 pub struct Guarded {
     pub rule: Rule,
@@ -82,6 +84,11 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
         // These hold the sockets and the confinement of other containers.
         .chain([state_root.to_owned(), seccomp::CACHE_DIR.into()]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
+    // Without a policy they count once they exist: until then, a bind of /etc gives nothing away.
+    let of_policy = config.hardened.secret_files.as_ref();
+    let mut private = vec![SECRETS.into(), config.audit.dir.clone()];
+    private.retain(|path| of_policy.is_some() || path.exists());
+    private.extend(of_policy.into_iter().flatten().cloned());
     let groups = [
         (Rule::HostRoot, fixed(&["/"]), false),
         (Rule::KernelFiles, fixed(&DEVICE_FOLDERS), false),
@@ -89,25 +96,36 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
         (
             Rule::SystemFiles,
-            vec![config.vm.template_dir().into()],
+            vec![config.vm.template_dir().into(), config.policy.dir.clone()],
             true,
         ),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),
+        (Rule::Secrets, private, true),
     ];
     let mut all = user_sockets(table)?;
     for (rule, names, with_parts) in groups {
-        for name in names {
-            let (place, inode) = table.place_of(&name)?;
-            all.push(Guarded {
-                rule,
-                name,
-                place,
-                inode,
-                with_parts,
-            });
-        }
+        all.extend(each(table, rule, names, with_parts)?);
     }
     Ok(all)
+}
+
+pub fn each(
+    table: &MountTable,
+    rule: Rule,
+    names: Vec<PathBuf>,
+    with_parts: bool,
+) -> Result<Vec<Guarded>> {
+    let guarded = |name: PathBuf| {
+        let (place, inode) = table.place_of(&name)?;
+        Ok(Guarded {
+            rule,
+            name,
+            place,
+            inode,
+            with_parts,
+        })
+    };
+    names.into_iter().map(guarded).collect()
 }
 
 /// Nothing below a user's folder is looked up: a link there could get every container refused.

@@ -25,7 +25,7 @@ pub(crate) use amend::{confine_exec, confine_update};
 pub(crate) use facts::{Facts, is_host_namespace};
 pub(crate) use rule::Settings;
 pub use rule::{Finding, Rule};
-pub(crate) use verify::verify;
+pub(crate) use verify::{keeps_secrets, verify};
 
 use crate::{Result, Tier};
 

@@ -47,6 +47,9 @@ pub enum Rule {
     /// Off until `require_user_namespace` turns it on, so there is nothing to loosen.
     #[serde(skip_deserializing)]
     RequireUserNamespace,
+    /// It cannot be loosened.
+    #[serde(skip_deserializing)]
+    Secrets,
 }
 
 impl fmt::Display for Rule {
@@ -64,6 +67,9 @@ pub(crate) struct Settings {
     pub pids_limit: NonZeroU32,
     /// In addition to the well-known ones.
     pub engine_sockets: Vec<AbsolutePath>,
+    /// Those of the container's policy, if it has one.
+    #[serde(skip)]
+    pub(super) secret_files: Option<Vec<PathBuf>>,
 }
 
 impl Default for Settings {
@@ -73,11 +79,35 @@ impl Default for Settings {
             require_user_namespace: false,
             pids_limit: const { NonZeroU32::new(4096).unwrap() },
             engine_sockets: Vec::new(),
+            secret_files: None,
         }
     }
 }
 
 impl Settings {
+    /// Without any one of these rules, a workload could get around a policy.
+    pub fn keep_within_policy(&mut self, secret_files: Vec<PathBuf>) {
+        use Rule::*;
+        const NEEDED: [Rule; 14] = [
+            NoNewPrivs,
+            Capabilities,
+            SocketFamilies,
+            HostPid,
+            HostNetwork,
+            HostMount,
+            HostRoot,
+            EngineSockets,
+            KernelFiles,
+            SystemFiles,
+            MountTypes,
+            AdminCapabilities,
+            AllDevices,
+            ReadOnlyPaths,
+        ];
+        self.loosen.retain(|rule| !NEEDED.contains(rule));
+        self.secret_files = Some(secret_files);
+    }
+
     pub fn enforces(&self, rule: Rule) -> bool {
         match rule {
             Rule::RequireUserNamespace => self.require_user_namespace,

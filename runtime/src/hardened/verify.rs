@@ -4,7 +4,7 @@
 //! CVE-2021-30465. It cannot change what the kernel then says is mounted. In the vm tier the process
 //! is the supervisor, whose mounts are the guest's share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::cgroup::CGROUP_ROOT;
@@ -14,26 +14,20 @@ use runtier_container::{Context, ProcessHandle};
 use super::exposure::{self, View};
 use super::facts::{NAMESPACES, is_host_namespace};
 use super::mount_table::{MountTable, Mounted};
-use super::{Facts, Finding, Rule, Settings, enforced, refuse};
+use super::{Facts, Finding, Rule, Settings, enforced, guarded, refuse};
 use crate::{Container, Error, Result};
 
 pub(crate) fn verify(container: &Container, facts: &Facts, settings: &Settings) -> Result<()> {
     let process = container.process()?.ok_or(Error::NotRunning)?;
     let mut refusals = joined_namespaces(container.spec(), &process, settings)?;
 
-    // The runtime binds the folder of the notify socket from here.
+    // The runtime binds the folder of the notify socket and the trusted certificates from here.
     let (own_folder, _) = facts.host_mounts.place_of(container.dir())?;
     let mounts = MountTable::of(process.pid())?.0.into_iter();
     let views: Vec<_> = mounts
         .filter(|mount| !was_judged(mount, facts) && !is_runtimes_own(mount, facts))
         .filter(|mount| mount.writable || !own_folder.contains(&mount.place))
-        .map(|mount| View {
-            field: format!("the mount at {}", mount.point.display()),
-            place: mount.place,
-            inode: None,
-            kind: mount.kind,
-            writable: mount.writable,
-        })
+        .map(view_of)
         .collect();
     refusals.extend(exposure::refusals(&views, &facts.guarded));
     // Only while the process lives is its pid sure to have been its own.
@@ -41,6 +35,35 @@ pub(crate) fn verify(container: &Container, facts: &Facts, settings: &Settings) 
         return Err(Error::NotRunning);
     }
     enforced(refusals, settings).map_err(|refusals| Error::refused(container.tier(), refusals))
+}
+
+/// Whether a live container's mounts leave these files out, before a policy makes secrets of them.
+pub(crate) fn keeps_secrets(container: &Container, files: &[PathBuf]) -> Result<()> {
+    let Some(process) = container.process()? else {
+        return Ok(());
+    };
+    let guarded = guarded::each(&MountTable::of("self")?, Rule::Secrets, files.into(), true)?;
+    let views: Vec<_> = MountTable::of(process.pid())?
+        .0
+        .into_iter()
+        .map(view_of)
+        .collect();
+    let mut refusals = exposure::refusals(&views, &guarded);
+    refusals.retain(|refusal| refusal.rule == Rule::Secrets);
+    match refusals.is_empty() {
+        true => Ok(()),
+        false => Err(Error::refused(container.tier(), refusals)),
+    }
+}
+
+fn view_of(mount: Mounted) -> View {
+    View {
+        field: format!("the mount at {}", mount.point.display()),
+        place: mount.place,
+        inode: None,
+        kind: mount.kind,
+        writable: mount.writable,
+    }
 }
 
 fn joined_namespaces(

@@ -2,15 +2,14 @@
 //!
 //! A supervisor outlives an upgrade, so these messages may only gain variants, at the end.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
 use runtier_container::Context;
-use runtier_container::channel::Channel;
+use runtier_container::channel::{Channel, at_socket};
 use runtier_protocol::{
     self as protocol, Call, Hello, Json, Message, NewContainer, NewProcess, WindowSize, receive,
     send,
@@ -98,13 +97,7 @@ pub fn json(value: &impl Serialize) -> Result<Json> {
 
 pub fn listen(dir: &Path) -> Result<UnixListener> {
     let action = || format!("create {}", dir.join(SOCKET).display());
-    Ok(at_socket(dir, UnixListener::bind).with_action(action)?)
-}
-
-/// Goes through the folder's descriptor, since a socket's path may be only 107 bytes long.
-fn at_socket<T>(dir: &Path, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
-    let dir = File::open(dir)?;
-    open(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
+    Ok(at_socket(dir, SOCKET, UnixListener::bind).with_action(action)?)
 }
 
 /// The kernel ends each read at a descriptor, so several in a row come apart.
@@ -119,7 +112,7 @@ pub struct Client(UnixStream);
 
 impl Client {
     pub fn connect(dir: &Path, patience: Option<Duration>) -> Result<Self> {
-        let stream = at_socket(dir, UnixStream::connect)
+        let stream = at_socket(dir, SOCKET, UnixStream::connect)
             .and_then(|stream| stream.set_read_timeout(patience).map(|()| stream))
             .action("connect to the sandbox's supervisor")?;
         HELLO.exchange(&stream).map_err(Error::Supervisor)?;

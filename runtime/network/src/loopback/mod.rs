@@ -33,7 +33,11 @@ pub struct Loopback {
 
 impl Loopback {
     /// In the caller's namespace, which `netlink` must be in too.
-    pub(crate) fn open(netlink: &Netlink, map: Option<&InterfaceMap>) -> Result<Self> {
+    pub(crate) fn open(
+        netlink: &Netlink,
+        map: Option<&InterfaceMap>,
+        flows: Option<&steering::Flows>,
+    ) -> Result<Self> {
         let raw = |family| socket(family, SocketType::RAW, Some(ipproto::RAW));
         let ends = Self {
             diverted: capture().action("open a packet socket")?,
@@ -43,7 +47,7 @@ impl Loopback {
         let cookies = [&ends.v4].into_iter().chain(&ends.v6);
         let cookies = cookies.map(|socket| Ok(sockopt::socket_cookie(socket)?));
         (cookies.collect::<io::Result<Vec<_>>>())
-            .and_then(|cookies| steering::loopback(map, &cookies))
+            .and_then(|cookies| steering::loopback(map, flows, &cookies))
             .and_then(|program| netlink.attach(LO, Direction::Out, program.as_fd()))
             .and_then(|()| netlink.set_up(LO))
             .action("attach a tc program to lo")?;

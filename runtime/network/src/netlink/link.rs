@@ -1,10 +1,15 @@
 //! Network interfaces.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
+use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{
+    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
+};
 use netlink_packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVlan, LinkAttribute,
     LinkFlags, LinkHeader, LinkInfo, LinkMessage, LinkMessageBuffer,
@@ -58,6 +63,23 @@ impl Netlink {
             ]),
         ];
         self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
+    }
+
+    /// With no neighbours. One that is there already is no error.
+    pub fn add_address(&self, index: u32, address: IpAddr) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        let header = &mut message.header;
+        (header.family, header.prefix_len) = match address {
+            IpAddr::V4(_) => (AddressFamily::Inet, 32),
+            IpAddr::V6(_) => (AddressFamily::Inet6, 128),
+        };
+        (header.index, header.scope) = (index, AddressScope::Host);
+        header.flags = AddressHeaderFlags::Nodad;
+        message.attributes.push(AddressAttribute::Local(address));
+        match self.change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            other => other,
+        }
     }
 
     pub fn remove_link(&self, index: u32) -> io::Result<()> {

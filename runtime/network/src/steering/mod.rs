@@ -4,6 +4,7 @@
 //! leaves it when the VMM dies, and from then on they pass everything as if they were not there.
 
 mod outbound;
+mod policed;
 mod sort;
 
 use std::io;
@@ -15,6 +16,7 @@ use runtier_container::bpf::{self, InterfaceMap, Kind, Label, Program, Width};
 
 use crate::LO;
 pub use outbound::{Identity, outbound};
+pub use policed::Flows;
 use sort::{ETHER_TYPE, ETHER_TYPE_AT, Exits, PACKET, sort, wire};
 
 /// No VLAN has this number.
@@ -38,9 +40,14 @@ const SOCKET_COOKIE: i32 = 46;
 
 /// For what arrives on one of the host's links. The host keeps what its own sockets wait for, so
 /// that it can still open connections: Docker's resolver does, from inside the namespace.
-pub fn inbound(map: &InterfaceMap, tap: u32, vlan: u16) -> io::Result<OwnedFd> {
+pub fn inbound(
+    map: &InterfaceMap,
+    flows: Option<&Flows>,
+    tap: u32,
+    vlan: u16,
+) -> io::Result<OwnedFd> {
     let mut program = begin();
-    let [host, guest, both] = program.labels();
+    let [host, caller, guest, both] = program.labels();
     let tap = Value(tap.cast_signed());
     let push_vlan = |program: &mut Program| {
         let tag = [wire(0x8100), vlan.into()].map(Value);
@@ -52,14 +59,18 @@ pub fn inbound(map: &InterfaceMap, tap: u32, vlan: u16) -> io::Result<OwnedFd> {
     program.jump_if(0, Unequal, Value(libc::PACKET_HOST.into()), both);
     let exits = Exits {
         claimed: host,
-        unclaimed: guest,
-        echo_request: guest,
+        unclaimed: caller,
+        echo_request: caller,
         unreachable: both,
         common: both,
         other: guest,
     };
     sort(&mut program, &exits, false);
 
+    program.place(caller);
+    if let Some(flows) = flows {
+        flows.note_caller(&mut program, vlan);
+    }
     program.place(guest);
     push_vlan(&mut program);
     program.set(1, tap);
@@ -73,9 +84,14 @@ pub fn inbound(map: &InterfaceMap, tap: u32, vlan: u16) -> io::Result<OwnedFd> {
 
 /// For what is sent on either side's `lo`. What no socket here wants is marked as [`DIVERTED`],
 /// unless it has come from the other side, through a socket with one of these cookies.
-pub fn loopback(map: Option<&InterfaceMap>, cookies: &[u64]) -> io::Result<OwnedFd> {
+pub fn loopback(
+    map: Option<&InterfaceMap>,
+    flows: Option<&Flows>,
+    cookies: &[u64],
+) -> io::Result<OwnedFd> {
     let mut program = begin();
-    let [here, there, both] = program.labels();
+    let [here, there, both, answer] = program.labels();
+    let policed = map.zip(flows);
     let set_ether_type = |program: &mut Program, from: i16| {
         program.point_to_stack(3, from);
         let arguments = [Value(ETHER_TYPE_AT), From(3), Value(2), Value(0)];
@@ -98,10 +114,14 @@ pub fn loopback(map: Option<&InterfaceMap>, cookies: &[u64]) -> io::Result<Owned
         // The datagram that it refuses may be either side's.
         unreachable: both,
         common: here,
-        other: here,
+        other: if policed.is_some() { answer } else { here },
     };
     sort(&mut program, &exits, true);
 
+    if let Some((map, flows)) = policed {
+        program.place(answer);
+        flows.return_to_guest(&mut program, map, here);
+    }
     program.place(there);
     set_ether_type(&mut program, SCRATCH);
     program.jump(here);

@@ -16,8 +16,8 @@ use runtier_container::bpf::{FRAME, InterfaceMap, Label, Program, Register, Widt
 use super::sort::{ETHER_TYPE_AT, IP_AT, PACKET, copy_to_stack, wire};
 use super::{POP_VLAN, TAP, begin, call_on_packet, end, look_up, redirect};
 
-const DROP: i32 = 2;
-const VLAN_TAG: i16 = 24;
+pub const DROP: i32 = 2;
+pub const VLAN_TAG: i16 = 24;
 /// Keeps the program short enough for its jumps.
 const MAX_ADDRESSES: usize = 1024;
 

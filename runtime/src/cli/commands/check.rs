@@ -31,7 +31,7 @@ struct Verdict {
 
 impl Check {
     pub fn run(self, globals: &Globals) -> Result<i32> {
-        let (config, floor) = globals.policy()?;
+        let (config, floor) = globals.config_and_floor()?;
         let tiers = Tier::ALL.map(|tier| {
             let problems = problems(tier, &config);
             Verdict {

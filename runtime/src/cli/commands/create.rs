@@ -40,7 +40,7 @@ impl Create {
         detach: bool,
         restore: Option<PathBuf>,
     ) -> Result<(Container, Child, Option<Attached>)> {
-        let (config, floor) = globals.policy()?;
+        let (config, floor) = globals.config_and_floor()?;
         let mut bundle = Bundle::load(&self.bundle)?;
         let activated = activate_sockets(&mut bundle);
         let (handover, io) =

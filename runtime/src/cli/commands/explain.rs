@@ -19,7 +19,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, globals: &Globals) -> Result<i32> {
-        let (config, floor) = globals.policy()?;
+        let (config, floor) = globals.config_and_floor()?;
         let bundle = Bundle::load(&self.bundle)?;
         let runtime = globals.runtime()?;
         let report = runtime.explain(&bundle, floor, &config, globals.placement())?;

@@ -1,5 +1,6 @@
 //! One file for each command. Each returns the program's exit status.
 
+mod audit;
 mod check;
 mod checkpoint;
 mod create;
@@ -8,6 +9,7 @@ mod exec;
 mod explain;
 mod kill;
 mod list;
+mod policy;
 mod ps;
 mod run;
 mod setup;
@@ -26,6 +28,8 @@ use super::{notify, program_name};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show or verify a container's audit log
+    Audit(audit::Audit),
     /// Show which tiers this host can run, and why not
     Check(check::Check),
     /// Save a running container of the vm tier
@@ -53,6 +57,9 @@ pub enum Command {
     List(list::List),
     /// Suspend all of a container's processes
     Pause { id: String },
+    /// Check an egress policy, or apply one to a running sandbox
+    #[command(subcommand)]
+    Policy(policy::Policy),
     /// List a container's processes
     Ps(ps::Ps),
     /// Start a copy of a saved container
@@ -106,6 +113,7 @@ impl Command {
 
     pub fn run(self, globals: &Globals) -> Result<i32> {
         match self {
+            Self::Audit(audit) => return audit.run(globals),
             Self::Check(check) => return check.run(globals),
             Self::Checkpoint(checkpoint) => checkpoint.run(globals)?,
             Self::Create(create) => create
@@ -119,6 +127,7 @@ impl Command {
             Self::Kill(kill) => kill.run(globals)?,
             Self::List(list) => return list.run(globals),
             Self::Pause { id } => globals.container(&id)?.pause()?,
+            Self::Policy(policy) => return policy.run(globals),
             Self::Ps(ps) => return ps.run(globals),
             Self::Restore(restore) => return restore.run(globals).context("restore failed"),
             Self::Resume { id } => globals.container(&id)?.resume()?,

@@ -32,7 +32,7 @@ pub enum Template {
 
 impl Template {
     pub fn run(self, globals: &Globals) -> Result<i32> {
-        let (config, _) = globals.policy()?;
+        let config = globals.config()?;
         let templates = Templates::new(&config)?;
         match self {
             Self::Warm { tenant, memory } => Ok(templates.warm(tenant, memory).map(|()| 0)?),

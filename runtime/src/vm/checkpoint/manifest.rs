@@ -7,6 +7,7 @@ use std::path::Path;
 use runtier_container::Context;
 use serde::{Deserialize, Serialize};
 
+use crate::egress::Carried;
 use crate::vm::files::create_private;
 use crate::vm::plan::Layout;
 use crate::vm::plan::size::{Bounds, Size};
@@ -25,6 +26,8 @@ pub struct Manifest {
     pub size: Size,
     pub bounds: Bounds,
     pub layout: Layout,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Carried>,
 }
 
 #[derive(Clone, Copy)]

@@ -16,13 +16,14 @@ use runtier_protocol::send;
 use rustix::fs::fstatfs;
 
 pub use attempt::sweep;
-pub use restore::Saved;
+pub use restore::{Saved, saved_policy};
 
 use super::control::{Client, Order, Report, Verdict};
 use super::error::{Error, refuse};
 use super::files::LentFolder;
 use super::pod::{Roster, refit};
 use super::{freezer, reach};
+use crate::egress::Carried;
 use crate::{Container, Result};
 use manifest::{Manifest, Part, VERSION, remove_parts};
 
@@ -74,9 +75,10 @@ fn converse(container: &Container, dir: &Path, roster: Roster, verdict: Verdict)
     let stays_frozen = freezer::is_frozen_in_guest(container);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let generation = now.as_micros().try_into().unwrap_or_default();
+    let policy = container.carried_policy()?;
     let client = Client::connect(container.dir(), None)?;
     attempt::record(container, dir, generation)?;
-    let written = write(&client, dir, generation, roster, stays_frozen);
+    let written = write(&client, dir, generation, roster, policy, stays_frozen);
     if written.is_ok() {
         remove_parts(dir, |other| other != generation);
     }
@@ -98,6 +100,7 @@ fn write(
     dir: &Path,
     generation: u64,
     roster: Roster,
+    policy: Option<Carried>,
     stays_frozen: bool,
 ) -> Result<()> {
     let disk = roster.bounds.disk_mib.map(|_| Part::Disk);
@@ -123,6 +126,7 @@ fn write(
         size,
         bounds: roster.bounds,
         layout: roster.layout,
+        policy,
     };
     manifest.publish(dir)
 }

@@ -7,6 +7,7 @@ use runtier_container::Context;
 use runtier_vmm::Image;
 
 use super::manifest::{Manifest, Part};
+use crate::egress::Carried;
 use crate::vm::files::ReadOnlyFolder;
 use crate::vm::plan::Layout;
 use crate::vm::plan::size::{Bounds, Size};
@@ -16,6 +17,10 @@ pub struct Saved {
     pub image: Image,
     pub disk: Option<File>,
     pub size: Size,
+}
+
+pub fn saved_policy(dir: &Path) -> Result<Option<Carried>> {
+    Ok(Manifest::read(dir)?.policy)
 }
 
 impl Saved {

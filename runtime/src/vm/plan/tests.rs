@@ -119,7 +119,9 @@ fn namespaces_that_cannot_cross_are_refused_by_name() {
     };
     let own_network = json!({"type": "network", "path": "/proc/self/ns/net"});
     assert!(with(json!({"type": "ipc"})).contains("the host's network namespace"));
-    assert!(with(own_network).contains("the host's network namespace"));
+    let all = ["pid", "uts", "mount", "ipc"].map(|kind| json!({"type": kind}));
+    let all = json!({"namespaces": ([&all[..], &[own_network]].concat())});
+    assert!(refusal(json!([]), all).contains("the host's network namespace"));
     assert!(with(json!({"type": "network"})).contains("the host's ipc namespace"));
 }
 

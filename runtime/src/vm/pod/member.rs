@@ -71,7 +71,10 @@ pub fn create(
     let pid = stand_in.pid();
     container.record_process(pid)?;
     let child = stand_in.until_ready(|milestone| match milestone {
-        Milestone::Entered => proxy::run_runtime_hooks(subject, pid),
+        Milestone::Entered => {
+            terms.seal_network(container, pid)?;
+            proxy::run_runtime_hooks(subject, pid)
+        }
         // The guest is running, and could have swapped a link on the way to a source.
         Milestone::Mounted => terms.verify(container, config).and_then(|()| {
             let limits = spec.resources().cloned().unwrap_or_default();

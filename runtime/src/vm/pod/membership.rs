@@ -75,6 +75,10 @@ impl Membership {
         }))
     }
 
+    pub fn sandbox(&self) -> &Container {
+        &self.sandbox
+    }
+
     pub fn sandbox_id(&self) -> &str {
         self.sandbox.id()
     }

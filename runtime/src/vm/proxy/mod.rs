@@ -84,7 +84,7 @@ impl Proxy {
     /// Waits until the guest has the process. `reached` runs at each milestone on the way.
     pub fn until_ready(
         self,
-        reached: impl Fn(Milestone) -> crate::Result<()>,
+        mut reached: impl FnMut(Milestone) -> crate::Result<()>,
     ) -> crate::Result<Child> {
         let reason = loop {
             match self.channel.receive()?.map(|(progress, _)| progress) {

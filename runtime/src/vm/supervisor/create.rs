@@ -4,6 +4,7 @@ use oci_spec::runtime::{Linux, LinuxResources, Spec};
 use runtier_container::Launched;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
+use runtier_network::Restraint;
 use runtier_protocol::{ProcessKey, Request};
 
 use super::{Brief, Origin, Workload};
@@ -71,7 +72,11 @@ pub fn create(
         disk,
         size,
         oom_echo: cgroup.oom_echo()?,
-        checks_sources: !config.vm.allow_any_source,
+        restraint: match (&terms.guard, config.vm.allow_any_source) {
+            (Some(_), _) => Restraint::Policy,
+            (None, false) => Restraint::OwnSources,
+            (None, true) => Restraint::None,
+        },
         workload: Workload {
             first_request,
             stdio,
@@ -88,6 +93,7 @@ pub fn create(
     let child = supervisor.until_ready(|stage| match stage {
         Milestone::Entered => {
             (cgroup.confine(&while_booting(spec, &host_limits), pid)).map_err(Error::Launch)?;
+            terms.seal_network(container, pid)?;
             proxy::run_runtime_hooks(subject, pid)
         }
         // The next sandbox builds it anew.

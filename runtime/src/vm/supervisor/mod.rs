@@ -22,6 +22,7 @@ use runtier_container::cgroup::OomEcho;
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Context, Exit, Waiter};
+use runtier_network::Restraint;
 use runtier_protocol::{ProcessKey, Request, WindowSize};
 use runtier_vmm::vsock::Offers;
 
@@ -53,7 +54,7 @@ struct Brief<'a> {
     origin: Origin,
     disk: Option<OwnedFd>,
     size: Size,
-    checks_sources: bool,
+    restraint: Restraint,
     workload: Workload,
     oom_echo: Option<OomEcho>,
     log: Option<BorrowedFd<'static>>,
@@ -102,7 +103,7 @@ impl Brief<'_> {
         unsafe { creator.part(&workload.stdio, keep) }?;
 
         creator.enter(self.subject, &self.namespaces)?;
-        let (tapped, tap) = Tapped::open(self.checks_sources)?;
+        let (tapped, tap) = Tapped::open(self.restraint)?;
         let share = share::enter(self.state_dir, &self.sources)?;
         let (shelf, _own_entries) = Shelf::open(share, self.sources)?;
 

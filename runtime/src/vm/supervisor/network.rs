@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use runtier_container::Context;
-use runtier_network::{Changes, Loopback, Topology, Uplink};
+use runtier_network::{Changes, Loopback, Restraint, Topology, Uplink};
 use runtier_protocol::{LOOPBACK_PORT, Request};
 
 use super::agent::Agent;
@@ -28,8 +28,8 @@ pub struct Network {
 
 impl Tapped {
     /// Takes the caller's namespace, and returns the tap for the VMM.
-    pub fn open(checks_sources: bool) -> Result<(Self, OwnedFd)> {
-        let (uplink, loopback, tap) = Uplink::open(checks_sources)?;
+    pub fn open(restraint: Restraint) -> Result<(Self, OwnedFd)> {
+        let (uplink, loopback, tap) = Uplink::open(restraint)?;
         let changes = Changes::watch()?;
         let tapped = Self {
             uplink,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, sys};
-use runtier_network::Uplink;
+use runtier_network::{Restraint, Uplink};
 use runtier_vmm::vsock::Offers;
 use runtier_vmm::{Controller, Image};
 use rustix::mount::{MountPropagationFlags, mount_change};
@@ -77,7 +77,7 @@ impl Workshop<'_> {
             .action("tie the guest to the runtime")?;
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private).action("keep mounts from the host")?;
-        let (_uplink, _loopback, tap) = Uplink::open(true)?;
+        let (_uplink, _loopback, tap) = Uplink::open(Restraint::OwnSources)?;
         share::enter(self.dir, &[])?;
         let sockets = Sockets {
             offers: Offers::pair().action("create a socket pair")?,

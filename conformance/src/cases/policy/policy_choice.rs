@@ -1,0 +1,115 @@
+//! Which policy a container gets, and who may have it.
+
+use super::{POLICY, apply, assert_recorded, configure, policy};
+use crate::cases::hardened::granting;
+use crate::cases::pods::{member, namespace_of, sandbox};
+use crate::harness::{Case, IDLE, json, parse};
+
+cases![
+    policy_raises_the_tier_and_the_operator_decides_who_has_which,
+    missing_or_invalid_policy_fails_create,
+    network_that_has_no_policy_cannot_gain_one,
+    loosened_rules_hold_under_a_policy,
+];
+
+const TIER: &str = "/annotations/io.runtier.tier";
+const NAMESPACE: &str = "/annotations/io.kubernetes.cri.sandbox-namespace";
+
+fn policy_raises_the_tier_and_the_operator_decides_who_has_which(case: &Case) {
+    configure(case, "");
+    let plain = case.shell(IDLE).set(TIER, "plain").set(POLICY, "offline");
+    let owner = plain.start();
+    assert_eq!(owner.state()["tier"], "hardened");
+    let explained = case.runtime(&["explain", "--json", "--bundle", &plain.folder]);
+    assert_eq!(parse(&explained.succeeds())["reason"], "the policy offline");
+    // As `docker run --network container:X` does it.
+    let joiner = case
+        .shell(IDLE)
+        .set(TIER, "plain")
+        .joining("network", &namespace_of(&owner, "net"));
+    assert_eq!(joiner.start().state()["tier"], "hardened");
+
+    policy(case, "strict", "");
+    policy(
+        case,
+        "wide",
+        "tenants = ['kubernetes/trusted']\n[egress]\nallow = ['*:*']",
+    );
+    let settings = format!(
+        "[audit]\ndir = '{}'\n[policy]\ndir = '{}'\ndefault = {{ plain = 'strict' }}",
+        case.path("audit"),
+        case.path("policies")
+    );
+    case.configure(&settings);
+    let unnamed = case.shell(IDLE).set(NAMESPACE, "others").start();
+    assert_recorded(
+        case,
+        &unnamed.id,
+        &[json!({"event": "create", "policy": "strict"})],
+    );
+    let refusal = ["the policy wide is not for the tenant kubernetes/others"];
+    apply(case, &unnamed.id, "wide").fails_naming(&refusal);
+    let wide = case
+        .shell("true")
+        .set(POLICY, "wide")
+        .set(NAMESPACE, "others");
+    wide.run().fails_naming(&refusal);
+    wide.set(NAMESPACE, "trusted").run().succeeds();
+}
+
+fn missing_or_invalid_policy_fails_create(case: &Case) {
+    configure(case, "");
+    let good = case.file(
+        "policies/good.toml",
+        "\u{feff}version = 1\r\n[egress]\r\nallow = ['a.test:1']\r\n",
+    );
+    let digest = case.busybox(&["sha256sum", &good]);
+    assert!(
+        case.runtime(&["policy", "check", &good])
+            .succeeds()
+            .contains(&digest[..64])
+    );
+    let bad = policy(case, "bad", "[egress]\nallow = [\n'a.test:443',\n'b.test']");
+    let cause = format!("{bad}: line 5: ");
+    case.runtime(&["policy", "check", &bad])
+        .fails_naming(&[&cause]);
+    for (name, cause) in [
+        ("bad", cause.as_str()),
+        ("absent", "absent.toml: no such file"),
+        ("../policies/good", "is not a policy's name"),
+        ("", "is not a policy's name"),
+    ] {
+        case.shell("echo ran")
+            .set(POLICY, name)
+            .run()
+            .fails_naming(&[cause]);
+    }
+    case.file("audit", "not a folder");
+    let unrecorded = case.shell("echo ran").set(POLICY, "good").run();
+    assert!(unrecorded.stderr.contains("audit"), "{unrecorded:?}");
+    assert_eq!(unrecorded.exits(1), "");
+}
+
+fn network_that_has_no_policy_cannot_gain_one(case: &Case) {
+    configure(case, "");
+    let pod = sandbox(case).start();
+    (member(case, &pod, "true").set(POLICY, "offline").run()).fails_naming(&["which has none"]);
+    apply(case, &pod.id, "offline").fails_naming(&["without a policy"]);
+    case.runtime(&["audit", &pod.id])
+        .fails_naming(&["has no audit log"]);
+}
+
+fn loosened_rules_hold_under_a_policy(case: &Case) {
+    configure(
+        case,
+        "[hardened]\nloosen = ['capabilities', 'admin-capabilities']",
+    );
+    let effective = "grep CapEff /proc/self/status | cut -f2";
+    let bundle = granting(case.shell(effective), &["CAP_NET_RAW"]);
+    assert_eq!(bundle.run().succeeds(), "0000000000002000\n");
+    let bundle = bundle.set(POLICY, "offline");
+    assert_eq!(bundle.run().succeeds(), "0000000000000000\n");
+    granting(bundle, &["CAP_NET_ADMIN"])
+        .run()
+        .fails_naming(&["rule admin-capabilities"]);
+}

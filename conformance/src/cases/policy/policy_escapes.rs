@@ -1,0 +1,100 @@
+//! A workload that fights its policy. These run only in the test bed.
+
+use super::{World, count, records};
+use crate::cases::hardened::granting;
+use crate::harness::{Case, json, lines};
+
+cases![
+    privileged_guest_gains_nothing_by_rewriting_its_network,
+    flood_is_counted_and_bounded,
+];
+
+const SCRIPT: &str = r#"
+    mac=$1; try() { curl -s -m 3 telnet://$1:5432 </dev/null; }
+    nft 'table inet own { chain out { type route hook output priority 0; meta mark set 0x720000; }; }'
+    ip link set eth0 arp on
+    ip neighbour replace 10.0.0.1 lladdr $mac dev eth0; ip neighbour replace fd00::1 lladdr $mac dev eth0
+    ip route replace 192.0.2.11 via 10.0.0.1; ip route add 10.9.0.0/24 dev eth0
+    ip address add 10.0.0.3/24 dev eth0
+    try 192.0.2.11; try 10.9.0.10; try [2001:db8::11]
+    python3 -S /frames.py $mac
+    nft flush ruleset; try 192.0.2.10
+"#;
+
+/// Frames that a guest's own stack would not send.
+const FRAMES: &str = r#"
+import socket, struct, sys
+link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+link.bind(("eth0", 0))
+ethernet = bytes.fromhex(sys.argv[1].replace(":", "")) + link.getsockname()[4]
+def checksum(data):
+    total = sum(struct.unpack(f"!{len(data) // 2}H", data))
+    return struct.pack("!H", ~(total % 0xffff or 0xffff) & 0xffff)
+def send(protocol, body, source="10.0.0.2", to="192.0.2.11", fragment=0, options=b""):
+    ends = socket.inet_aton(source) + socket.inet_aton(to)
+    if protocol == 6:
+        body = body[:16] + checksum(ends + struct.pack("!HH", 6, len(body)) + body) + body[18:]
+    length = 20 + len(options)
+    start = struct.pack("!BBHHHBB", 0x40 + length // 4, 0, length + len(body), 1, fragment, 64, protocol)
+    link.send(ethernet + b"\x08\0" + start + checksum(start + ends + options) + ends + options + body)
+def tcp(flags, port=5432):
+    return struct.pack("!HHIIBBHHH", 8080, port, 1, 1, 0x50, flags, 999, 0, 0)
+query = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + b"\4leak\4test\0\0\1\0\1"
+udp = struct.pack("!4H", 7, 53, 8 + len(query), 0) + query
+for flags in 0x02, 0x12, 0x10, 0x04:
+    send(6, tcp(flags))
+send(1, b"\0\0\xff\xff\0\0\0\0")
+send(47, b"leak" * 4)
+send(17, udp, fragment=1)
+send(6, tcp(2), to="192.0.2.10", options=b"\x83\x07\x04" + socket.inet_aton("192.0.2.11") + b"\0")
+# The answers to these would go to the forged source.
+send(17, udp, source="192.0.2.11", to="10.1.0.2")
+send(6, tcp(2, 9), source="192.0.2.11", to="10.1.0.2")
+link.send(ethernet + b"\x08\x06" + struct.pack("!HHBBH", 1, 0x800, 6, 4, 1) + ethernet[6:]
+    + socket.inet_aton("10.0.0.66") + bytes(6) + socket.inet_aton("10.0.0.1"))
+print("sent")
+"#;
+
+fn privileged_guest_gains_nothing_by_rewriting_its_network(case: &Case) {
+    let world = World::new(case);
+    // Neither of these loosens a policy.
+    super::configure(case, "[vm]\nallow_any_source = true");
+    world
+        .network
+        .enter(|| std::fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap());
+    let router = lines(&crate::harness::ip("link show peer0"))[1]
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .to_owned();
+    let bundle = (world.debian("agent", SCRIPT).push("/process/args", "sh"))
+        .push("/process/args", router)
+        .bind(&case.file("frames.py", FRAMES), "/frames.py", "ro");
+    let outcome = granting(bundle, &["CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_SYS_ADMIN"]).run();
+    assert_eq!(
+        (outcome.stdout.as_str(), outcome.stderr.as_str()),
+        ("sent\nbanner\n", "")
+    );
+    world.assert_reached_only(&["tcp 192.0.2.10 5432"]);
+    assert_eq!(world.internet.queries.entries(), [""; 0]);
+    assert!(!crate::harness::ip("neighbour").contains("10.0.0.66"));
+}
+
+fn flood_is_counted_and_bounded(case: &Case) {
+    const SENT: u64 = 6000;
+    let world = World::new(case);
+    let script =
+        "probe flood-datagrams >/dev/null; until nc 192.0.2.10 5432 </dev/null; do :; done";
+    let bundle = world.shell("agent", script);
+    assert_eq!(bundle.run().succeeds(), "banner\n");
+    let records = records(case, &bundle.id);
+    let written = count(&records, &json!({"decision": "denied"})) as u64;
+    let counted: u64 = records.iter().filter_map(|it| it["denied"].as_u64()).sum();
+    // A guest's own queue may drop some before the host sees them.
+    assert!(
+        counted > 0 && written + counted <= SENT,
+        "{written} + {counted}"
+    );
+    assert_eq!(count(&records, &json!({"decision": "allowed"})), 1);
+    case.runtime(&["audit", "--verify", &bundle.id]).succeeds();
+}

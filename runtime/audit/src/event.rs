@@ -1,0 +1,75 @@
+//! What a record can say.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    Create {
+        tier: String,
+        #[serde(flatten)]
+        policy: Option<PolicyInForce>,
+        /// The container whose log has the network's records, if it is another.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        network: Option<String>,
+        restored: bool,
+    },
+    Start,
+    Exec {
+        args: Vec<String>,
+        uid: u32,
+    },
+    Kill {
+        signal: i32,
+    },
+    Pause,
+    Resume,
+    Checkpoint,
+    /// The container that the policy came with has exited, and the gateway with it.
+    Stop,
+    Delete,
+    Policy(PolicyInForce),
+    Dns {
+        #[serde(flatten)]
+        decision: Decision,
+        name: String,
+        #[serde(rename = "type")]
+        kind: String,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        addresses: Vec<IpAddr>,
+    },
+    Connection {
+        #[serde(flatten)]
+        decision: Decision,
+        protocol: String,
+        destination: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+    },
+    Secret {
+        env: String,
+        host: String,
+        method: String,
+    },
+    /// How many records of each kind a flood has displaced since the last of these.
+    Suppressed {
+        allowed: u64,
+        denied: u64,
+        secret: u64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PolicyInForce {
+    pub policy: String,
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "decision", content = "reason", rename_all = "kebab-case")]
+pub enum Decision {
+    Allowed,
+    Denied(&'static str),
+}

@@ -1,0 +1,143 @@
+//! The gateway's life: its first order, the later ones, and its end.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+
+use runtier_audit::{Event, Log};
+use runtier_container::channel::Channel;
+use runtier_container::sys;
+use runtier_network::firewall::Firewall;
+use rustix::net::{RecvFlags, SocketFlags, accept_with};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::watch;
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::orders::{Answer, Authority, Order, Part, VERSION};
+use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
+
+pub type Failure = Box<dyn std::error::Error>;
+
+/// The parts of one order.
+#[derive(Default)]
+pub struct Delivery(Vec<(Part, Option<OwnedFd>)>);
+
+impl Delivery {
+    async fn receive(channel: &Channel) -> Result<(Order, Self), Failure> {
+        let ready = watched(channel.as_fd().try_clone_to_owned()?)?;
+        let mut delivery = Self::default();
+        loop {
+            let peek = |fd: &_| Ok(rustix::net::recv(fd, &mut [0; 1], PEEK)?);
+            ready.async_io(Interest::READABLE, peek).await?;
+            match channel.receive()?.ok_or("the runtime has gone away")? {
+                (Part::Order(order), _) => return Ok((order, delivery)),
+                (Part::Version(other), _) if other != VERSION => {
+                    Err(format!("the gateway speaks version {VERSION}, not {other}"))?
+                }
+                part => delivery.0.push(part),
+            }
+        }
+    }
+
+    pub fn take(&mut self, is_wanted: impl Fn(&Part) -> bool) -> Vec<(Part, OwnedFd)> {
+        let wanted = self.0.extract_if(.., |(part, _)| is_wanted(part));
+        wanted.filter_map(|(part, fd)| Some((part, fd?))).collect()
+    }
+
+    pub fn all(&mut self, wanted: &Part) -> impl Iterator<Item = OwnedFd> + use<> {
+        (self.take(|part| part == wanted).into_iter()).map(|(_, fd)| fd)
+    }
+
+    pub fn one(&mut self, wanted: &Part) -> Result<OwnedFd, Failure> {
+        (self.all(wanted).next()).ok_or_else(|| format!("the order lacks {wanted:?}").into())
+    }
+}
+
+fn watched(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: it owns the descriptor, which so stays open and the same.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+const PEEK: RecvFlags = RecvFlags::PEEK.union(RecvFlags::DONTWAIT);
+
+/// The whole program. The first order comes on standard input.
+pub fn run() -> io::Result<()> {
+    // SAFETY: nothing has been opened yet. These are what the engine gave to the runtime.
+    unsafe { sys::close_from(3, &[]) }?;
+    // A terminal's signals are for the workload.
+    let _ = rustix::process::setsid();
+    rustix::net::sockopt::socket_type(io::stdin())
+        .map_err(|_| io::Error::other("only runtier starts this program"))?;
+    let runtime = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let tasks = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let local = LocalSet::new();
+    if let Err(failure) = local.block_on(&tasks, serve(&runtime)) {
+        let _ = runtime.send(&Answer::Err(failure.to_string()));
+    }
+    // Nothing is buffered, and closing each connection in turn would only delay `delete`.
+    sys::exit(0)
+}
+
+async fn serve(runtime: &Channel) -> Result<(), Failure> {
+    let (order, mut delivery) = Delivery::receive(runtime).await?;
+    let begin = delivery.0.iter().find_map(|(part, _)| match part {
+        Part::Begin { container, doors } => Some((container.clone(), doors.clone())),
+        _ => None,
+    });
+    let (container, doors) = begin.ok_or("the first order does not begin")?;
+    let sockets = Sockets::enter(delivery.one(&Part::Network)?)?;
+    jail::confine()?;
+
+    let rules = Rules::of(order, &mut delivery)?;
+    let authority = rules.authority();
+    let firewall = Firewall::from(delivery.one(&Part::Firewall)?);
+    let log = Log::new(delivery.one(&Part::Audit)?.into(), &container);
+    let gateway = Rc::new(Gateway {
+        rules: watch::Sender::new(Rc::new(rules)),
+        known: RefCell::new(Known::new(firewall, doors)),
+        journal: Journal::new(log),
+        sockets,
+    });
+    tcp::listen(&gateway, delivery.all(&Part::Tcp))?;
+    dns::listen(&gateway, delivery.all(&Part::Udp))?;
+    let refusals = watched(delivery.one(&Part::Refusals)?)?;
+    let orders = watched(delivery.one(&Part::Orders)?)?;
+    let owner = watched(delivery.one(&Part::Owner)?)?;
+    // The runtime waits for this only if there are secrets.
+    let _ = runtime.send(&Answer::Ok(authority));
+
+    spawn_local(take_orders(gateway.clone(), orders));
+    let journal = &gateway.journal;
+    journal.keep(&refusals, owner.readable()).await?;
+    Ok(journal.write(&Event::Stop)?)
+}
+
+async fn take_orders(gateway: Rc<Gateway>, listener: AsyncFd<OwnedFd>) {
+    let accept = |listener: &OwnedFd| Ok(accept_with(listener, SocketFlags::CLOEXEC)?);
+    while let Ok(runtime) = listener.async_io(Interest::READABLE, accept).await {
+        let (gateway, runtime) = (gateway.clone(), Channel::from(runtime));
+        spawn_local(async move {
+            let answer = switch(&gateway, &runtime).await;
+            let _ = runtime.send(&answer.map_err(|failure| failure.to_string()));
+        });
+    }
+}
+
+/// Each connection looks at the new rules before it passes on another byte.
+async fn switch(gateway: &Gateway, runtime: &Channel) -> Result<Option<Authority>, Failure> {
+    let (order, mut delivery) = Delivery::receive(runtime).await?;
+    let rules = Rules::of(order, &mut delivery)?;
+    let mut known = gateway.known.borrow_mut();
+    known.reopen(&rules.policy)?;
+    if let Err(error) = gateway.journal.write(&Event::Policy(rules.title.clone())) {
+        let _ = known.reopen(&gateway.rules().policy);
+        return Err(format!("write the audit log: {error}").into());
+    }
+    let authority = rules.authority();
+    gateway.rules.send_replace(Rc::new(rules));
+    Ok(authority)
+}

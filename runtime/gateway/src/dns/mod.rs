@@ -1,0 +1,180 @@
+//! Answers every query of the sandbox, whichever server it was meant for.
+
+mod upstream;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use runtier_audit::{Decision, Event};
+use runtier_policy::Name;
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use crate::Gateway;
+
+const MAX_WAITING: usize = 128;
+const MAX_QUERY: usize = 1232;
+const PLAIN_DATAGRAM: usize = 512;
+const IDLE: Duration = Duration::from_secs(30);
+/// Others get an empty answer. That of HTTPS could have a client hide the server's name.
+const FORWARDED: [TYPE; 6] = [
+    TYPE::A,
+    TYPE::AAAA,
+    TYPE::CNAME,
+    TYPE::MX,
+    TYPE::SRV,
+    TYPE::TXT,
+];
+
+pub fn listen(gateway: &Rc<Gateway>, sockets: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
+    let places = Arc::new(Semaphore::new(MAX_WAITING));
+    for socket in sockets {
+        let socket = Rc::new(UdpSocket::from_std(socket.into())?);
+        spawn_local(serve_datagrams(gateway.clone(), socket, places.clone()));
+    }
+    Ok(())
+}
+
+async fn serve_datagrams(gateway: Rc<Gateway>, socket: Rc<UdpSocket>, places: Arc<Semaphore>) {
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let mut query = Vec::with_capacity(MAX_QUERY);
+        let Ok((_, client)) = socket.recv_buf_from(&mut query).await else {
+            continue;
+        };
+        let (gateway, socket) = (gateway.clone(), socket.clone());
+        spawn_local(async move {
+            if let Some(reply) = answer(&gateway, &query, client, PLAIN_DATAGRAM).await {
+                let _ = socket.send_to(&reply, client).await;
+            }
+            drop(place);
+        });
+    }
+}
+
+pub async fn serve_stream(gateway: &Gateway, mut stream: TcpStream) -> io::Result<()> {
+    let client = stream.peer_addr()?;
+    while let Ok(Ok(query)) = timeout(IDLE, read_message(&mut stream)).await {
+        let reply = answer(gateway, &query, client, u16::MAX.into()).await;
+        write_message(&mut stream, &reply.ok_or(io::ErrorKind::InvalidData)?).await?;
+    }
+    Ok(())
+}
+
+async fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    let framed = [&length.to_be_bytes(), message].concat();
+    stream.write_all(&framed).await
+}
+
+/// Nothing for what is not one query.
+async fn answer(
+    gateway: &Gateway,
+    query: &[u8],
+    client: SocketAddr,
+    room: usize,
+) -> Option<Vec<u8>> {
+    let query = Packet::parse(query.get(..MAX_QUERY).unwrap_or(query)).ok()?;
+    let [question] = &query.questions[..] else {
+        return None;
+    };
+    if query.has_flags(PacketFlag::RESPONSE) || query.opcode() != OPCODE::StandardQuery {
+        return None;
+    }
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.questions.push(question.clone());
+    let (decision, code, answers) = decide(gateway, question, client).await;
+    let recorded = gateway.journal.record(&Event::Dns {
+        decision,
+        name: spelling(question),
+        kind: match question.qtype {
+            QTYPE::TYPE(kind) => format!("{kind:?}"),
+            other => format!("{other:?}"),
+        },
+        addresses: answers.iter().filter_map(address_in).take(16).collect(),
+    });
+    (*reply.rcode_mut(), reply.answers) = match recorded {
+        Ok(()) => (code, answers),
+        Err(_) => (RCODE::ServerFailure, Vec::new()),
+    };
+
+    let offered = query.opt().map_or(0, |it| usize::from(it.udp_packet_size));
+    let whole = reply.build_bytes_vec_compressed().ok()?;
+    if whole.len() <= room.max(offered.min(MAX_QUERY)) {
+        return Some(whole);
+    }
+    reply.answers.clear();
+    reply.set_flags(PacketFlag::TRUNCATION);
+    reply.build_bytes_vec().ok()
+}
+
+type Outcome = (Decision, RCODE, Vec<ResourceRecord<'static>>);
+
+async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) -> Outcome {
+    // "No such name" lets a client go on to its next search domain, where a refusal would stop it.
+    let denied = |reason| (Decision::Denied(reason), RCODE::NameError, Vec::new());
+    let empty = |code| (Decision::Allowed, code, Vec::new());
+    let Some(name) = Name::from_labels(question.qname.as_bytes()) else {
+        return denied("not a host name");
+    };
+    let rules = gateway.rules();
+    if !rules.policy.may_resolve(&name) || question.qclass != CLASS::IN.into() {
+        return denied(crate::tcp::NO_RULE);
+    }
+    let Some(kind) = FORWARDED
+        .into_iter()
+        .find(|it| question.qtype == (*it).into())
+    else {
+        return empty(RCODE::NoError);
+    };
+    let resolvers = upstream::choose(&rules, client.ip().is_loopback());
+    let Some((code, mut answers)) = upstream::ask(&gateway.sockets, resolvers, &name, kind).await
+    else {
+        return empty(RCODE::ServerFailure);
+    };
+
+    // The policy may have changed meanwhile.
+    let policy = &gateway.rules().policy;
+    let had_addresses = answers.iter().any(|record| address_in(record).is_some());
+    answers.retain(|record| address_in(record).is_none_or(|it| policy.may_answer_with(it)));
+    let addresses: Vec<_> = answers.iter().filter_map(address_in).collect();
+    if had_addresses && addresses.is_empty() {
+        // The name exists, and may have an address of the other family.
+        let decision = Decision::Denied("it leads to a private address that no range lists");
+        return (decision, RCODE::NoError, Vec::new());
+    }
+    match gateway.known.borrow_mut().learn(&name, &addresses, policy) {
+        Ok(()) => (Decision::Allowed, code, answers),
+        Err(_) => empty(RCODE::ServerFailure),
+    }
+}
+
+fn address_in(record: &ResourceRecord<'_>) -> Option<IpAddr> {
+    match &record.rdata {
+        RData::A(it) => Some(Ipv4Addr::from(it.address).into()),
+        RData::AAAA(it) => Some(Ipv6Addr::from(it.address).into()),
+        _ => None,
+    }
+}
+
+/// With escapes, so that a name with a dot inside a label does not read like another.
+fn spelling(question: &Question<'_>) -> String {
+    let escaped = |label: &[u8]| label.escape_ascii().to_string().replace('.', "\\.");
+    let labels: Vec<_> = question.qname.as_bytes().map(escaped).collect();
+    labels.join(".")
+}

@@ -1,0 +1,65 @@
+//! The gateway: one process for each network namespace that has a policy.
+//!
+//! The namespace's firewall sends it the sandbox's DNS queries, and its connections to destinations
+//! that may be allowed. It decides each, records it, and makes the real connection itself. It is a
+//! program of its own so that no secret is ever in the runtime, of which the VMM is a fork.
+
+mod authority;
+mod control;
+mod dns;
+mod http;
+mod jail;
+mod journal;
+mod known;
+pub mod orders;
+mod rules;
+mod sockets;
+mod tcp;
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use tokio::sync::watch;
+
+pub use control::run;
+
+use journal::Journal;
+use known::Known;
+use rules::Rules;
+use sockets::Sockets;
+
+/// What the tasks share. They all run on one thread.
+struct Gateway {
+    rules: watch::Sender<Rc<Rules>>,
+    known: RefCell<Known>,
+    journal: Journal,
+    sockets: Sockets,
+}
+
+impl Gateway {
+    fn rules(&self) -> Rc<Rules> {
+        self.rules.borrow().clone()
+    }
+
+    fn known(&self) -> Ref<'_, Known> {
+        self.known.borrow()
+    }
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    let flags = rustix::rand::GetRandomFlags::empty();
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags))
+        .expect("the kernel has getrandom");
+    bytes
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but AWS-LC takes minutes to build"
+)]
+fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

@@ -1,0 +1,102 @@
+//! A policy with all that its order brought.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use runtier_audit::{PolicyInForce, sha256};
+use runtier_policy::{Name, Policy};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::authority::Signer;
+use crate::control::{Delivery, Failure};
+use crate::http::Credential;
+use crate::orders::{Authority, Order, Part};
+
+const MAX_FILE: u64 = 16 << 20;
+
+pub struct Rules {
+    pub title: PolicyInForce,
+    pub policy: Policy,
+    pub host_resolvers: Vec<IpAddr>,
+    /// One for each of the policy's secrets.
+    credentials: Vec<Credential>,
+    /// Present if there are any.
+    pub tls: Option<Tls>,
+}
+
+pub struct Tls {
+    pub signer: Signer,
+    pub upstream: Arc<ClientConfig>,
+}
+
+impl Rules {
+    pub fn of(mut order: Order, delivery: &mut Delivery) -> Result<Self, Failure> {
+        let text = read(delivery.one(&Part::Policy)?)?;
+        let policy = Policy::parse(&text)?;
+        let mut files = delivery.all(&Part::Secret);
+        let mut credentials = Vec::new();
+        for secret in &policy.secrets {
+            let parts = files.next().zip(order.placeholders.remove(&secret.env));
+            let (file, placeholder) = parts.ok_or("the order lacks a secret")?;
+            let credential = Credential::new(&secret.env, placeholder, &read(file)?);
+            let place = secret.file.display();
+            credentials.push(credential.map_err(|reason| format!("{place}: {reason}"))?);
+        }
+        let tls = match credentials.is_empty() {
+            true => None,
+            false => Some(Tls {
+                signer: order.authority.map_or_else(Signer::new, Signer::of)?,
+                upstream: upstream(delivery)?.into(),
+            }),
+        };
+        let title = PolicyInForce {
+            policy: order.policy,
+            digest: sha256(&text),
+        };
+        Ok(Self {
+            title,
+            policy,
+            host_resolvers: order.host_resolvers,
+            credentials,
+            tls,
+        })
+    }
+
+    pub fn authority(&self) -> Option<Authority> {
+        self.tls.as_ref().map(|tls| tls.signer.authority.clone())
+    }
+
+    pub fn credentials_for(&self, host: &Name) -> impl Iterator<Item = &Credential> {
+        let each = self.policy.secrets.iter().zip(&self.credentials);
+        each.filter_map(|(secret, credential)| secret.is_for(host).then_some(credential))
+    }
+}
+
+fn read(file: OwnedFd) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::from(file).take(MAX_FILE).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn upstream(delivery: &mut Delivery) -> Result<ClientConfig, Failure> {
+    let mut roots = RootCertStore::empty();
+    for (part, file) in delivery.take(|part| matches!(part, Part::HostRoots | Part::Roots(_))) {
+        let text = read(file)?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let certificates = CertificateDer::pem_slice_iter(text).flatten();
+        if let ((0, _), Part::Roots(path)) = (roots.add_parsable_certificates(certificates), part) {
+            Err(format!("{}: it holds no PEM certificate", path.display()))?;
+        }
+    }
+    let config = ClientConfig::builder_with_provider(crate::cryptography())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let mut config = config.with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(config)
+}

@@ -1,0 +1,74 @@
+//! Where the gateway listens, inside the namespace.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use serde::{Deserialize, Serialize};
+
+use crate::LO;
+use crate::netlink::Netlink;
+
+/// IPv6 will not deliver to ::1 what arrives on a tap, so the tap has this address.
+pub const GUEST_DOOR: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x6572, 0, 0, 0, 1);
+const BACKLOG: i32 = 1024;
+
+/// One for each protocol and each family that the kernel has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doors {
+    pub(super) tcp: Vec<SocketAddr>,
+    pub(super) udp: Vec<SocketAddr>,
+}
+
+/// They do not block.
+#[derive(Default)]
+pub struct Listeners {
+    pub tcp: Vec<OwnedFd>,
+    pub udp: Vec<OwnedFd>,
+}
+
+impl Doors {
+    /// In the caller's namespace, which need not have the addresses yet.
+    pub fn open(has_guest: bool) -> io::Result<(Self, Listeners)> {
+        let (mut doors, mut listeners) = (Self::default(), Listeners::default());
+        Netlink::open()?.set_up(LO)?;
+        let v6 = if has_guest {
+            GUEST_DOOR
+        } else {
+            Ipv6Addr::LOCALHOST
+        };
+        for address in [Ipv4Addr::LOCALHOST.into(), v6.into()] {
+            let (tcp, tcp_door) = match bind(address, SocketType::STREAM) {
+                Err(Errno::AFNOSUPPORT) => continue,
+                other => other?,
+            };
+            rustix::net::listen(&tcp, BACKLOG)?;
+            let (udp, udp_door) = bind(address, SocketType::DGRAM)?;
+            doors.tcp.push(tcp_door);
+            doors.udp.push(udp_door);
+            listeners.tcp.push(tcp);
+            listeners.udp.push(udp);
+        }
+        Ok((doors, listeners))
+    }
+
+    pub(super) fn each(&self) -> impl Iterator<Item = (i32, SocketAddr)> {
+        let tcp = self.tcp.iter().map(|door| (libc::IPPROTO_TCP, *door));
+        tcp.chain(self.udp.iter().map(|door| (libc::IPPROTO_UDP, *door)))
+    }
+}
+
+fn bind(address: IpAddr, kind: SocketType) -> Result<(OwnedFd, SocketAddr), Errno> {
+    let family = match address {
+        IpAddr::V4(_) => AddressFamily::INET,
+        IpAddr::V6(_) => AddressFamily::INET6,
+    };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(family, kind, flags, None)?;
+    sockopt::set_ip_freebind(&socket, true)?;
+    rustix::net::bind(&socket, &SocketAddr::new(address, 0))?;
+    let bound = rustix::net::getsockname(&socket)?.try_into()?;
+    Ok((socket, bound))
+}

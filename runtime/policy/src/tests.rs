@@ -1,0 +1,134 @@
+use super::*;
+
+/// What a release read. It never changes: a new format gets a new one.
+const FORMAT_1: &str = include_str!("../fixtures/policy-1.toml");
+
+fn name(text: &str) -> Name {
+    Name::parse(text).unwrap()
+}
+
+fn allowing(rules: &str) -> Result<Policy, Mistake> {
+    Policy::parse(format!("version = 1\n[egress]\nallow = [{rules}]").as_bytes())
+}
+
+#[test]
+fn format_1_opens_whole_also_when_saved_on_windows() {
+    let on_windows = format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"));
+    for text in [FORMAT_1, &on_windows] {
+        let policy = Policy::parse(text.as_bytes()).unwrap();
+        let lists = |destination: &str| policy.lists(destination.parse().unwrap());
+        assert!(lists("192.0.2.255:5432") && lists("10.1.2.3:8080") && lists("[2001:db8::1]:1"));
+        assert!(!lists("192.0.3.0:5432") && !lists("10.1.2.3:8081") && !lists("10.1.2.4:8000"));
+        assert!(policy.has_secret_for(&name("api.example.com")));
+        assert!(!policy.has_secret_for(&name("a.packages.example.org")));
+        assert_eq!(policy.secrets[0].env, "API_TOKEN");
+        assert_eq!(policy.secrets[0].file, *"/etc/runtier/secrets/api-token");
+        assert_eq!(policy.resolvers, [IpAddr::from([10, 96, 0, 10])]);
+        assert_eq!(
+            policy.roots,
+            [PathBuf::from("/etc/runtier/roots/private.pem")]
+        );
+        assert_eq!(policy.tenants.unwrap().len(), 3);
+    }
+}
+
+#[test]
+fn names_are_compared_by_label() {
+    let policy = Policy::parse(FORMAT_1.as_bytes()).unwrap();
+    for (text, expected) in [
+        ("API.Example.com.", true),
+        ("a.b.packages.example.org", true),
+        ("packages.example.org", false),
+        ("evilpackages.example.org", false),
+        ("x.api.example.com", false),
+        ("api.example.com.evil.test", false),
+    ] {
+        assert_eq!(policy.may_resolve(&name(text)), expected, "{text}");
+    }
+    for text in [
+        "evil.test\0.packages.example.org",
+        "a..b",
+        "a.b..",
+        "",
+        ".",
+        "a b",
+    ] {
+        assert_eq!(Name::parse(text), None, "{text:?}");
+    }
+    let one_label: [&[u8]; 2] = [b"api.example", b"com"];
+    assert_eq!(Name::from_labels(one_label.into_iter()), None);
+}
+
+#[test]
+fn an_empty_list_allows_nothing() {
+    for policy in [
+        allowing("").unwrap(),
+        Policy::parse(b"version = 1").unwrap(),
+    ] {
+        assert!(!policy.may_resolve(&name("example.com")));
+        assert!(!policy.lists("192.0.2.1:443".parse().unwrap()));
+    }
+}
+
+#[test]
+fn a_name_leads_to_a_private_address_only_where_a_range_lists_it() {
+    let policy = allowing("'*:443', '*:22', '10.1.0.0/16:443'").unwrap();
+    let allows = |to: &str| policy.allows_by_name(&name("a.test"), to.parse().unwrap());
+    for public in ["192.0.2.1:22", "10.1.0.1:443", "[64:ff9b::808:808]:443"] {
+        assert!(allows(public), "{public}");
+    }
+    for private in [
+        "10.1.0.1:22",
+        "10.2.0.1:443",
+        "0.0.0.0:443",
+        "127.0.0.1:443",
+        "100.100.100.200:443",
+        "169.254.0.1:443",
+        "[::1]:443",
+        "[fd00::1]:443",
+        "[fe80::1]:443",
+        "[::ffff:10.2.0.1]:443",
+        "[64:ff9b::a02:1]:443",
+        "[2002:a02:1::1]:443",
+    ] {
+        assert!(!allows(private), "{private}");
+    }
+}
+
+#[test]
+fn mistakes_are_named_with_their_lines() {
+    for (from, to, line, cause) in [
+        ("version = 1", "version = 2\nnew = 1", 1, "policy format 2"),
+        ("version = 1", "", 1, "missing field `version`"),
+        ("\"local\"", "\"agents\"", 2, "not a tenant"),
+        ("allow", "alow", 5, "unknown field `alow`"),
+        ("com:443", "com", 6, "has no port"),
+        ("api.example.com:443", "https://a.test", 6, "is a URL"),
+        ("com:443", "com:443/udp", 6, "not a TCP port"),
+        ("com:443", "com:0", 6, "not a TCP port"),
+        ("*.packages", "*packages", 7, "not a host name"),
+        ("*.packages", "bücher", 7, "xn--"),
+        ("2.0/24", "2.1/24", 8, "bits set after its prefix"),
+        ("10.1.2.3", "10.1.2.300", 9, "not an address"),
+        ("[2001:db8::/32]", "2001:db8::1", 10, "needs brackets"),
+        ("10.96.0.10", "dns.test", 12, "not an IP address"),
+        ("API_TOKEN", "A=B", 18, "not the name of a variable"),
+        ("/etc/runtier/secrets/", "", 19, "not an absolute path"),
+        ("[\"api.example.com\"]", "[]", 20, "needs a host"),
+        (
+            "[\"api.example.com\"]",
+            "['b.test']",
+            20,
+            "no name in egress",
+        ),
+        ("[\"api.example.com\"]", "['*']", 20, "every host"),
+    ] {
+        let mistake = Policy::parse(FORMAT_1.replace(from, to).as_bytes()).unwrap_err();
+        assert!(
+            mistake.line == line && mistake.reason.contains(cause),
+            "{to}: {mistake}"
+        );
+    }
+    let mistake = allowing(&"'a.test:1',".repeat(4097)).unwrap_err();
+    assert_eq!(mistake.reason, "more than 4096 entries");
+}

@@ -1,0 +1,200 @@
+//! Starting, instructing and ending a gateway.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use runtier_container::channel::{Channel, at_socket};
+use runtier_container::namespaces::Namespace;
+use runtier_container::{Child, Context, ProcessId};
+use runtier_gateway::orders::{Answer, Order, Part, VERSION};
+use runtier_network::firewall::{Doors, Firewall, Listeners};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::process::Pid;
+
+use super::library::open_regular;
+use super::{Ledger, PolicyFile, trust};
+use crate::{Container, Error, Result, executable};
+
+const PROGRAM: &str = "runtier-gateway";
+const SOCKET: &str = "gateway.sock";
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For its last records, once its owner has exited.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// What has been set up for it in the namespace.
+pub struct Fittings {
+    pub doors: Doors,
+    pub listeners: Listeners,
+    pub refusals: OwnedFd,
+    pub firewall: Firewall,
+}
+
+/// It waits for its first order. Dropping it kills it.
+pub struct Starting {
+    child: Child,
+    channel: Channel,
+}
+
+pub fn start() -> Result<Starting> {
+    let own = executable::path().action("find the runtime's program file")?;
+    let program = own.with_file_name(PROGRAM);
+    let (channel, other_end) = Channel::pair()?;
+    let input = other_end
+        .as_fd()
+        .try_clone_to_owned()
+        .action("duplicate a descriptor")?;
+    let mut command = Command::new(&program);
+    command
+        .env_clear()
+        .stdin(input)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let spawned = command
+        .spawn()
+        .with_action(|| format!("start {}", program.display()))?;
+    let child = Child::adopt(Pid::from_child(&spawned))?;
+    Ok(Starting { child, channel })
+}
+
+impl Starting {
+    pub fn id(&self) -> Result<ProcessId> {
+        Ok(ProcessId::of(self.child.pid())?)
+    }
+
+    pub fn begin(
+        self,
+        owner: &Container,
+        network: &Namespace,
+        fittings: Fittings,
+        policy: &PolicyFile,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
+        let process = owner.process()?.ok_or(Error::NotRunning)?;
+        let (orders, audit) = (socket()?, owner.open_audit()?);
+        let listen = |path: String| {
+            rustix::io::ioctl_fionbio(&orders, true)?;
+            net::bind(&orders, &SocketAddrUnix::new(path)?)?;
+            Ok(net::listen(&orders, 16)?)
+        };
+        at_socket(owner.dir(), SOCKET, listen).action("create the gateway's socket")?;
+
+        let (container, doors) = (owner.id().to_owned(), fittings.doors);
+        self.channel.send(&Part::Version(VERSION))?;
+        self.channel.send(&Part::Begin { container, doors })?;
+        let parts = [
+            (Part::Network, network.as_fd()),
+            (Part::Owner, process.as_fd()),
+            (Part::Audit, audit.as_fd()),
+            (Part::Orders, orders.as_fd()),
+            (Part::Firewall, fittings.firewall.as_fd()),
+            (Part::Refusals, fittings.refusals.as_fd()),
+        ];
+        let tcp = fittings
+            .listeners
+            .tcp
+            .iter()
+            .map(|fd| (Part::Tcp, fd.as_fd()));
+        let udp = fittings
+            .listeners
+            .udp
+            .iter()
+            .map(|fd| (Part::Udp, fd.as_fd()));
+        for (part, fd) in parts.into_iter().chain(tcp).chain(udp) {
+            self.channel.send_with(&part, fd)?;
+        }
+        instruct(&self.channel, policy, ledger)?;
+        // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
+        if !policy.rules.secrets.is_empty() {
+            take_answer(&self.channel, ledger)?;
+        }
+        self.child.release();
+        Ok(())
+    }
+}
+
+pub fn switch(owner: &Container, policy: &PolicyFile, ledger: &mut Ledger) -> Result<()> {
+    let socket = socket()?;
+    let connect = |path: String| Ok(net::connect(&socket, &SocketAddrUnix::new(path)?)?);
+    at_socket(owner.dir(), SOCKET, connect).action("connect to the gateway")?;
+    let channel = Channel::from(socket);
+    channel.send(&Part::Version(VERSION))?;
+    instruct(&channel, policy, ledger)?;
+    take_answer(&channel, ledger)
+}
+
+/// Its owner has exited, so it is leaving by itself.
+pub fn stop(gateway: ProcessId) -> Result<()> {
+    match gateway.open()? {
+        Some(process) if !process.exits_within(FAREWELL)? => Ok(process.signal(libc::SIGKILL)?),
+        _ => Ok(()),
+    }
+}
+
+fn socket() -> Result<OwnedFd> {
+    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    Ok(net::socket_with(family, kind, SocketFlags::CLOEXEC, None).action("create a socket")?)
+}
+
+fn instruct(channel: &Channel, policy: &PolicyFile, ledger: &Ledger) -> Result<()> {
+    let send = |part, file: File| channel.send_with(&part, file.as_fd());
+    // The very bytes that were checked, whatever has become of the file.
+    let copy = || {
+        let mut copy = File::from(memfd_create("policy", MemfdFlags::CLOEXEC)?);
+        copy.write_all(&policy.text)
+            .and_then(|()| copy.rewind())
+            .map(|()| copy)
+    };
+    send(Part::Policy, copy().action("copy the policy")?)?;
+    for path in policy.secret_files() {
+        send(Part::Secret, open_regular(path)?)?;
+    }
+    if !policy.rules.secrets.is_empty() {
+        trust::host_bundle().map_or(Ok(()), |bundle| send(Part::HostRoots, bundle))?;
+        for path in &policy.rules.roots {
+            send(Part::Roots(path.clone()), open_regular(path)?)?;
+        }
+    }
+    Ok(channel.send(&Part::Order(Order {
+        policy: policy.name.clone(),
+        placeholders: ledger.placeholders(),
+        authority: ledger.carried.authority.clone(),
+        host_resolvers: host_resolvers(),
+    }))?)
+}
+
+fn take_answer(channel: &Channel, ledger: &mut Ledger) -> Result<()> {
+    sockopt::set_socket_timeout(channel, sockopt::Timeout::Recv, Some(PATIENCE))
+        .action("wait for the gateway")?;
+    let answer = channel.receive::<Answer>()?.map(|(answer, _)| answer);
+    let authority = answer.unwrap_or(Err("the policy's gateway has stopped".into()));
+    if let Some(authority) = authority.map_err(Error::Policy)? {
+        ledger.carried.authority = Some(authority);
+    }
+    Ok(())
+}
+
+/// As the C library reads them.
+fn host_resolvers() -> Vec<IpAddr> {
+    let settings = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    let address = |line: &str| {
+        line.strip_prefix("nameserver")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    let listed: Vec<_> = String::from_utf8_lossy(&settings)
+        .lines()
+        .filter_map(address)
+        .take(3)
+        .collect();
+    match listed.is_empty() {
+        true => vec![Ipv4Addr::LOCALHOST.into()],
+        false => listed,
+    }
+}

@@ -1,0 +1,78 @@
+//! The certificates that a sandbox's programs trust, with the gateway's authority among them.
+
+use std::fs::{File, Permissions};
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use oci_spec::runtime::Spec;
+use runtier_container::Context;
+use runtier_container::rootfs::Root;
+use runtier_container::spec::SpecExt;
+use runtier_gateway::orders::Authority;
+
+use super::library::open_regular;
+use crate::container::read_only_bind;
+use crate::{Container, Result};
+
+/// Engines mount a tmpfs at /dev, so the image gains no mount point.
+pub const INSIDE: &str = "/dev/runtier-ca.pem";
+pub const VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+];
+const FILE: &str = "ca.pem";
+/// Debian's, Red Hat's, SUSE's and Alpine's.
+const BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+const MAX_BUNDLE: u64 = 4 << 20;
+
+/// Under every policy, since a later one may bring secrets.
+pub fn mount(spec: &mut Spec, dir: &Path) {
+    let mount = read_only_bind(dir.join(FILE), INSIDE);
+    spec.mounts_mut().get_or_insert_default().push(mount);
+}
+
+/// In place, since it may be mounted. The variables replace the image's own bundle, so it has that too.
+pub fn write(container: &Container, authority: Option<&Authority>) -> Result<()> {
+    let mut text = Vec::new();
+    if let Some(authority) = authority {
+        text.extend(authority.certificate.as_bytes());
+        if let Some(bundle) = image_bundle(container.spec()).or_else(host_bundle) {
+            (bundle.take(MAX_BUNDLE).read_to_end(&mut text))
+                .action("read the trusted certificates")?;
+        }
+    }
+    let path = container.dir().join(FILE);
+    let written = File::create(&path).and_then(|mut file| {
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        file.write_all(&text)
+    });
+    Ok(written.with_action(|| format!("write {}", path.display()))?)
+}
+
+pub fn host_bundle() -> Option<File> {
+    BUNDLES
+        .iter()
+        .find_map(|path| open_regular(path.as_ref()).ok())
+}
+
+/// The image is hostile: its links stay inside it, and its devices are not opened.
+fn image_bundle(spec: &Spec) -> Option<File> {
+    let root = Root::open(spec.rootfs().ok()?).ok()?;
+    BUNDLES.iter().find_map(|path| {
+        let found = File::from(root.find(path.as_ref()).ok()?);
+        found.metadata().ok()?.is_file().then_some(())?;
+        open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref()).ok()
+    })
+}

@@ -30,7 +30,7 @@ pub(crate) struct Terms {
 impl Admission {
     pub fn of(
         mut bundle: Bundle,
-        Place { choice, role }: Place,
+        Place { choice, role, .. }: Place,
         guard: Option<Guard>,
         id: &str,
         state_root: &Path,

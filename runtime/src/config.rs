@@ -53,6 +53,15 @@ impl VmConfig {
 impl Config {
     pub const DEFAULT_PATH: &str = "/etc/runtier/config.toml";
 
+    /// For a file that takes the place of the host's: leaving a key out must not lift a policy or end the audit.
+    pub fn keep_guards_of(&mut self, hosts: Self) {
+        self.policy.fall_back_on(hosts.policy);
+        self.audit.always |= hosts.audit.always;
+        if self.audit.dir == Self::default().audit.dir {
+            self.audit.dir = hosts.audit.dir;
+        }
+    }
+
     /// Reads `path`, or else the default file, which alone may be absent.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let file = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
@@ -90,6 +99,17 @@ mod tests {
             load("\u{feff}min_tier = \"vm\"\r\n").unwrap().min_tier,
             Some(Tier::Vm)
         );
+    }
+
+    #[test]
+    fn a_handlers_file_keeps_the_hosts_policies_and_audit() {
+        let mut config = load("policy.default.vm = 'own'").unwrap();
+        config.keep_guards_of(
+            load("audit.always = true\npolicy.default = { hardened = 'a', vm = 'b' }").unwrap(),
+        );
+        let defaults = Tier::ALL.map(|tier| config.policy.default_for(tier));
+        assert_eq!(defaults, [None, Some("a"), Some("own")]);
+        assert!(config.audit.always);
     }
 
     #[test]

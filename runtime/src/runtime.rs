@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use runtier_container::{Context, Launched};
 
 use crate::admission::{Admission, examine};
-use crate::egress::Guard;
+use crate::egress::{self, Guard};
 use crate::hardened::{self, Explanation};
 use crate::pod::Place;
 use crate::store::Folder;
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Runtime {
-    pub(crate) root: PathBuf,
+    root: PathBuf,
 }
 
 impl Runtime {
@@ -44,6 +44,9 @@ impl Runtime {
             .filter(|_| place.choice.tier == Tier::Vm);
         let saved = image.map(vm::saved_policy).transpose()?;
         let guard = Guard::choose(&bundle.spec, &mut place, saved, self, config)?;
+        if guard.is_some() {
+            egress::check_io(&options.io)?;
+        }
         let stricter = guard.as_ref().map(|guard| guard.tighten(config));
         let config = stricter.as_ref().unwrap_or(config);
         let Choice { tier, reason } = &place.choice;

@@ -43,7 +43,14 @@ pub fn policy(of_shim: Tier, file: Option<&Path>) -> Result<(Config, Choice)> {
     let floor = Choice::default()
         .at_least(hosts.min_tier, "min_tier in the configuration")
         .at_least(Some(of_shim), "the shim's name");
-    let config = file.map_or(Ok(hosts), |file| Config::load(Some(file)))?;
+    let config = match file {
+        Some(file) => {
+            let mut own = Config::load(Some(file))?;
+            own.keep_guards_of(hosts);
+            own
+        }
+        None => hosts,
+    };
     let floor = floor.at_least(config.min_tier, "min_tier in the handler's ConfigPath");
     Ok((config, floor))
 }

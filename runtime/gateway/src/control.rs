@@ -118,7 +118,11 @@ async fn serve(runtime: &Channel) -> Result<(), Failure> {
 
 async fn take_orders(gateway: Rc<Gateway>, listener: AsyncFd<OwnedFd>) {
     let accept = |listener: &OwnedFd| Ok(accept_with(listener, SocketFlags::CLOEXEC)?);
-    while let Ok(runtime) = listener.async_io(Interest::READABLE, accept).await {
+    loop {
+        let Ok(runtime) = listener.async_io(Interest::READABLE, accept).await else {
+            tokio::time::sleep(tcp::OUT_OF_DESCRIPTORS).await;
+            continue;
+        };
         let (gateway, runtime) = (gateway.clone(), Channel::from(runtime));
         spawn_local(async move {
             let answer = switch(&gateway, &runtime).await;

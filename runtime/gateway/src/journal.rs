@@ -17,7 +17,8 @@ use tokio::time::{Instant, sleep};
 // For each kind of record, so that a flood of denials hides no use of a secret.
 const BURST: u32 = 2000;
 const INTERVAL: Duration = Duration::from_millis(20);
-const IN_A_LIFE: u32 = 100_000;
+const IN_A_DAY: u32 = 100_000;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 /// How often a flood is counted: the pause doubles from the first to the second.
 const COUNTING: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3600)];
 
@@ -31,12 +32,16 @@ pub struct Journal {
 struct Allowance {
     /// When the burst is whole again.
     rested: Instant,
+    day: Instant,
     left: u32,
     suppressed: u64,
 }
 
 impl Allowance {
     fn grants(&mut self, now: Instant) -> bool {
+        if now >= self.day + DAY {
+            (self.day, self.left) = (now, IN_A_DAY);
+        }
         let rested = self.rested.max(now) + INTERVAL;
         if self.left == 0 || rested > now + INTERVAL * BURST {
             self.suppressed += 1;
@@ -49,7 +54,8 @@ impl Allowance {
     fn new(now: Instant) -> Self {
         Self {
             rested: now,
-            left: IN_A_LIFE,
+            day: now,
+            left: IN_A_DAY,
             suppressed: 0,
         }
     }
@@ -163,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_gets_a_burst_then_a_trickle_then_only_a_count() {
+    fn a_flood_gets_a_burst_then_a_trickle_then_only_a_count_until_the_next_day() {
         let start = Instant::now();
         let mut allowance = Allowance::new(start);
         let mut granted = |after: u64| {
@@ -171,8 +177,9 @@ mod tests {
             (0..5000).filter(|_| allowance.grants(now)).count()
         };
         assert_eq!([granted(0), granted(1)], [2000, 50]);
-        let later: usize = (1..100).map(|hour| granted(hour * 3600)).sum();
+        let later: usize = (1..100).map(|minute| granted(minute * 60)).sum();
         assert_eq!(later, 100_000 - 2050);
-        assert_eq!(allowance.suppressed, 101 * 5000 - 100_000);
+        assert_eq!(granted(DAY.as_secs()), 2000);
+        assert_eq!(allowance.suppressed, 102 * 5000 - 102_000);
     }
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use runtier_network::firewall::GATEWAY_MARK;
 use rustix::io::Errno;
@@ -17,6 +18,7 @@ use crate::{jail, random};
 /// Above Linux's usual range. A guest has the same address as we have and picks its ports by
 /// itself, so otherwise its connection and ours to the same server could look like one.
 const PORTS: RangeInclusive<u16> = 61000..=65535;
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const ATTEMPTS: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -54,6 +56,10 @@ impl Sockets {
         stream.writable().await?;
         stream.take_error()?.map_or(Ok(()), Err)?;
         stream.set_nodelay(true)?;
+        // The client's own probes end here, and a NAT would forget an idle connection.
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)?;
+        sockopt::set_tcp_keepintvl(&stream, KEEP_ALIVE)?;
         Ok(stream)
     }
 

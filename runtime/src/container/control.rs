@@ -37,8 +37,8 @@ impl Container {
                 "cannot exec in a stopped container".into(),
             )),
             (Some(first), _) => {
+                self.extend_policy_to(&mut options)?;
                 self.audit(&audit::exec_of(&options.process))?;
-                self.extend_policy_to(&mut options.process)?;
                 self.tier().backend().exec(self, &first, options)
             }
         }

@@ -1,8 +1,8 @@
 //! Create, start and delete.
 
 use std::os::unix::fs::DirBuilderExt;
-use std::time::{Duration, Instant, SystemTime};
 use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
 use runtier_audit::Event;
@@ -62,7 +62,7 @@ impl Container {
             policy: terms
                 .guard
                 .as_ref()
-                .map(|guard| guard.tie(id, &bundle.spec)),
+                .map(|guard| guard.tie(folder.path(), &bundle.spec)),
             audit,
             complete: false,
         };

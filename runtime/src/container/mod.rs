@@ -16,7 +16,7 @@ pub use status::{State, Status};
 
 use crate::egress::Tie;
 use crate::store::{CONFINEMENT_FILE, Folder, Lock, Record, SPEC_FILE};
-use crate::{Error, Result, Runtime, Tier};
+use crate::{Error, Result, Tier};
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -33,6 +33,11 @@ impl Container {
             record,
             spec,
         })
+    }
+
+    pub(crate) fn in_dir(dir: &Path) -> Result<Self> {
+        let id = dir.file_name().unwrap_or_default().to_string_lossy();
+        Self::load(Folder::of(dir.parent().unwrap_or(dir), &id)?)
     }
 
     /// Takes the lock, and catches up with what its last holder did.
@@ -85,14 +90,9 @@ impl Container {
         &self.folder
     }
 
-    pub(crate) fn runtime(&self) -> Runtime {
-        let root = self.dir().parent().unwrap_or(self.dir()).to_owned();
-        Runtime { root }
-    }
-
     /// Another container under the same state root.
     pub(crate) fn sibling(&self, id: &str) -> Result<Self> {
-        self.runtime().load(id)
+        Self::load(Folder::of(self.dir().parent().unwrap_or(self.dir()), id)?)
     }
 
     pub(crate) fn tie(&self) -> Option<&Tie> {
@@ -141,6 +141,7 @@ mod tests {
     use runtier_container::spec::SpecExt;
 
     use super::*;
+    use crate::Runtime;
 
     const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-1");
 

@@ -8,7 +8,7 @@ use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
 use runtier_container::spec::SpecExt;
 use serde::Deserialize;
 
-use super::{Carried, Guard, Ledger, Part, PolicyFile, registry};
+use super::{Carried, Guard, Ledger, Part, PolicyFile, Tie, registry};
 use crate::pod::{Place, Role, tenant_of};
 use crate::{Config, Container, Error, Result, Runtime, Tier, is_unprivileged};
 
@@ -32,8 +32,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn fall_back_on(&mut self, other: Self) {
+        if self.dir == Self::default().dir {
+            self.dir = other.dir;
+        }
+        for (tier, name) in other.default {
+            self.default.entry(tier).or_insert(name);
+        }
+    }
+
     /// A tier without one has that of the tier below, so that asking for a higher one gains nothing.
-    fn default_for(&self, tier: Tier) -> Option<&str> {
+    pub fn default_for(&self, tier: Tier) -> Option<&str> {
         let (_, name) = self.default.range(..=tier).next_back()?;
         Some(name)
     }
@@ -52,31 +61,23 @@ impl Guard {
         let path = spec.namespace(Network).and_then(|it| it.path().as_deref());
         let neighbour = match &place.role {
             Role::Member(membership) => Some(membership.sandbox().clone()),
-            _ => registry::resident(runtime, path)?,
+            _ => registry::resident(path)?,
         };
-        let guard = match neighbour.as_ref().filter(|it| it.tie().is_some()) {
-            Some(neighbour) => Self::joining(neighbour, asked, place)?,
+        let guard = match neighbour.as_ref().and_then(Container::tie) {
+            Some(tie) => Self::joining(tie, asked, place)?,
             None => {
-                // A checkpoint's own comes first: `policy apply` may have locked it down since it was created.
+                // `policy apply` may have locked the guest down since its bundle was written.
                 let carried = saved.as_ref().and_then(Option::as_ref);
-                let name = carried.map(|it| it.policy.as_str()).or(asked);
+                let kept = carried.filter(|it| asked.is_none_or(|name| it.goes_by(name)));
+                let name = kept.map(|it| it.policy.as_str()).or(asked);
                 let Some(name) = name.or(config.policy.default_for(place.choice.tier)) else {
                     return Ok(None);
                 };
-                if is_unprivileged() {
-                    return Err(Error::Policy(format!("the policy {name} needs root")));
-                }
-                if let Some(other) = neighbour.or_else(|| occupant(runtime, path?)) {
-                    return Err(Error::Policy(format!(
-                        "the policy {name} cannot be added to the network of {}, which has none",
-                        other.id()
-                    )));
-                }
+                let occupant = neighbour.or_else(|| occupant(runtime, path?));
+                check_ownership(name, place, occupant)?;
                 let policy = PolicyFile::named(name, config)?;
-                let carried = carried
-                    .cloned()
-                    .unwrap_or_else(|| Carried::new(saved.is_none()));
-                let ledger = Ledger::new(name, asked, tenant_of(spec, config)?, carried);
+                let carried = (carried.cloned()).unwrap_or_else(|| Carried::new(saved.is_none()));
+                let ledger = Ledger::new(asked.unwrap_or(name), tenant_of(spec, config)?, carried);
                 Self {
                     ledger: ledger.under(&policy)?,
                     part: Part::Owner(policy.into()),
@@ -88,18 +89,10 @@ impl Guard {
         Ok(Some(guard))
     }
 
-    fn joining(neighbour: &Container, asked: Option<&str>, place: &Place) -> Result<Self> {
-        let owner = neighbour.tie().map(|tie| tie.owner_beside(neighbour));
-        let owner = owner.transpose()?.flatten();
-        let tie = owner.as_ref().and_then(Container::tie);
-        let Some((owner, tie)) = owner.as_ref().zip(tie.filter(|tie| tie.is_guarded())) else {
-            return Err(Error::Policy(format!(
-                "the network namespace has a policy whose gateway has stopped: delete {} first",
-                neighbour.id()
-            )));
-        };
-        let ledger = Ledger::of(owner)?;
-        if let Some(other) = asked.filter(|name| !ledger.goes_by(name)) {
+    fn joining(tie: &Tie, asked: Option<&str>, place: &Place) -> Result<Self> {
+        let owner = tie.live_owner()?;
+        let ledger = Ledger::of(&owner)?;
+        if let Some(other) = asked.filter(|name| !ledger.carried.goes_by(name)) {
             return Err(Error::Policy(format!(
                 "the container names the policy {other:?}, and its network, that of {}, has {}",
                 owner.id(),
@@ -115,6 +108,22 @@ impl Guard {
         let part = Part::Joiner(tie.clone());
         Ok(Self { ledger, part })
     }
+}
+
+fn check_ownership(name: &str, place: &Place, occupant: Option<Container>) -> Result<()> {
+    let problem = match occupant {
+        _ if is_unprivileged() => "needs root".into(),
+        Some(other) => format!(
+            "cannot be added to the network of {}, which has none",
+            other.id()
+        ),
+        // The gateway would end with whichever of the pod's containers came first.
+        None if place.lacks_sandbox => {
+            "needs the pod to have a sandbox: under CRI-O, set drop_infra_ctr = false".into()
+        }
+        None => return Ok(()),
+    };
+    Err(Error::Policy(format!("the policy {name} {problem}")))
 }
 
 /// A live container in that namespace. It was not held to a policy's terms, and could lift the denial.

@@ -17,14 +17,14 @@ const FILE: &str = "policy.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
-    /// What the owner was created with. A pod's later containers still name that after a switch.
-    first_names: Vec<String>,
     tenant: Option<String>,
     digest: String,
     /// The variables of the policy in force.
     variables: Vec<String>,
     pub secret_files: Vec<PathBuf>,
     pub carried: Carried,
+    /// While a switch is under way, and after one that was interrupted.
+    pub is_in_doubt: bool,
 }
 
 /// The part that a checkpoint keeps, since its processes have seen it.
@@ -32,6 +32,8 @@ pub struct Ledger {
 #[serde(rename_all = "camelCase")]
 pub struct Carried {
     pub(super) policy: String,
+    /// What the owner's bundle named. It and a pod's later containers still do after a switch.
+    first_policy: String,
     /// For every variable that any policy has had, so that switching back revives them.
     pub(super) placeholders: BTreeMap<String, String>,
     pub(super) authority: Option<Authority>,
@@ -40,9 +42,14 @@ pub struct Carried {
 }
 
 impl Carried {
+    pub(super) fn goes_by(&self, name: &str) -> bool {
+        name == self.policy || name == self.first_policy
+    }
+
     pub(super) fn new(has_trust_file: bool) -> Self {
         Self {
             policy: String::new(),
+            first_policy: String::new(),
             placeholders: BTreeMap::new(),
             authority: None,
             has_trust_file,
@@ -51,9 +58,10 @@ impl Carried {
 }
 
 impl Ledger {
-    pub fn new(name: &str, asked: Option<&str>, tenant: Option<String>, carried: Carried) -> Self {
+    pub fn new(name: &str, tenant: Option<String>, mut carried: Carried) -> Self {
+        carried.first_policy = name.to_owned();
         Self {
-            first_names: asked.into_iter().chain([name]).map(String::from).collect(),
+            is_in_doubt: false,
             tenant,
             digest: String::new(),
             variables: Vec::new(),
@@ -95,10 +103,6 @@ impl Ledger {
         self.secret_files = policy.secret_files().cloned().collect();
         (self.carried.policy, self.digest) = (name.clone(), policy.digest());
         Ok(self)
-    }
-
-    pub fn goes_by(&self, name: &str) -> bool {
-        self.carried.policy == name || self.first_names.iter().any(|first| first == name)
     }
 
     pub fn in_force(&self) -> PolicyInForce {

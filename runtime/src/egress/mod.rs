@@ -12,7 +12,7 @@ mod trust;
 
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{LinuxNamespaceType::Network, Process, Spec};
+use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
 use runtier_audit::PolicyInForce;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
@@ -25,8 +25,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use choice::{ANNOTATION, Settings};
 pub(crate) use ledger::Carried;
 pub use library::PolicyFile;
+pub(crate) use registry::DIR as REGISTRY_DIR;
 
-use crate::{Config, Container, Error, Result, hardened};
+use crate::{Config, Container, Error, ExecOptions, Io, Result, hardened};
 use gateway::Fittings;
 use ledger::Ledger;
 
@@ -46,7 +47,8 @@ enum Part {
 /// What a container's record says of its namespace's policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tie {
-    owner: String,
+    /// The owner's folder.
+    owner: PathBuf,
     /// Tells the owner's denial from any other, and the owner from a later one with its ID.
     token: u64,
     /// The namespace's cookie, once it is known.
@@ -73,14 +75,14 @@ impl Guard {
     pub fn joins(&self) -> Option<&str> {
         match &self.part {
             Part::Owner(_) => None,
-            Part::Joiner(tie) => Some(&tie.owner),
+            Part::Joiner(tie) => tie.owner.file_name()?.to_str(),
         }
     }
 
-    pub fn tie(&self, id: &str, spec: &Spec) -> Tie {
+    pub fn tie(&self, dir: &Path, spec: &Spec) -> Tie {
         match &self.part {
             Part::Owner(_) => Tie {
-                owner: id.to_owned(),
+                owner: dir.to_owned(),
                 token: u64::from_ne_bytes(ledger::random()),
                 network: None,
                 path: spec.namespace(Network).and_then(|it| it.path().clone()),
@@ -104,10 +106,12 @@ impl Guard {
     /// Makes what the amended spec needs. The container has been recorded.
     pub fn prepare(&self, container: &Container) -> Result<()> {
         trust::write(container, self.ledger.carried.authority.as_ref())?;
-        match &self.part {
-            Part::Owner(_) => Ok(()),
-            Part::Joiner(tie) => registry::enter(container, tie.network.unwrap_or_default()),
+        if let Part::Joiner(tie) = &self.part {
+            registry::enter(container, tie.network.unwrap_or_default())?;
+            // Until now, deleting the owner would have lifted the denial.
+            tie.live_owner()?;
         }
+        Ok(())
     }
 
     /// Puts the denial in the namespace of `pid`, and starts the gateway. Nothing of the workload has run.
@@ -155,42 +159,42 @@ impl Container {
     /// Puts this container's network namespace under the policy with this name. When it returns,
     /// no connection that the policy forbids passes on anything more.
     pub fn apply_policy(&self, name: &str, config: &Config) -> Result<()> {
-        let stopped = || Error::Policy("the policy's gateway has stopped".into());
-        let mut owner = match self.tie() {
-            Some(tie) => tie.owner_beside(self)?.ok_or_else(stopped)?,
-            None => {
-                let reason = "the container was created without a policy, and so has no gateway";
-                return Err(Error::Policy(reason.into()));
-            }
+        let Some(tie) = self.tie() else {
+            let reason = "the container was created without a policy, and so has no gateway";
+            return Err(Error::Policy(reason.into()));
         };
+        let mut owner = tie.live_owner()?;
         let _lock = owner.lock()?;
-        let tie = owner
-            .tie()
-            .filter(|tie| tie.is_guarded())
-            .ok_or_else(stopped)?;
-        let before = Ledger::of(&owner)?;
+        let mut before = Ledger::of(&owner)?;
         let policy = PolicyFile::named(name, config)?;
         let mut ledger = before.clone().under(&policy)?;
-
-        let members = registry::members(&owner, tie.network.unwrap_or_default());
+        let members = registry::members(tie.network.unwrap_or_default());
         for member in &members {
             hardened::keeps_secrets(member, &ledger.secret_files)?;
         }
-        gateway::switch(&owner, &policy, &mut ledger)?;
-        ledger.save(&owner)?;
-        let authority = ledger.carried.authority.as_ref();
-        if authority != before.carried.authority.as_ref() {
-            (members.iter()).try_for_each(|member| trust::write(member, authority))?;
+
+        let was_in_doubt = std::mem::replace(&mut before.is_in_doubt, true);
+        before.save(&owner)?;
+        match gateway::switch(&owner, &policy, &mut ledger) {
+            // We do not know what the gateway has done.
+            Err(error @ Error::Container(_)) => return Err(error),
+            Err(refusal) => {
+                before.is_in_doubt = was_in_doubt;
+                return before.save(&owner).and(Err(refusal));
+            }
+            Ok(()) => ledger.is_in_doubt = false,
         }
-        Ok(())
+        ledger.save(&owner)?;
+        let mut lacking = members.iter().filter(|member| trust::is_empty(member));
+        lacking.try_for_each(|member| trust::write(member, ledger.carried.authority.as_ref()))
     }
 
     /// An engine builds an exec's environment from its own records, which lack our variables.
-    pub(crate) fn extend_policy_to(&self, process: &mut Process) -> Result<()> {
-        if let Some(tie) = self.tie()
-            && let Some(owner) = tie.owner_beside(self)?
-        {
-            Ledger::of(&owner)?.set_variables(process);
+    pub(crate) fn extend_policy_to(&self, exec: &mut ExecOptions) -> Result<()> {
+        let Some(tie) = self.tie() else { return Ok(()) };
+        check_io(&exec.io)?;
+        if let Some(owner) = tie.owner()? {
+            Ledger::of(&owner)?.set_variables(&mut exec.process);
         }
         Ok(())
     }
@@ -198,6 +202,10 @@ impl Container {
     /// What a checkpoint keeps of the policy.
     pub(crate) fn carried_policy(&self) -> Result<Option<Carried>> {
         let ledger = self.tie().map(|_| Ledger::of(self)).transpose()?;
+        if ledger.as_ref().is_some_and(|ledger| ledger.is_in_doubt) {
+            let reason = "a `policy apply` was interrupted: repeat it before a checkpoint";
+            return Err(Error::Policy(reason.into()));
+        }
         Ok(ledger.map(|ledger| ledger.carried))
     }
 
@@ -223,16 +231,33 @@ impl Container {
 }
 
 impl Tie {
-    fn owner_beside(&self, container: &Container) -> Result<Option<Container>> {
-        match container.sibling(&self.owner) {
+    fn owner(&self) -> Result<Option<Container>> {
+        match Container::in_dir(&self.owner) {
             Ok(owner) if owner.tie().is_some_and(|tie| tie.token == self.token) => Ok(Some(owner)),
             Ok(_) | Err(Error::NotFound) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// In the owner's record: whether the gateway runs.
-    fn is_guarded(&self) -> bool {
-        matches!(self.gateway.map(ProcessId::open), Some(Ok(Some(_))))
+    /// With its gateway running.
+    fn live_owner(&self) -> Result<Container> {
+        let owner = self.owner()?;
+        let gateway = owner.as_ref().and_then(|owner| owner.tie()?.gateway);
+        match (owner, gateway.map(ProcessId::open).transpose()?.flatten()) {
+            (Some(owner), Some(_)) => Ok(owner),
+            _ => Err(Error::Policy(
+                "the policy's gateway has stopped: delete every container in this network namespace".into(),
+            )),
+        }
+    }
+}
+
+/// A socket stays in the namespace that it was made in.
+pub(crate) fn check_io(io: &Io) -> Result<()> {
+    match io.preserved {
+        0 => Ok(()),
+        _ => Err(Error::Policy(
+            "a policy does not allow the host's descriptors (--preserve-fds or LISTEN_FDS)".into(),
+        )),
     }
 }

@@ -76,3 +76,7 @@ fn image_bundle(spec: &Spec) -> Option<File> {
         open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref()).ok()
     })
 }
+
+pub fn is_empty(container: &Container) -> bool {
+    (container.dir().join(FILE).metadata()).is_ok_and(|file| file.len() == 0)
+}

@@ -82,7 +82,11 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
                 .map(|path| path.0.clone()),
         )
         // These hold the sockets and the confinement of other containers.
-        .chain([state_root.to_owned(), seccomp::CACHE_DIR.into()]);
+        .chain([
+            state_root.to_owned(),
+            seccomp::CACHE_DIR.into(),
+            crate::egress::REGISTRY_DIR.into(),
+        ]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
     // Without a policy they count once they exist: until then, a bind of /etc gives nothing away.
     let of_policy = config.hardened.secret_files.as_ref();

@@ -88,7 +88,9 @@ impl Settings {
     /// Without any one of these rules, a workload could get around a policy.
     pub fn keep_within_policy(&mut self, secret_files: Vec<PathBuf>) {
         use Rule::*;
-        const NEEDED: [Rule; 14] = [
+        const NEEDED: [Rule; 16] = [
+            IoUring,
+            HostDevices,
             NoNewPrivs,
             Capabilities,
             SocketFamilies,

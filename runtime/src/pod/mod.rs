@@ -15,6 +15,8 @@ use crate::{Choice, Config, Error, Result, Runtime, Tier};
 pub(crate) struct Place {
     pub choice: Choice,
     pub role: Role,
+    /// It is in a pod whose namespaces no container holds.
+    pub lacks_sandbox: bool,
 }
 
 /// What a container is to a guest. In the other tiers a pod is only namespaces, which the spec names.
@@ -30,7 +32,13 @@ impl Place {
     /// A pod's tier is a floor for its containers, and none of them can leave the pod's kernel.
     pub fn of(spec: &mut Spec, floor: Choice, runtime: &Runtime, config: &Config) -> Result<Self> {
         let choice = floor.for_spec(spec)?;
-        let place = |choice, role| Ok(Self { choice, role });
+        let place = |choice, role| {
+            Ok(Self {
+                choice,
+                role,
+                lacks_sandbox: false,
+            })
+        };
         let is_above = |id: &String| runtime.load(id).is_ok_and(|pod| pod.tier() > choice.tier);
         let (id, may_stand_alone) = match Claim::of(spec, config.engine) {
             // Outside its guest, a member's path to "the pod's pid namespace" leads to the host's.
@@ -55,7 +63,12 @@ impl Place {
         let pods_tier = sandbox.as_ref().map(|sandbox| sandbox.tier());
         let choice = choice.at_least(pods_tier, format_args!("its pod's sandbox {id}"));
         if choice.tier != Tier::Vm {
-            return place(choice, Role::Alone);
+            let lacks_sandbox = sandbox.is_none() && !may_stand_alone;
+            return Ok(Self {
+                choice,
+                role: Role::Alone,
+                lacks_sandbox,
+            });
         }
         let problem = match sandbox {
             Some(sandbox) if sandbox.tier() != Tier::Vm => {

@@ -3,7 +3,7 @@
 use super::{POLICY, apply, assert_recorded, configure, policy};
 use crate::cases::hardened::granting;
 use crate::cases::pods::{member, namespace_of, sandbox};
-use crate::harness::{Case, IDLE, json, parse};
+use crate::harness::{Case, IDLE, Launch, json, parse};
 
 cases![
     policy_raises_the_tier_and_the_operator_decides_who_has_which,
@@ -28,6 +28,18 @@ fn policy_raises_the_tier_and_the_operator_decides_who_has_which(case: &Case) {
         .set(TIER, "plain")
         .joining("network", &namespace_of(&owner, "net"));
     assert_eq!(joiner.start().state()["tier"], "hardened");
+
+    // Docker's shim has another state root than its other runtimes.
+    let elsewhere = ["--root", &case.path("other-state"), "run"];
+    let joiner = joiner
+        .script("grep NoNewPrivs /proc/self/status")
+        .set("/process/noNewPrivileges", false);
+    assert_eq!(
+        joiner.command(&elsewhere).finish().succeeds(),
+        "NoNewPrivs:\t1\n"
+    );
+    let passing = case.runtime(&["exec", "--preserve-fds", "1", &owner.id, "true"]);
+    passing.fails_naming(&["preserve"]);
 
     policy(case, "strict", "");
     policy(
@@ -94,6 +106,13 @@ fn network_that_has_no_policy_cannot_gain_one(case: &Case) {
     configure(case, "");
     let pod = sandbox(case).start();
     (member(case, &pod, "true").set(POLICY, "offline").run()).fails_naming(&["which has none"]);
+    let orphan = case
+        .shell("true")
+        .set(crate::cases::pods::SANDBOX_ID, "dropped");
+    orphan
+        .set(POLICY, "offline")
+        .run()
+        .fails_naming(&["drop_infra_ctr"]);
     apply(case, &pod.id, "offline").fails_naming(&["without a policy"]);
     case.runtime(&["audit", &pod.id])
         .fails_naming(&["has no audit log"]);

@@ -19,6 +19,8 @@ const CLIENTS: &str = r#"
     curl -sS -H "$bearer" $api/curl --next -sS -u "me:$API_TOKEN" $api/basic \
         --next -sS -H "$bearer" -d "body=$API_TOKEN" $api/post \
         --next -sS -H "$bearer" -o /dev/null -w '%header{x-seen}\n' $api/mirror | sed "s/$API_TOKEN/placeholder/"
+    [ "$(curl -sS -u "me:$API_TOKEN" -w '%header{x-seen}' $api/mirror)" = "Basic $(printf me:$API_TOKEN | base64)" ] || echo shown
+    curl -s $api/hang-up; echo $?
     git -c http.extraHeader="$bearer" ls-remote --heads $api/repo | cut -f2
     node -e 'require("https").get(process.argv[1], {headers: {"x-key": process.env.API_TOKEN}},
         reply => reply.pipe(process.stdout))' $api/node
@@ -59,7 +61,7 @@ fn server_gets_the_token_and_the_sandbox_never_has_it(case: &Case) {
     let container = bundle.push("/process/env", "API_TOKEN=the image's").start();
     let hello = "hello from api.example.test";
     let expected = format!(
-        "{hello}\n{hello}\n{hello}\nBearer placeholder\nrefs/heads/main\n{hello}\nfirst 4194304\nlast\n101 frame
+        "{hello}\n{hello}\n{hello}\nBearer placeholder\n52\nrefs/heads/main\n{hello}\nfirst 4194304\nlast\n101 frame
         hello from other.example.test\n{hello}\n502\n403\n403\nready"
     );
     let (said, errors) = (
@@ -248,5 +250,14 @@ fn restored_guest_is_authorised_again_and_keeps_its_placeholder(case: &Case) {
         case,
         &restored.id,
         &[json!({"restored": true, "policy": "locked"})],
+    );
+    drop(restored);
+
+    // A bundle that has been changed to name another gets that.
+    let restored = bundle.set(super::POLICY, "offline").detach(&restore);
+    assert_recorded(
+        case,
+        &restored.id,
+        &[json!({"restored": true, "policy": "offline"})],
     );
 }

@@ -106,6 +106,7 @@ fn converse(client: impl Read + Write, requests: &Journal) -> io::Result<()> {
             "/mirror" => whole(&format!("X-Seen: {}\r\n", header("authorization")), ""),
             "/repo/info/refs" => whole("", &format!("{}\trefs/heads/main\n", "1".repeat(40))),
             "/repo/HEAD" => whole("", "ref: refs/heads/main\n"),
+            "/hang-up" => return Ok(()),
             "/large" => whole("", &"0123456789abcdef".repeat(1 << 18)),
             "/stream" => {
                 let start = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n6\r\nfirst\n\r\n";

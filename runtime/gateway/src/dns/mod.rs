@@ -143,12 +143,15 @@ async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) 
         return empty(RCODE::NoError);
     };
     let resolvers = upstream::choose(&rules, client.ip().is_loopback());
-    let Some((code, mut answers)) = upstream::ask(&gateway.sockets, resolvers, &name, kind).await
-    else {
+    let is_wanted = || gateway.rules().policy.may_resolve(&name);
+    let found = upstream::ask(&gateway.sockets, resolvers, &name, kind, is_wanted).await;
+    if !is_wanted() {
+        return denied("the new policy does not allow it");
+    }
+    let Some((code, mut answers)) = found else {
         return empty(RCODE::ServerFailure);
     };
 
-    // The policy may have changed meanwhile.
     let policy = &gateway.rules().policy;
     let had_addresses = answers.iter().any(|record| address_in(record).is_some());
     answers.retain(|record| address_in(record).is_none_or(|it| policy.may_answer_with(it)));

@@ -36,13 +36,14 @@ pub async fn ask(
     (side, resolvers): (Side, Vec<IpAddr>),
     name: &Name,
     kind: TYPE,
+    is_wanted: impl Fn() -> bool,
 ) -> Option<Answers> {
     let mut query = Packet::new_query(u16::from_ne_bytes(random()));
     query.set_flags(PacketFlag::RECURSION_DESIRED);
     let name = simple_dns::Name::new_unchecked(name.as_str());
     (query.questions).push(Question::new(name, kind.into(), CLASS::IN.into(), false));
     for patience in PATIENCE {
-        for resolver in &resolvers {
+        for resolver in resolvers.iter().take_while(|_| is_wanted()) {
             let exchange = exchange(sockets, side, SocketAddr::new(*resolver, 53), &query);
             if let Ok(Ok(found @ (RCODE::NoError | RCODE::NameError, _))) =
                 timeout(patience, exchange).await

@@ -1,8 +1,9 @@
 //! A secret, and the placeholder that stands for it in the sandbox.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::HeaderMap;
+use hyper::ext::ReasonPhrase;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
+use hyper::{HeaderMap, Response};
 use memchr::memmem;
 
 const MAX_VALUE: usize = 16 << 10;
@@ -35,7 +36,10 @@ impl Credential {
 
     /// Whether there was a place for it. Only a header's first placeholder counts, so that a
     /// request cannot grow without bound.
-    pub fn put_into(&self, headers: &mut HeaderMap) -> bool {
+    pub fn put_into(&self, headers: &mut HeaderMap, swaps: &mut Swaps) -> bool {
+        swaps
+            .0
+            .push([self.value.clone(), self.placeholder.clone().into()]);
         let put = |text: &[u8]| replaced(text, self.placeholder.as_bytes(), &self.value);
         let mut is_used = false;
         for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
@@ -44,7 +48,9 @@ impl Credential {
                 let (scheme, encoded) = text.split_at_checked(BASIC.len())?;
                 (name == AUTHORIZATION && scheme.eq_ignore_ascii_case(BASIC)).then_some(())?;
                 let login = put(&BASE64_STANDARD.decode(encoded.trim_ascii()).ok()?)?;
-                Some([scheme, BASE64_STANDARD.encode(login).as_bytes()].concat())
+                let login = BASE64_STANDARD.encode(login).into_bytes();
+                swaps.0.push([login.clone(), encoded.into()]);
+                Some([scheme, &login].concat())
             };
             if let Some(text) = put(text).or_else(basic) {
                 *value = HeaderValue::from_bytes(&text).expect("each piece is valid");
@@ -53,18 +59,27 @@ impl Credential {
         }
         is_used
     }
+}
 
-    /// For a server that repeats it, as in a redirect or a cookie.
-    pub fn take_out_of(&self, headers: &mut HeaderMap) {
-        for value in headers.values_mut() {
-            let (mut clean, mut rest) = (Vec::new(), value.as_bytes());
-            while let Some(at) = memmem::find(rest, &self.value) {
-                clean.extend([&rest[..at], self.placeholder.as_bytes()].concat());
-                rest = &rest[at + self.value.len()..];
-            }
-            if !clean.is_empty() {
-                let text = HeaderValue::from_bytes(&[&clean, rest].concat());
-                *value = text.unwrap_or(HeaderValue::from_static(""));
+/// What went to the server, each with what the sandbox knows it as.
+#[derive(Default)]
+pub struct Swaps(Vec<[Vec<u8>; 2]>);
+
+impl Swaps {
+    /// For a server that repeats a secret, as in a redirect or a cookie.
+    pub fn undo_in<B>(&self, reply: &mut Response<B>) {
+        for [sent, known] in self.0.iter().rev() {
+            reply.extensions_mut().remove::<ReasonPhrase>();
+            for value in reply.headers_mut().values_mut() {
+                let (mut clean, mut rest) = (Vec::new(), value.as_bytes());
+                while let Some(at) = memmem::find(rest, sent) {
+                    clean.extend([&rest[..at], known].concat());
+                    rest = &rest[at + sent.len()..];
+                }
+                if !clean.is_empty() {
+                    let text = HeaderValue::from_bytes(&[&clean, rest].concat());
+                    *value = text.unwrap_or(HeaderValue::from_static(""));
+                }
             }
         }
     }

@@ -4,7 +4,6 @@ mod credential;
 mod request;
 
 use std::cell::RefCell;
-use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -27,6 +26,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub use credential::Credential;
+use credential::Swaps;
 pub use request::host_in;
 
 use crate::Gateway;
@@ -94,13 +94,12 @@ pub async fn serve(
 
 impl Session {
     async fn run(&self, client: impl Stream) -> io::Result<()> {
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
+        let service = service_fn(|request| self.answer(request));
         let mut settings = server::Builder::new();
         settings
             .auto_date_header(false)
             .preserve_header_case(true)
-            .half_close(true);
+            .half_close(!self.is_tls);
         settings.max_buf_size(2 * MAX_HEAD).max_headers(MAX_HEADERS);
         let serving = settings.serve_connection(TokioIo::new(client), service);
         serving.with_upgrades().await.map_err(io::Error::other)?;
@@ -112,18 +111,24 @@ impl Session {
         Ok(())
     }
 
-    async fn answer(&self, mut request: Request<Incoming>) -> Reply {
+    async fn answer(&self, mut request: Request<Incoming>) -> hyper::Result<Reply> {
         if let Err(reason) = request::admit(&mut request, &self.host, self.is_tls) {
             let decision = Decision::Denied(reason);
             let _ = (self.gateway.journal).connection(decision, self.destination, Some(&self.host));
-            return refusal(StatusCode::FORBIDDEN, reason);
+            return Ok(refusal(StatusCode::FORBIDDEN, reason));
         }
-        match self.forward(request).await {
-            Ok(reply) => reply.map(Either::Left),
-            Err(failure) => refusal(
+        match self
+            .forward(request)
+            .await
+            .map_err(|failure| failure.downcast::<hyper::Error>())
+        {
+            Ok(reply) => Ok(reply.map(Either::Left)),
+            // The server has closed its end, so we close ours. Clients retry that, and not an error page.
+            Err(Ok(broken)) => Err(*broken),
+            Err(Err(failure)) => Ok(refusal(
                 StatusCode::BAD_GATEWAY,
                 &format!("{}: {failure}", self.host),
-            ),
+            )),
         }
     }
 
@@ -140,9 +145,9 @@ impl Session {
             None => self.connect().await?,
         };
         let rules = self.gateway.rules();
-        let credentials = || rules.credentials_for(&self.host).filter(|_| self.is_tls);
-        for credential in credentials() {
-            if credential.put_into(request.headers_mut()) {
+        let mut swaps = Swaps::default();
+        for credential in rules.credentials_for(&self.host).filter(|_| self.is_tls) {
+            if credential.put_into(request.headers_mut(), &mut swaps) {
                 let used = self.gateway.journal.record(&Event::Secret {
                     env: credential.env.clone(),
                     host: self.host.to_string(),
@@ -155,7 +160,7 @@ impl Session {
         let from_client = request.extensions_mut().remove::<OnUpgrade>();
         let mut reply = server.send_request(request).await?;
         self.server.replace(Some(server));
-        credentials().for_each(|credential| credential.take_out_of(reply.headers_mut()));
+        swaps.undo_in(&mut reply);
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             let from_client = from_client.ok_or("the server switched protocols unasked")?;
             (self.upgrade).replace(Some([from_client, hyper::upgrade::on(&mut reply)]));

@@ -12,6 +12,8 @@ use tokio::time::timeout;
 use crate::http::{MAX_HEAD, MAX_HEADERS, host_in};
 
 const TLS_HANDSHAKE: u8 = 22;
+/// Each is parsed from the start again.
+const MAX_PIECES: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(300);
 /// For bytes that could yet become a request line, but may be all that another protocol has to say.
 const HESITATION: Duration = Duration::from_millis(500);
@@ -36,7 +38,7 @@ pub async fn read(
     is_web: bool,
 ) -> io::Result<Greeting> {
     let mut patience = PATIENCE;
-    loop {
+    for _ in 0..MAX_PIECES {
         said.reserve(4096);
         match timeout(patience, client.read_buf(said)).await {
             Err(_) if patience == HESITATION => return Ok(Greeting::Other),
@@ -53,6 +55,7 @@ pub async fn read(
             Progress::Begun | Progress::Unclear => PATIENCE,
         };
     }
+    Ok(Greeting::Http(None))
 }
 
 fn progress(said: &[u8]) -> Progress {

@@ -29,6 +29,8 @@ use crate::{Gateway, dns, http};
 use greeting::Greeting;
 
 pub const MAX_CONNECTIONS: usize = 1024;
+/// How long to wait after `accept` has failed.
+pub const OUT_OF_DESCRIPTORS: Duration = Duration::from_millis(100);
 pub const NO_RULE: &str = "no rule allows it";
 /// Shared front ends listen here, and a client could reach any of their sites by not greeting.
 const WEB_PORTS: [u16; 2] = [80, 443];
@@ -45,7 +47,7 @@ pub fn listen(gateway: &Rc<Gateway>, sockets: impl Iterator<Item = OwnedFd>) -> 
 async fn accept(gateway: Rc<Gateway>, listener: TcpListener, places: Arc<Semaphore>) {
     loop {
         let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(OUT_OF_DESCRIPTORS).await;
             continue;
         };
         let (gateway, place) = (gateway.clone(), places.clone().try_acquire_owned());
@@ -116,7 +118,9 @@ impl Connection<'_> {
             let mut byte = [0];
             tokio::select! {
                 biased;
-                greeting = greeting::read(&mut client, &mut said, false) => greeting?,
+                greeting = greeting::read(&mut client, &mut said, false) => {
+                    greeting.or_else(|error| self.allow(names.first()).and(Err(error)))?
+                }
                 _ = server.peek(&mut byte) => Greeting::Other,
             }
         };

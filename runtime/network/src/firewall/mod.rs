@@ -65,8 +65,10 @@ impl Firewall {
         steer(&mut batch, doors);
         refuse(&mut batch);
         guard_processes(&mut batch, doors);
+        // A routing header could have a packet to our own address passed on.
+        batch.add_hook("forward", Hook::FORWARD_FILTER, [Rule::any().discard()]);
         if has_guest {
-            guard_guest(&mut batch);
+            guard_guest(&mut batch, doors);
         }
         batch.commit(&self.0)
     }
@@ -172,18 +174,42 @@ fn guard_processes(batch: &mut Batch, doors: &Doors) {
 }
 
 /// For what a guest sends on its interfaces, less the replies that its tc program lets out.
-fn guard_guest(batch: &mut Batch) {
+fn guard_guest(batch: &mut Batch, doors: &Doors) {
     let guests = || Rule::any().arriving_on(tap::NAME);
-    batch.add_hook("redirect-guest", Hook::ARRIVAL_NAT, [guests().go_to(STEER)]);
-    let upkeep = IPV6_UPKEEP.map(|types| guests().icmpv6(types).discard());
-    let verdicts = [
-        // Our answer to a forged source would carry the guest's bytes there.
-        guests().local(End::Source, false).discard(),
-        guests().redirected().accept(),
+    let upkeep = || IPV6_UPKEEP.map(|types| guests().icmpv6(types).discard());
+
+    // Before routing, the kernel can reset TCP but cannot send ICMP to one of its own addresses. So
+    // the rest of what is refused goes as far as the door's address, and is answered there.
+    let mut redirections = vec![
+        guests().call(STEER),
+        guests().protocol(libc::IPPROTO_TCP).accept(),
     ];
-    let verdicts = verdicts.into_iter().chain(upkeep);
-    let verdicts = verdicts.chain([guests().go_to(REFUSE)]);
-    batch.add_hook("guest", Hook::ARRIVAL_FILTER, verdicts);
+    redirections.extend(upkeep());
+    redirections.push(guests().log(refusals::GROUP));
+    let closed = doors.udp.iter().map(|door| SocketAddr::new(door.ip(), 9));
+    redirections.extend(closed.map(|closed| guests().family_of(closed.ip()).send_to(closed)));
+    batch.add_hook("redirect-guest", Hook::ARRIVAL_NAT, redirections);
+
+    // Our answer to a forged source would carry the guest's bytes there.
+    let forged = guests().local(End::Source, false).discard();
+    let verdicts = [forged, guests().redirected().accept()]
+        .into_iter()
+        .chain(upkeep());
+    batch.add_hook(
+        "guest",
+        Hook::ARRIVAL_FILTER,
+        verdicts.chain([guests().go_to(REFUSE)]),
+    );
+
+    let entering = (doors.each()).map(|(protocol, door)| {
+        let rule = guests().family_of(door.ip()).protocol(protocol);
+        rule.ports(door.port()..=door.port()).accept()
+    });
+    batch.add_hook(
+        "guest-input",
+        Hook::INPUT_FILTER,
+        entering.chain([guests().prohibit()]),
+    );
 }
 
 /// A number for the caller's network namespace. Unlike its inode, it is never used again. `None`

@@ -107,6 +107,8 @@ impl Hook {
     pub const ARRIVAL_NAT: Self = Self::at("nat", 0, -190);
     /// After whatever else changes the packet.
     pub const OUTPUT_FILTER: Self = Self::at("filter", 3, 1000);
+    pub const INPUT_FILTER: Self = Self::at("filter", 1, 1000);
+    pub const FORWARD_FILTER: Self = Self::at("filter", 2, 1000);
     pub const ARRIVAL_FILTER: Self = Self::at("filter", 0, 1000);
 
     const fn at(kind: &'static str, number: u32, priority: i32) -> Self {
@@ -255,6 +257,10 @@ impl Rule {
 
     pub fn accept(self) -> Self {
         self.verdict(with().number(1, 1))
+    }
+
+    pub fn call(self, chain: &str) -> Self {
+        self.verdict(with().number(1, (-3_i32).cast_unsigned()).text(2, chain))
     }
 
     pub fn go_to(self, chain: &str) -> Self {

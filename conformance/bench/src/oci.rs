@@ -51,6 +51,11 @@ impl Runtime {
         runtime
     }
 
+    pub fn under(mut self, policy: &str) -> Self {
+        self.annotations["io.runtier.policy"] = json!(policy);
+        self
+    }
+
     pub fn without_templates(self) -> Self {
         self.with_flags(&["--config", "cold.toml"])
     }

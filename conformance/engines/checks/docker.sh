@@ -4,6 +4,8 @@
 
 # shellcheck source=conformance/engines/checks/client/common.sh
 source checks/client/common.sh
+# shellcheck source=conformance/engines/checks/policy.sh
+source checks/policy.sh
 client=docker resolver=127.0.0.11
 
 start_engine() {
@@ -40,10 +42,32 @@ engine_runs_inside_a_guest() {
     [[ ${BASH_REMATCH[1]} != "$HOST_BOOT_ID" ]] || fail "the inner container ran on the host's kernel"
 }
 
+policy_holds() {
+    need_policy
+    need_web
+    local named=(--annotation io.runtier.policy=agent) id
+    # Docker 20.10 has no annotations, so there it is the operator's default.
+    cp /etc/runtier/config.toml /tmp/config.toml
+    trap 'cp /tmp/config.toml /etc/runtier/' EXIT
+    [[ $suite != docker-20 ]] || { named=() && echo $'[policy]\ndefault.plain = "agent"' >>/etc/runtier/config.toml; }
+    succeeds "${run[@]}" --detach --name guarded --network front -p "$HOST_ADDRESS:8082:80" --stop-signal KILL \
+        "${named[@]}" "$IMAGE" httpd -f -h /etc
+    id=$out
+    is_held_to_policy docker exec guarded
+    prints page inside guarded 'wget -qO- http://web/'
+    eventually succeeds get "http://$HOST_ADDRESS:8082/hostname"
+    prints '' bash -c 'docker diff guarded | grep runtier || true'
+    succeeds docker restart guarded
+    is_held_to_policy docker exec guarded
+    succeeds docker rm --force guarded
+    is_audited "$id"
+}
+
 check_tier() {
     run=(docker run --pull never --runtime "$(tier_program)")
     check_client
     check copy_goes_both_ways names_resolve_over_tcp
+    [[ $tier == runc ]] || check policy_holds
     [[ $suite != docker-20 && $tier != runc ]] || return 0
     check annotation_chooses_the_tier
     [[ $tier != vm ]] || check engine_runs_inside_a_guest
@@ -53,5 +77,5 @@ check_tier() {
     check annotation_reaches_the_shim container_is_in_its_tier run_has_a_terminal missing_program_gives_127
     check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart published_ports_answer
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
-    check update_moves_limits oom_kill_is_reported
+    check update_moves_limits oom_kill_is_reported policy_holds
 }

@@ -4,6 +4,8 @@
 
 # shellcheck source=conformance/engines/checks/kubernetes/cluster.sh
 source checks/kubernetes/cluster.sh
+# shellcheck source=conformance/engines/checks/policy.sh
+source checks/policy.sh
 
 # inside CONTAINER SCRIPT: in the pod "work".
 inside() { kubectl exec work --container "$1" -- sh -ec "$2"; }
@@ -183,6 +185,18 @@ pid_namespace_is_shared() {
     succeeds kubectl exec together --container second -- pidof tail
 }
 
+policy_holds() {
+    need_policy
+    need_pod guarded
+    is_held_to_policy kubectl exec guarded --container side --
+    prints page kubectl exec guarded --container side -- wget -qO- http://127.0.0.1/
+    succeeds pod_field guarded '{.status.containerStatuses[0].containerID}'
+    matches 'create +policy=agent .*network=([0-9a-f]{64})' runtier audit "${out#*//}"
+    local sandbox=${BASH_REMATCH[1]}
+    succeeds kubectl delete pod/guarded --timeout "${DEADLINE}s"
+    is_audited "$sandbox"
+}
+
 check_pods() {
     check pod_has_one_kernel logs_arrive
     [[ $tier != @(hardened|vm) || $CGROUP_VERSION != v2 ]] || check overhead_covers_the_sandbox
@@ -190,6 +204,7 @@ check_pods() {
     check containers_share_what_they_should probes_follow_the_containers config_map_updates_but_its_sub_path_stays
     check sub_path_is_part_of_its_volume container_restarts_alone oom_kill_is_reported container_resizes_in_place
     check deletion_lets_containers_finish annotation_cannot_lower_the_class pid_namespace_is_shared
+    [[ $tier == runc ]] || check policy_holds
 }
 
 check_tier() {

@@ -1,6 +1,7 @@
 //! What is measured.
 
 mod crowd;
+mod policy;
 mod start;
 mod work;
 
@@ -19,14 +20,16 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 7] = [
+pub const ALL: [(&str, Measure, &[&str]); 9] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
+    ("policy", policy::hardened, &[]),
     ("vm-start", start::vm, VMMS),
     ("vm-crowd", crowd::vms, &[]),
     ("vm-files", work::files, QEMU),
     ("vm-network", work::network, QEMU),
+    ("vm-policy", policy::vm, &[]),
 ];
 
 /// Writes OUT/ROW.json for each row. One that fails does not stop the others.

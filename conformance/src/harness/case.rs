@@ -50,6 +50,20 @@ impl Case {
     /// Writes a file, with any folders above it, and returns its path.
     pub fn file(&self, name: &str, contents: &str) -> String {
         let path = self.path(name);
+        // An absolute link in a container's root leads to the machine's own file.
+        let mut inside = Path::new(&path)
+            .ancestors()
+            .take_while(|it| *it != self.folder);
+        let leads_out = |part: &Path| {
+            part.is_symlink()
+                && !part
+                    .canonicalize()
+                    .is_ok_and(|to| to.starts_with(&self.folder))
+        };
+        assert!(
+            !inside.any(leads_out),
+            "{name} leads out of the case's folder"
+        );
         fs::create_dir_all(Path::new(&path).parent().unwrap()).expect("make the folder");
         fs::write(&path, contents).expect("write the file");
         path

@@ -59,8 +59,6 @@ impl<'a> World<'a> {
             "merged/etc/ssl/certs/ca-certificates.crt",
             &read(&self.internet.roots),
         );
-        self.case
-            .file("merged/usr/lib/ssl/cert.pem", &read(&self.internet.roots));
         bundle
     }
 

@@ -53,7 +53,7 @@ impl Case {
         // An absolute link in a container's root leads to the machine's own file.
         let mut inside = Path::new(&path)
             .ancestors()
-            .take_while(|it| *it != self.folder);
+            .take_while(|it| **it != *self.folder);
         let leads_out = |part: &Path| {
             part.is_symlink()
                 && !part

@@ -24,7 +24,8 @@ def exit_code(pid):
 def contend(lock):
     def attempt():
         try:
-            lock(open("locked", "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with open("locked", "w") as second:
+                lock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return 2
 

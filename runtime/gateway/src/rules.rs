@@ -1,5 +1,6 @@
 //! A policy with all that its order brought.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
@@ -29,9 +30,12 @@ pub struct Rules {
     pub tls: Option<Tls>,
 }
 
+type Upstream = LazyCell<Arc<ClientConfig>, Box<dyn FnOnce() -> Arc<ClientConfig>>>;
+
 pub struct Tls {
     pub signer: Signer,
-    pub upstream: Arc<ClientConfig>,
+    /// Reading the host's roots takes as long as the rest of a start, so it waits for the first use.
+    pub upstream: Upstream,
 }
 
 impl Rules {
@@ -51,7 +55,7 @@ impl Rules {
             true => None,
             false => Some(Tls {
                 signer: order.authority.map_or_else(Signer::new, Signer::of)?,
-                upstream: upstream(delivery)?.into(),
+                upstream: upstream(delivery)?,
             }),
         };
         let title = PolicyInForce {
@@ -83,20 +87,29 @@ fn read(file: OwnedFd) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn upstream(delivery: &mut Delivery) -> Result<ClientConfig, Failure> {
+fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
     let mut roots = RootCertStore::empty();
-    for (part, file) in delivery.take(|part| matches!(part, Part::HostRoots | Part::Roots(_))) {
-        let text = read(file)?;
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let certificates = CertificateDer::pem_slice_iter(text).flatten();
-        if let ((0, _), Part::Roots(path)) = (roots.add_parsable_certificates(certificates), part) {
+    for (part, file) in delivery.take(|part| matches!(part, Part::Roots(_))) {
+        if let (0, Part::Roots(path)) = (trust(&mut roots, file), part) {
             Err(format!("{}: it holds no PEM certificate", path.display()))?;
         }
     }
-    let config = ClientConfig::builder_with_provider(crate::cryptography())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    let mut config = config.with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".into()];
-    Ok(config)
+    let hosts = delivery.all(&Part::HostRoots).next();
+    let config = ClientConfig::builder_with_provider(crate::cryptography());
+    let config = config.with_safe_default_protocol_versions()?;
+    Ok(LazyCell::new(Box::new(move || {
+        if let Some(file) = hosts {
+            trust(&mut roots, file);
+        }
+        let mut config = config.with_root_certificates(roots).with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        config.into()
+    })))
+}
+
+/// How many certificates it has added.
+fn trust(roots: &mut RootCertStore, file: OwnedFd) -> usize {
+    let text = read(file).unwrap_or_default();
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    (roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text).flatten())).0
 }

@@ -115,6 +115,7 @@ impl Container {
         }
         self.cgroup().create()?;
         let launched = self.tier().backend().create(self, terms, options, config)?;
+        guard.map_or(Ok(()), |guard| guard.settle(self))?;
         // Before it counts as created, so that nobody can start it unjudged.
         terms.verify(self, config)?;
         self.record.complete = true;

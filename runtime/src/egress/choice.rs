@@ -78,10 +78,7 @@ impl Guard {
                 let policy = PolicyFile::named(name, config)?;
                 let carried = (carried.cloned()).unwrap_or_else(|| Carried::new(saved.is_none()));
                 let ledger = Ledger::new(asked.unwrap_or(name), tenant_of(spec, config)?, carried);
-                Self {
-                    ledger: ledger.under(&policy)?,
-                    part: Part::Owner(policy.into()),
-                }
+                Self::new(ledger.under(&policy)?, Part::Owner(policy.into()))
             }
         };
         let reason = format_args!("the policy {}", guard.ledger.carried.policy);
@@ -105,8 +102,7 @@ impl Guard {
                 owner.id()
             )));
         }
-        let part = Part::Joiner(tie.clone());
-        Ok(Self { ledger, part })
+        Ok(Self::new(ledger, Part::Joiner(tie.clone())))
     }
 }
 

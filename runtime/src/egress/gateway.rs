@@ -72,8 +72,8 @@ impl Starting {
         network: &Namespace,
         fittings: Fittings,
         policy: &PolicyFile,
-        ledger: &mut Ledger,
-    ) -> Result<()> {
+        ledger: &Ledger,
+    ) -> Result<Channel> {
         let process = owner.process()?.ok_or(Error::NotRunning)?;
         let (orders, audit) = (socket()?, owner.open_audit()?);
         let listen = |path: String| {
@@ -108,12 +108,8 @@ impl Starting {
             self.channel.send_with(&part, fd)?;
         }
         instruct(&self.channel, policy, ledger)?;
-        // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
-        if !policy.rules.secrets.is_empty() {
-            take_answer(&self.channel, ledger)?;
-        }
         self.child.release();
-        Ok(())
+        Ok(self.channel)
     }
 }
 
@@ -167,7 +163,7 @@ fn instruct(channel: &Channel, policy: &PolicyFile, ledger: &Ledger) -> Result<(
     }))?)
 }
 
-fn take_answer(channel: &Channel, ledger: &mut Ledger) -> Result<()> {
+pub fn take_answer(channel: &Channel, ledger: &mut Ledger) -> Result<()> {
     sockopt::set_socket_timeout(channel, sockopt::Timeout::Recv, Some(PATIENCE))
         .action("wait for the gateway")?;
     let answer = channel.receive::<Answer>()?.map(|(answer, _)| answer);

@@ -10,10 +10,12 @@ mod library;
 mod registry;
 mod trust;
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
 use runtier_audit::PolicyInForce;
+use runtier_container::channel::Channel;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Context, ProcessId};
@@ -27,7 +29,7 @@ pub(crate) use ledger::Carried;
 pub use library::PolicyFile;
 pub(crate) use registry::DIR as REGISTRY_DIR;
 
-use crate::{Config, Container, Error, ExecOptions, Io, Result, hardened};
+use crate::{Config, Container, Error, ExecOptions, Io, Result, Status, hardened};
 use gateway::Fittings;
 use ledger::Ledger;
 
@@ -36,6 +38,8 @@ use ledger::Ledger;
 pub(crate) struct Guard {
     ledger: Ledger,
     part: Part,
+    /// A gateway that has yet to say whether it can use the secrets.
+    awaited: RefCell<Option<Channel>>,
 }
 
 #[derive(Debug)]
@@ -60,6 +64,15 @@ pub(crate) struct Tie {
 }
 
 impl Guard {
+    fn new(ledger: Ledger, part: Part) -> Self {
+        let awaited = RefCell::default();
+        Self {
+            ledger,
+            part,
+            awaited,
+        }
+    }
+
     /// The configuration to judge the container by.
     pub fn tighten(&self, config: &Config) -> Config {
         let mut config = config.clone();
@@ -146,12 +159,23 @@ impl Guard {
         })?;
         let id = starting.id()?;
         container.change_tie(|tie| tie.gateway = Some(id))?;
+        let channel = starting.begin(container, &network, fittings, policy, &self.ledger)?;
+        // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
+        (self.awaited).replace((!policy.rules.secrets.is_empty()).then_some(channel));
+        Ok(())
+    }
+
+    /// The container has been built, while the gateway got ready.
+    pub fn settle(&self, container: &Container) -> Result<()> {
         let mut ledger = self.ledger.clone();
-        starting.begin(container, &network, fittings, policy, &mut ledger)?;
-        if ledger.carried.authority != self.ledger.carried.authority {
+        if let Some(channel) = self.awaited.take() {
+            gateway::take_answer(&channel, &mut ledger)?;
             trust::write(container, ledger.carried.authority.as_ref())?;
         }
-        ledger.save(container)
+        match self.part {
+            Part::Owner(_) => ledger.save(container),
+            Part::Joiner(_) => Ok(()),
+        }
     }
 }
 
@@ -244,6 +268,9 @@ impl Tie {
         let owner = self.owner()?;
         let gateway = owner.as_ref().and_then(|owner| owner.tie()?.gateway);
         match (owner, gateway.map(ProcessId::open).transpose()?.flatten()) {
+            (Some(owner), Some(_)) if owner.status()? == Status::Creating => {
+                Err(Error::Policy(format!("{} is still being created", owner.id())))
+            }
             (Some(owner), Some(_)) => Ok(owner),
             _ => Err(Error::Policy(
                 "the policy's gateway has stopped: delete every container in this network namespace".into(),

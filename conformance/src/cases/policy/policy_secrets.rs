@@ -186,6 +186,14 @@ fn later_policy_brings_secrets_that_no_mount_may_show(case: &Case) {
     apply(case, &container.id, "trusted")
         .fails_naming(&[&format!("{file}: a secret must be one line")]);
     case.file("secrets/token", TOKEN);
+    // The host's own bundle is trusted too.
+    let rules = read(&case.path("policies/trusted.toml")).replace("roots = ", "# ");
+    case.file("policies/trusted.toml", &rules);
+    case.mount(&[
+        "--bind",
+        &world.internet.roots,
+        "/etc/ssl/certs/ca-certificates.crt",
+    ]);
     apply(case, &container.id, "trusted").succeeds();
     container.exec(CALL).succeeds();
     assert!(world.internet.requests.has(TOKEN));

@@ -187,7 +187,7 @@ impl Session {
             .as_ref()
             .ok_or("the policy has changed: connect again")?;
         let name = ServerName::try_from(self.host.to_string())?;
-        let connecting = TlsConnector::from(tls.upstream.clone()).connect(name, stream);
+        let connecting = TlsConnector::from((*tls.upstream).clone()).connect(name, stream);
         let stream = connecting.await.inspect_err(|_| {
             let decision = Decision::Denied("TLS to the server could not be verified");
             let _ = (self.gateway.journal).connection(decision, self.destination, Some(&self.host));

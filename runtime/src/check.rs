@@ -22,6 +22,11 @@ impl Problem {
         let (cause, cure) = (cause.to_string(), cure.to_string());
         Self { code, cause, cure }
     }
+
+    pub(crate) fn stops(self, tier: Tier) -> Error {
+        let Self { cause, cure, .. } = self;
+        Error::Unavailable { tier, cause, cure }
+    }
 }
 
 /// Everything that keeps `tier` from running; empty if it can.
@@ -36,7 +41,7 @@ pub fn problems(tier: Tier, config: &Config) -> Vec<Problem> {
 
 pub(crate) fn require(tier: Tier, config: &Config) -> Result<()> {
     match problems(tier, config).into_iter().next() {
-        Some(Problem { cause, cure, .. }) => Err(Error::Unavailable { tier, cause, cure }),
+        Some(problem) => Err(problem.stops(tier)),
         None => Ok(()),
     }
 }

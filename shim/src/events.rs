@@ -40,7 +40,7 @@ impl Publisher {
         });
         if let Some(containerd) = containerd {
             let publisher = publisher.clone();
-            crate::task::spawn_thread(move || publisher.deliver(&containerd))?;
+            crate::thread::spawn_thread(move || publisher.deliver(&containerd))?;
         }
         Ok(publisher)
     }

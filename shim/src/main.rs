@@ -17,6 +17,7 @@ mod service;
 mod socket;
 mod stdio;
 mod task;
+mod thread;
 mod wire;
 
 use std::io::Write;

@@ -43,7 +43,7 @@ impl Child {
 
 pub fn start() -> Result<()> {
     set_child_subreaper(Some(getpid())).context("become a subreaper")?;
-    crate::task::spawn_thread(|| {
+    crate::thread::spawn_thread(|| {
         loop {
             reap();
         }

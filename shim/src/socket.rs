@@ -41,9 +41,7 @@ impl Socket {
     pub fn of(dir: &Path, group: Group<'_>) -> Self {
         let tier = group.floor.name();
         let key = ["runtier", tier, group.engine, group.namespace, group.pod].join("\0");
-        let digest = Sha256::digest(key);
-        let name: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-        Self(dir.join(name))
+        Self(dir.join(format!("{:x}", Sha256::digest(key))))
     }
 
     pub fn at(address: &str) -> Self {

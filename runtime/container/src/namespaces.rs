@@ -48,6 +48,21 @@ pub fn name_of(kind: Kind) -> &'static str {
     entry(kind).0
 }
 
+/// As the spec spells it.
+pub fn spec_name_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Network => "network",
+        Kind::Mount => "mount",
+        other => name_of(other),
+    }
+}
+
+/// Whether both paths lead to one namespace.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|found| Some(found) == identity(other))
+}
+
 fn entry(kind: Kind) -> (&'static str, LinkNameSpaceType) {
     let (_, name, link_type) = KINDS
         .into_iter()
@@ -116,7 +131,7 @@ impl Namespace {
     }
 
     /// Whether the caller is in this namespace, judged by inode.
-    pub fn is_callers(&self) -> bool {
+    fn is_callers(&self) -> bool {
         match (
             self.file.metadata(),
             fs::metadata(format!("/proc/self/ns/{}", self.name)),

@@ -232,3 +232,12 @@ pub fn execute(
     };
     io::Error::last_os_error()
 }
+
+/// Up to 256 bytes, which the kernel gives in one call.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    let flags = rustix::rand::GetRandomFlags::empty();
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags))
+        .expect("the kernel has getrandom");
+    bytes
+}

@@ -20,6 +20,7 @@ use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use runtier_container::sys::random;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
 
@@ -46,14 +47,6 @@ impl Gateway {
     fn known(&self) -> Ref<'_, Known> {
         self.known.borrow()
     }
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    let flags = rustix::rand::GetRandomFlags::empty();
-    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, flags))
-        .expect("the kernel has getrandom");
-    bytes
 }
 
 #[expect(

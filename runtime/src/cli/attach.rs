@@ -13,7 +13,7 @@ use runtier::relay::relay;
 use runtier_container::{Child, Exit};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use super::signals::Forwarder;
+use super::forwarder::Forwarder;
 use super::terminal::{UserTerminal, keep_newlines};
 
 /// Made before the process, while the runtime still has one thread.

@@ -2,6 +2,7 @@
 
 mod attach;
 mod commands;
+mod forwarder;
 mod globals;
 mod handover;
 mod heap;

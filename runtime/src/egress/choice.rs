@@ -1,10 +1,10 @@
 //! Which policy a new container comes under.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
+use runtier_container::namespaces::is_same;
 use runtier_container::spec::SpecExt;
 use serde::Deserialize;
 
@@ -124,12 +124,10 @@ fn check_ownership(name: &str, place: &Place, occupant: Option<Container>) -> Re
 
 /// A live container in that namespace. It was not held to a policy's terms, and could lift the denial.
 fn occupant(runtime: &Runtime, network: &Path) -> Option<Container> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let wanted = identity(network)?;
     let is_inside = |container: &Container| {
         let process = container.process().ok().flatten();
         let path = process.map(|process| format!("/proc/{}/ns/net", process.pid()));
-        path.is_some_and(|path| identity(path.as_ref()) == Some(wanted))
+        path.is_some_and(|path| is_same(path.as_ref(), network))
     };
     runtime.list().ok()?.into_iter().find(is_inside)
 }

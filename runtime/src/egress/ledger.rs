@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use oci_spec::runtime::Process;
 use runtier_audit::PolicyInForce;
+use runtier_container::sys::random;
 use runtier_gateway::orders::Authority;
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 use super::{PolicyFile, trust};
@@ -129,11 +129,4 @@ impl Ledger {
             env.push(format!("{name}={value}"));
         }
     }
-}
-
-pub(super) fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-        .expect("the kernel has getrandom");
-    bytes
 }

@@ -96,7 +96,7 @@ impl Guard {
         match &self.part {
             Part::Owner(_) => Tie {
                 owner: dir.to_owned(),
-                token: u64::from_ne_bytes(ledger::random()),
+                token: u64::from_ne_bytes(runtier_container::sys::random()),
                 network: None,
                 path: spec.namespace(Network).and_then(|it| it.path().clone()),
                 gateway: None,

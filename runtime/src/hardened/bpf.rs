@@ -13,8 +13,10 @@ pub enum Test {
 }
 
 fn instruction(code: u32, if_true: u8, if_false: u8, operand: u32) -> Program {
-    let jumps = u64::from(if_true) << 16 | u64::from(if_false) << 24;
-    vec![u64::from(code) | jumps | u64::from(operand) << 32]
+    let code = code.try_into().expect("an opcode has 16 bits");
+    vec![runtier_container::seccomp::instruction(
+        code, if_true, if_false, operand,
+    )]
 }
 
 fn load(offset: u32) -> Program {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::cgroup::{Cgroup, Placement};
+use runtier_container::namespaces::name_of;
 use runtier_container::rootfs::options::MountOptions;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Context, Result};
@@ -16,14 +17,14 @@ use super::guarded::{self, Guarded};
 use super::mount_table::MountTable;
 use crate::Config;
 
-/// The kinds that the rules care about, with their names under /proc/PID/ns.
-pub(super) const NAMESPACES: [(Kind, &str); 6] = [
-    (Kind::Pid, "pid"),
-    (Kind::Ipc, "ipc"),
-    (Kind::Network, "net"),
-    (Kind::Uts, "uts"),
-    (Kind::Mount, "mnt"),
-    (Kind::User, "user"),
+/// The kinds that the rules care about.
+pub(super) const NAMESPACES: [Kind; 6] = [
+    Kind::Pid,
+    Kind::Ipc,
+    Kind::Network,
+    Kind::Uts,
+    Kind::Mount,
+    Kind::User,
 ];
 /// The kernel numbers the namespaces that it starts with below this, and all later ones from it.
 const FIRST_DYNAMIC_INODE: u64 = 0xf000_0000;
@@ -50,11 +51,11 @@ impl Facts {
         config: &Config,
     ) -> Result<Self> {
         let mut host_namespaces = Vec::new();
-        for (kind, name) in NAMESPACES {
+        for kind in NAMESPACES {
             let shared = match spec.namespace(kind).map(|entry| entry.path()) {
                 None => true,
                 Some(None) => false,
-                Some(Some(path)) => is_host_namespace(path, name)?,
+                Some(Some(path)) => is_host_namespace(path, kind)?,
             };
             host_namespaces.extend(shared.then_some(kind));
         }
@@ -72,7 +73,8 @@ impl Facts {
 }
 
 /// Whether it is the runtime's own, that of process 1, or the kernel's first.
-pub(crate) fn is_host_namespace(path: &Path, name: &str) -> Result<bool> {
+pub(crate) fn is_host_namespace(path: &Path, kind: Kind) -> Result<bool> {
+    let name = name_of(kind);
     let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino()));
     let of = |process: &str| identity(Path::new(&format!("/proc/{process}/ns/{name}")));
     let asked = match identity(path) {

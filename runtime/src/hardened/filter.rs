@@ -6,6 +6,7 @@
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
 use libseccomp::{ScmpArch, ScmpSyscall};
 use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction as Action, LinuxSyscall};
+use runtier_container::seccomp::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 use runtier_container::{Error, Result};
 
 use super::Rule;
@@ -52,9 +53,6 @@ const CONDITIONAL: [(Rule, &str); 4] = [
     ),
 ];
 
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-const AUDIT_ARCH_I386: u32 = 0x4000_0003;
-const X32_BIT: u32 = 0x4000_0000;
 /// `removexattrat`. Raise it only after judging each newer call.
 const NEWEST_KNOWN: u32 = 466;
 /// x86-64 has no calls between `uprobe` and the numbers that all architectures share.

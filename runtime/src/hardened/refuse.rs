@@ -5,7 +5,8 @@ use std::path::Path;
 use oci_spec::runtime::{
     Capability, Linux, LinuxDeviceCgroup, LinuxDeviceType, LinuxNamespaceType as Kind, Mount, Spec,
 };
-use runtier_container::cgroup::CGROUP_ROOT;
+use runtier_container::cgroup::{CGROUP_ROOT, is_always_allowed};
+use runtier_container::namespaces::spec_name_of;
 use runtier_container::rootfs::options::{MountOptions, propagation};
 use runtier_container::spec::SpecExt;
 
@@ -35,15 +36,15 @@ const ADMIN_CAPABILITIES: [Capability; 15] = [
 
 pub fn host_namespaces(spec: &Spec, shared: &[Kind]) -> Vec<Finding> {
     let rules = [
-        (Kind::Pid, Rule::HostPid, "pid"),
-        (Kind::Ipc, Rule::HostIpc, "ipc"),
-        (Kind::Network, Rule::HostNetwork, "network"),
-        (Kind::Uts, Rule::HostUts, "uts"),
-        (Kind::Mount, Rule::HostMount, "mount"),
+        (Kind::Pid, Rule::HostPid),
+        (Kind::Ipc, Rule::HostIpc),
+        (Kind::Network, Rule::HostNetwork),
+        (Kind::Uts, Rule::HostUts),
+        (Kind::Mount, Rule::HostMount),
     ];
-    let refusal = |(kind, rule, name)| {
+    let refusal = |(kind, rule)| {
         let detail = if shared.contains(&kind) {
-            format!("shares the host's {name} namespace")
+            format!("shares the host's {} namespace", spec_name_of(kind))
         } else if kind == Kind::Mount && !spec.creates_namespace(kind) {
             // A copy of the host's is as good as the host's, and the sources would be looked up in it.
             "joins an existing mount namespace".into()
@@ -128,15 +129,11 @@ fn device_rule(rule: &LinuxDeviceCgroup) -> Option<(Rule, String)> {
     })
 }
 
-/// null, zero, full, random, urandom, tty, ptmx, tun and the pseudo-terminals, which every container has.
 fn is_standard_device(kind: LinuxDeviceType, major: i64, minor: Option<i64>) -> bool {
     match kind {
         LinuxDeviceType::P => true,
         LinuxDeviceType::A | LinuxDeviceType::B => false,
-        LinuxDeviceType::C | LinuxDeviceType::U => matches!(
-            (major, minor),
-            (1, Some(3 | 5 | 7 | 8 | 9)) | (5, Some(0 | 2)) | (10, Some(200)) | (136, _)
-        ),
+        LinuxDeviceType::C | LinuxDeviceType::U => is_always_allowed(major, minor),
     }
 }
 

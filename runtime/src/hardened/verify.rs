@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::cgroup::CGROUP_ROOT;
+use runtier_container::namespaces::name_of;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Context, ProcessHandle};
 
@@ -74,8 +75,8 @@ fn joined_namespaces(
     let own = Path::new("/proc").join(process.pid().to_string());
     let joins = |kind| spec.namespace(kind).is_some() && !spec.creates_namespace(kind);
     let mut shared = Vec::new();
-    for (kind, name) in NAMESPACES {
-        if joins(kind) && is_host_namespace(&own.join("ns").join(name), name)? {
+    for kind in NAMESPACES {
+        if joins(kind) && is_host_namespace(&own.join("ns").join(name_of(kind)), kind)? {
             shared.push(kind);
         }
     }

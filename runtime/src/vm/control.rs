@@ -18,13 +18,14 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
 use super::plan::size::Size;
-use super::supervisor::REQUEST_SECONDS;
 use crate::OomEvents;
 
 pub const HELLO: Hello = Hello {
     magic: *b"RTSUPER\0",
     version: 1,
 };
+/// How long the agent has for one request.
+pub const REQUEST_SECONDS: u64 = 60;
 /// Longer than the agent has, so that the supervisor gets to name the cause.
 pub const PATIENCE: Duration = Duration::from_secs(REQUEST_SECONDS + 30);
 const SOCKET: &str = "supervisor.sock";

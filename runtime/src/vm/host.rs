@@ -10,7 +10,7 @@ use runtier_vmm::Unusable;
 
 use crate::check::Problem;
 use crate::config::VmConfig;
-use crate::{Config, Error, Tier, executable};
+use crate::{Config, Tier, executable};
 
 const TUN: &str = "/dev/net/tun";
 
@@ -39,11 +39,7 @@ pub(crate) fn problems(config: &Config) -> Vec<Problem> {
 
 impl Equipment {
     pub fn require(config: &VmConfig) -> crate::Result<Self> {
-        Self::open(config).map_err(|mut problems| {
-            let Problem { cause, cure, .. } = problems.remove(0);
-            let tier = Tier::Vm;
-            Error::Unavailable { tier, cause, cure }
-        })
+        Self::open(config).map_err(|mut problems| problems.remove(0).stops(Tier::Vm))
     }
 
     pub fn try_clone(&self) -> runtier_container::Result<Self> {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use crate::task::spawn_thread;
+use crate::thread::spawn_thread;
 
 const BUFFER: usize = 32 << 10;
 /// The most that a pipe holds without privilege. Whatever follows was written after the finish.

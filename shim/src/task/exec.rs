@@ -11,11 +11,12 @@ use containerd_shim_protos::topics::{TASK_EXEC_ADDED_EVENT_TOPIC, TASK_EXEC_STAR
 use containerd_shim_protos::ttrpc::Code;
 use oci_spec::runtime::Process as ProcessSpec;
 
-use super::{Process, Task, spawn_thread};
+use super::{Process, Task};
 use crate::error::{coded, wrong_state};
 use crate::helper::Job;
 use crate::record::Ending;
 use crate::stdio::Names;
+use crate::thread::spawn_thread;
 use crate::wire;
 
 /// How long the exit of a container waits for those of its execs. In the vm tier, an exec stays

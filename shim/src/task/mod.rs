@@ -48,11 +48,6 @@ pub struct Task {
     turn: RwLock<bool>,
 }
 
-pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let builder = std::thread::Builder::new().stack_size(512 << 10);
-    builder.spawn(work).map(drop).context("start a thread")
-}
-
 impl Task {
     pub fn create(shim: &Arc<Shim>, request: CreateTaskRequest) -> Result<Arc<Self>> {
         let options = Options::unpack(&request.options)?;

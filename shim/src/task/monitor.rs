@@ -12,9 +12,10 @@ use runtier_container::spec::SpecExt;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use super::{Process, Task, spawn_thread};
+use super::{Process, Task};
 use crate::reaper::Child;
 use crate::record::Ending;
+use crate::thread::spawn_thread;
 
 /// CRI-O takes no events, and looks for this file in the bundle.
 const OOM_FILE: &str = "oom";

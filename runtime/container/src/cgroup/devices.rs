@@ -29,6 +29,12 @@ const ALWAYS_ALLOWED: [(u32, u32); 8] = [
 ];
 const PTS_MAJOR: u32 = 136;
 
+/// Whether every container may open this character device. `None` is any minor.
+pub fn is_always_allowed(major: i64, minor: Option<i64>) -> bool {
+    let is_it = |&(a, b): &(u32, u32)| (i64::from(a), Some(i64::from(b))) == (major, minor);
+    major == i64::from(PTS_MAJOR) || ALWAYS_ALLOWED.iter().any(is_it)
+}
+
 /// `None` matches anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rule {

@@ -23,6 +23,7 @@ use oci_spec::runtime::{Linux, LinuxNamespaceType, Spec};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+pub use devices::is_always_allowed;
 pub use entrance::Entrance;
 pub use layout::{CGROUP_ROOT, Placement, host_is_unified};
 pub use limits::merge;

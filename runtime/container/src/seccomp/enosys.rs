@@ -12,13 +12,13 @@ const JUMP_IF_GREATER: u16 = 0x25;
 const RETURN: u16 = 0x06;
 const NUMBER_OFFSET: u32 = 0;
 const ARCH_OFFSET: u32 = 4;
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-const AUDIT_ARCH_I386: u32 = 0x4000_0003;
-const X32_BIT: u32 = 0x4000_0000;
+pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+pub const AUDIT_ARCH_I386: u32 = 0x4000_0003;
+pub const X32_BIT: u32 = 0x4000_0000;
 /// The x32 calls with numbers of their own, which lie above every newer call.
 const X32_OWN: std::ops::RangeInclusive<u32> = X32_BIT + 512..=X32_BIT + 547;
 
-fn instruction(code: u16, if_true: u8, if_false: u8, operand: u32) -> u64 {
+pub fn instruction(code: u16, if_true: u8, if_false: u8, operand: u32) -> u64 {
     u64::from(code)
         | u64::from(if_true) << 16
         | u64::from(if_false) << 24

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use cache::CACHE_DIR;
+pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT, instruction};
 
 use crate::channel::send_descriptor;
 use crate::hooks::State;

@@ -1,7 +1,7 @@
 //! Requests that make sense only on the host's kernel.
 
 use oci_spec::runtime::{Linux, LinuxNamespaceType as Kind, Spec};
-use runtier_container::namespaces::name_of;
+use runtier_container::namespaces::spec_name_of;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Io};
 
@@ -37,7 +37,7 @@ pub fn check_spec(spec: &Spec, role: &Role) -> Result<()> {
     // Leaving out any other asks for no view of the host, so the guest's own serves.
     for kind in [Kind::Pid, Kind::Network, Kind::Ipc, Kind::Uts, Kind::Mount] {
         if spec.namespace(kind).is_none() {
-            return refuse(format!("the host's {} namespace", name(kind)));
+            return refuse(format!("the host's {} namespace", spec_name_of(kind)));
         }
     }
     for entry in spec.linux_list(Linux::namespaces) {
@@ -47,10 +47,10 @@ pub fn check_spec(spec: &Spec, role: &Role) -> Result<()> {
         // CRI-O makes a pod's ipc and uts namespaces before its sandbox.
         let is_pods = matches!((role, kind), (Role::Sandbox, Kind::Ipc | Kind::Uts));
         if kind != Kind::Network && !is_pods {
-            return refuse(format!("the {} namespace at {path:?}", name(kind)));
+            return refuse(format!("the {} namespace at {path:?}", spec_name_of(kind)));
         }
-        if is_host_namespace(path, name_of(kind))? {
-            return refuse(format!("the host's {} namespace", name(kind)));
+        if is_host_namespace(path, kind)? {
+            return refuse(format!("the host's {} namespace", spec_name_of(kind)));
         }
     }
     let mut interfaces = spec.linux_field(Linux::net_devices).into_iter().flatten();
@@ -58,13 +58,4 @@ pub fn check_spec(spec: &Spec, role: &Role) -> Result<()> {
         return refuse(format!("the host's interface {name:?} (linux.netDevices)"));
     }
     Ok(())
-}
-
-/// As the spec spells it.
-fn name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Network => "network",
-        Kind::Mount => "mount",
-        other => name_of(other),
-    }
 }

@@ -1,10 +1,9 @@
 //! Whether a container may join a guest, and what it shares there.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use oci_spec::runtime::{Linux, LinuxNamespaceType as Kind, Spec};
-use runtier_container::namespaces::{Namespace, name_of};
+use runtier_container::namespaces::{Namespace, is_same, name_of};
 use runtier_container::spec::SpecExt;
 
 use super::Roster;
@@ -82,9 +81,4 @@ impl Membership {
     pub fn sandbox_id(&self) -> &str {
         self.sandbox.id()
     }
-}
-
-fn is_same(one: &Path, other: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(one).is_some_and(|found| Some(found) == identity(other))
 }

@@ -7,7 +7,8 @@ use runtier_container::Context;
 use runtier_protocol::{Answer, Request};
 use runtier_vmm::Controller;
 
-use super::agent::{Agent, REQUEST_SECONDS, out_of_turn};
+use super::agent::{Agent, out_of_turn};
+use crate::vm::control::REQUEST_SECONDS;
 use crate::vm::error::{Error, Result};
 use crate::vm::plan::size::Size;
 

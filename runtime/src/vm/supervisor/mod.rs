@@ -26,7 +26,6 @@ use runtier_network::Restraint;
 use runtier_protocol::{ProcessKey, Request, WindowSize};
 use runtier_vmm::vsock::Offers;
 
-pub use agent::REQUEST_SECONDS;
 pub use create::create;
 pub use power::{Origin, Sockets, power_on};
 

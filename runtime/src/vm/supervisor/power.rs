@@ -8,7 +8,6 @@ use runtier_container::Context;
 use runtier_protocol::{CONTROL_PORT, Request};
 use runtier_vmm::vsock::Offers;
 use runtier_vmm::{Config, Controller, Image};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::agent::Agent;
 use super::hardware::Hardware;
@@ -101,8 +100,7 @@ pub fn power_on(
 
 /// Every copy of a saved guest has its random state and its clock, until this.
 fn wake(agent: Arc<Agent>) -> Result<Arc<Agent>> {
-    let mut entropy = [0; 32];
-    getrandom(&mut entropy, GetRandomFlags::empty()).action("get random bytes")?;
+    let entropy = runtier_container::sys::random();
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     agent.call(Request::Wake { time, entropy }).map(|_| agent)
 }

@@ -18,11 +18,10 @@ use runtier_protocol::{
 };
 use runtier_vmm::vsock::Offers;
 
+use crate::vm::control::REQUEST_SECONDS;
 use crate::vm::error::{Error, Result, tamed};
 use crate::vm::proxy::spawn_thread;
 
-/// How long the agent has for one request.
-pub const REQUEST_SECONDS: u64 = 60;
 const MAX_ERROR_CHARS: usize = 4096;
 /// Each is queued, and costs a line in the host kernel's log.
 const MAX_OOM_EVENTS: u32 = 32;

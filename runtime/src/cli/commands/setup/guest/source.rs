@@ -100,14 +100,6 @@ impl Origin {
 }
 
 fn percent_decode(text: &str) -> PathBuf {
-    let mut pieces = text.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let escape = piece.split_at_checked(2);
-        match escape.and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
-            None => bytes.extend("%".bytes().chain(piece.bytes())),
-        }
-    }
+    let bytes = percent_encoding::percent_decode_str(text).collect();
     OsString::from_vec(bytes).into()
 }

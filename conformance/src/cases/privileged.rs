@@ -90,6 +90,8 @@ END
     let busybox = lab("busybox/bin/busybox");
     let bundle =
         privileged(debian(case, &["sh", "-ec", script])).bind(&busybox, "/usr/bin/busybox", "ro");
+    // Overlays stack only two deep, and in the nested host the root is two already.
+    let bundle = bundle.bind(&case.folder("lower"), "/srv", "rw");
     let expected = [
         match has_own_kernel(case.subject) {
             true => "devices: 0",

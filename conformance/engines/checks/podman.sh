@@ -4,6 +4,8 @@
 
 # shellcheck source=conformance/engines/checks/client/common.sh
 source checks/client/common.sh
+# shellcheck source=conformance/engines/checks/policy.sh
+source checks/policy.sh
 client=podman resolver=10.61.0.1
 export PODMAN_IGNORE_CGROUPSV1_WARNING=1
 
@@ -99,12 +101,24 @@ pod_stops_and_starts() {
     eventually prints pod get http://127.0.0.1:8082/
 }
 
+policy_holds() {
+    need_policy
+    succeeds "${run[@]}" --detach --name guarded --network front --stop-signal KILL \
+        --annotation io.runtier.policy=agent "$IMAGE" sleep 99999
+    local id=$out
+    is_held_to_policy podman exec guarded
+    succeeds podman restart guarded
+    is_held_to_policy podman exec guarded
+    succeeds podman rm --force guarded
+    is_audited "$id"
+}
+
 check_tier() {
     run=(podman --runtime "$(tier_program)" run --pull never)
     check_client
     if [[ $tier == vm ]]; then check copy_needs_a_stopped_container; else check copy_goes_both_ways; fi
     # The resolver of Podman 4.3 has no TCP.
     [[ $suite == podman-4 ]] || check names_resolve_over_tcp
-    [[ $tier == runc ]] || check annotation_chooses_the_tier
+    [[ $tier == runc ]] || check annotation_chooses_the_tier policy_holds
     check pod_has_one_kernel pod_shares_what_it_should pod_member_has_its_own_limit pod_stops_and_starts
 }

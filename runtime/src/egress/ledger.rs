@@ -130,3 +130,30 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, to_value};
+
+    use super::*;
+
+    /// The fixture is what a release wrote, less the key. It never changes: a new format gets a new one.
+    #[test]
+    fn state_of_format_1_opens_whole_with_its_policy() {
+        let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-1-policy/job");
+        let owner = Container::in_dir(dir.as_ref()).unwrap();
+        let written = |name| owner.folder().read::<Value>(name).unwrap();
+        assert_eq!(
+            to_value(Ledger::of(&owner).unwrap()).unwrap(),
+            written(FILE)
+        );
+        assert_eq!(
+            to_value(owner.tie()).unwrap(),
+            written("state.json")["policy"]
+        );
+        assert_eq!(
+            owner.audit_path(),
+            Some("/var/lib/runtier/audit/job.jsonl".as_ref())
+        );
+    }
+}

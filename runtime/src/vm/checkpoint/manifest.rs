@@ -111,10 +111,14 @@ mod tests {
     /// The fixture is what a release wrote. It never changes: a new format gets a new one.
     #[test]
     fn format_1_opens_whole() {
-        let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/checkpoint-1");
-        let manifest = Manifest::read(dir.as_ref()).unwrap();
-        let written: serde_json::Value = crate::read_json(&Path::new(dir).join(FILE)).unwrap();
-        assert_eq!(serde_json::to_value(&manifest).unwrap(), written);
-        assert_eq!(manifest.size.memory_mib, 128);
+        for name in ["checkpoint-1", "checkpoint-1-policy"] {
+            let dir = Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("fixtures")
+                .join(name);
+            let manifest = Manifest::read(&dir).unwrap();
+            let written: serde_json::Value = crate::read_json(&dir.join(FILE)).unwrap();
+            assert_eq!(serde_json::to_value(&manifest).unwrap(), written);
+            assert_eq!(manifest.size.memory_mib, 128);
+        }
     }
 }

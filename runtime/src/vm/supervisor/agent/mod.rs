@@ -4,13 +4,13 @@
 //! dropped.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use runtier_container::Context;
 use runtier_protocol::{
@@ -66,13 +66,12 @@ impl Agent {
         boot_seconds: u64,
         lost: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let set_limit = |limit| stream.set_read_timeout(limit).action("set a time limit");
-        set_limit(Some(Duration::from_secs(boot_seconds)))?;
-        HELLO.exchange(&stream).map_err(|error| match error {
+        let deadline = Instant::now() + Duration::from_secs(boot_seconds.min(u32::MAX.into()));
+        (HELLO.exchange(Until(&stream, deadline))).map_err(|error| match error {
             protocol::Error::TimedOut => Error::Silent(boot_seconds),
             other => Error::Agent(other),
         })?;
-        set_limit(None)?;
+        stream.set_read_timeout(None).action("lift a time limit")?;
         Self::take_over(offers, stream, lost)
     }
 
@@ -243,6 +242,28 @@ impl Awaited {
                 Ok(_) => true,
                 Err(error) => error.kind() == ErrorKind::WouldBlock,
             });
+    }
+}
+
+/// One time limit for all reads. The socket's own would start again with each byte.
+struct Until<'a>(&'a UnixStream, Instant);
+
+impl Read for Until<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let left = self.1.saturating_duration_since(Instant::now());
+        // What has already come is still read, for example after a long `pause`.
+        (self.0).set_read_timeout(Some(left.max(Duration::from_micros(1))))?;
+        self.0.read(bytes)
+    }
+}
+
+impl Write for Until<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -43,6 +43,21 @@ fn a_guest_that_never_greets_runs_out_of_time() {
 }
 
 #[test]
+fn a_greeting_that_trickles_in_gains_no_time() {
+    let ((offers, _inbox), (ours, mut guest)) =
+        (Offers::pair().unwrap(), UnixStream::pair().unwrap());
+    thread::spawn(move || {
+        let greeting = [&HELLO.magic[..], &HELLO.version.to_le_bytes()].concat();
+        greeting.chunks(1).try_for_each(|byte| {
+            thread::sleep(Duration::from_millis(600));
+            guest.write_all(byte)
+        })
+    });
+    let outcome = Agent::greet(offers, ours, 1, drop);
+    assert!(matches!(outcome, Err(Error::Silent(1))));
+}
+
+#[test]
 fn notices_that_nobody_awaits_are_dropped_and_errors_are_tamed() {
     let rig = rig();
     let (report, exits) = mpsc::channel();

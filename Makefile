@@ -31,6 +31,7 @@ conformance: build
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/suite --slow --subjects plain,hardened --skip slow_work
 	@conformance/suite --testbed --slow --subjects runc,plain,hardened,vm
+	@conformance/fuzz/run
 	@conformance/runc-suite/run
 	@conformance/runc-suite/run --nested
 	@conformance/engines/run

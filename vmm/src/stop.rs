@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub(crate) type Outcome = Result<Stop, crate::Error>;
+
 /// How a guest ended. The first three rest on the guest's word: report them, but trust nothing to them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stop {

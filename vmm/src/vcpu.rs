@@ -12,7 +12,7 @@ use vmm_sys_util::signal::{self, Killable, SIGRTMIN};
 
 use crate::devices::Bus;
 use crate::error::During;
-use crate::machine::Outcome;
+use crate::stop::Outcome;
 use crate::{Error, Stop, arch};
 
 /// A signal with a handler, even an empty one, makes `KVM_RUN` return.

@@ -20,13 +20,11 @@ use crate::devices::virtio::Worker;
 use crate::devices::{Bus, balloon, fs::Fs, mem};
 use crate::memory::Ram;
 use crate::vcpu::Vcpus;
-use crate::{Config, Error, Resources, Stop, arch, probe};
+use crate::{Config, Error, Resources, arch, probe};
 
 /// The console shows only emergencies, until a panic makes it verbose. Expedited RCU spares
 /// the guest a wait of several ticks in each mount, namespace and cgroup operation.
 const BASE_CMDLINE: &str = "loglevel=1 panic=-1 oops=panic rcupdate.rcu_expedited=1";
-
-pub(crate) type Outcome = Result<Stop, Error>;
 
 /// A guest that is ready for its first instruction, or for its next.
 pub struct Machine {

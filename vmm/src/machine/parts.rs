@@ -7,7 +7,9 @@ use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 
 use super::Machine;
 use crate::devices::virtio::Device;
-use crate::devices::{Bus, balloon::Balloon, block::Block, net::Net, rng::Rng, vsock::Vsock};
+use crate::devices::{
+    Bus, balloon::Balloon, block::Block, mem::Mem, net::Net, rng::Rng, vsock::Vsock,
+};
 use crate::error::During;
 use crate::memory::Ram;
 use crate::vcpu::Vcpus;
@@ -85,8 +87,8 @@ pub fn devices(
     if let Some(disk) = disk {
         devices.push(Box::new(Block::new(disk).during("set up the disk")?));
     }
-    if let Some(mem) = ram.device() {
-        devices.push(Box::new(mem));
+    if let Some(region) = ram.region() {
+        devices.push(Box::new(Mem(region)));
     }
     Ok(devices)
 }

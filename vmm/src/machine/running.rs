@@ -6,11 +6,12 @@ use std::thread::{self, JoinHandle};
 
 use rustix::net::{Shutdown, shutdown};
 
-use super::{Machine, Outcome};
+use super::Machine;
 use crate::Error;
 use crate::control::{self, Order, Refusal};
 use crate::devices::mem;
 use crate::error::During;
+use crate::stop::Outcome;
 
 impl Machine {
     /// Runs the guest on a thread per vCPU and per device, and returns once they have all ended.

@@ -1,6 +1,8 @@
 //! The guest's RAM: what it boots with, and what it can grow into.
 
 mod file;
+mod plugs;
+mod region;
 mod residence;
 #[cfg(test)]
 mod tests;
@@ -15,7 +17,7 @@ use kvm_ioctls::VmFd;
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
 use self::file::Extents;
-use crate::devices::mem::{Mem, Region};
+pub use self::region::Region;
 use crate::error::During;
 use crate::image::{Reader, Writer};
 use crate::{Config, Error, arch};
@@ -111,9 +113,9 @@ impl Ram {
             .during("give the guest its memory")
     }
 
-    /// The device through which it grows, if it can.
-    pub fn device(&self) -> Option<Mem> {
-        self.region.clone().map(Mem)
+    /// What it grows into, if it can.
+    pub fn region(&self) -> Option<Arc<Mutex<Region>>> {
+        self.region.clone()
     }
 
     pub fn boot_mib(&self) -> u64 {
@@ -142,7 +144,7 @@ impl Ram {
 }
 
 /// The stretches where `flags` are set, if each flag stands for `unit`.
-pub fn runs(flags: impl Iterator<Item = bool>, unit: usize) -> Vec<Range<usize>> {
+fn runs(flags: impl Iterator<Item = bool>, unit: usize) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     for (index, _) in flags.enumerate().filter(|&(_, set)| set) {
         match runs.last_mut() {

@@ -10,11 +10,11 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 pub use self::driver::{Driver, MEMORY_SIZE, RUNNING};
 pub use crate::arch::{GrowthArea, MMIO_START, SERIAL_PORT};
-pub use crate::devices::mem::{Mem, Region};
 pub use crate::devices::vsock::{Vsock, rig as vsock};
-pub use crate::devices::{balloon::Balloon, block::Block, net::Net, rng::Rng};
+pub use crate::devices::{balloon::Balloon, block::Block, mem::Mem, net::Net, rng::Rng};
 pub use crate::image::{Reader, Writer};
 pub use crate::machine::rig as machine;
+pub use crate::memory::Region;
 
 /// So many zeros, in memory.
 pub fn file_of(length: u64) -> File {

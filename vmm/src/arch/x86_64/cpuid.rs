@@ -92,16 +92,26 @@ impl Place {
             (1, 2, self.core_bits(), self.cores),
             (2, 0, 0, 0),
         ]
-        .map(|(index, kind, id_bits, processors)| kvm_cpuid_entry2 {
-            function,
-            index,
-            flags: KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
-            eax: id_bits,
-            ebx: processors,
-            ecx: kind << 8 | index,
-            edx: self.id,
-            ..Default::default()
+        .map(|(index, kind, id_bits, processors)| {
+            subleaf(
+                function,
+                index,
+                [id_bits, processors, kind << 8 | index, self.id],
+            )
         })
+    }
+}
+
+pub fn subleaf(function: u32, index: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> kvm_cpuid_entry2 {
+    kvm_cpuid_entry2 {
+        function,
+        index,
+        flags: KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
+        eax,
+        ebx,
+        ecx,
+        edx,
+        ..Default::default()
     }
 }
 
@@ -120,16 +130,7 @@ mod tests {
     use super::*;
 
     fn leaf(function: u32, index: u32, eax: u32) -> kvm_cpuid_entry2 {
-        let [ebx, ecx, edx] = [u32::MAX; 3];
-        kvm_cpuid_entry2 {
-            function,
-            index,
-            eax,
-            ebx,
-            ecx,
-            edx,
-            ..Default::default()
-        }
+        subleaf(function, index, [eax, u32::MAX, u32::MAX, u32::MAX])
     }
 
     #[test]

@@ -107,17 +107,8 @@ impl Features {
 mod tests {
     use super::*;
 
-    fn with(function: u32, index: u32, [eax, ebx, ecx, edx]: [u32; 4]) -> Features {
-        Features::of(&[kvm_cpuid_entry2 {
-            function,
-            index,
-            flags: KVM_CPUID_FLAG_SIGNIFCANT_INDEX,
-            eax,
-            ebx,
-            ecx,
-            edx,
-            ..Default::default()
-        }])
+    fn with(function: u32, index: u32, registers: [u32; 4]) -> Features {
+        Features::of(&[cpuid::subleaf(function, index, registers)])
     }
 
     #[test]

@@ -1,7 +1,5 @@
 //! virtio-mem: the guest plugs and unplugs blocks of RAM until it has what the host asks for.
 
-mod region;
-mod state;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +8,8 @@ use std::sync::{Arc, Mutex};
 
 use virtio_bindings::virtio_ids::VIRTIO_ID_MEM;
 
-pub use self::region::Region;
 use super::virtio::{Description, Device, DeviceError, Request, Ring};
+use crate::memory::Region;
 
 /// New memory comes online at once, and is open to the kernel's own pages: a workload may spend its
 /// whole limit on those, which a movable zone would not take. Linux sizes its tables of TCP and UDP

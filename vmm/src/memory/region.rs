@@ -7,14 +7,15 @@ use std::sync::Arc;
 use rustix::mm::{Advice, MprotectFlags, madvise, mprotect};
 use vm_memory::{GuestMemoryRegion, GuestRegionMmap, MmapRegion};
 
-use super::state::{MemState, Plugs};
+use super::plugs::{MemState, Plugs};
+use super::runs;
+use crate::Error;
 use crate::arch::GrowthArea;
 use crate::error::During;
 use crate::image::{Writer, damaged};
-use crate::{Error, memory};
 
 /// A huge page, which is also the least that Linux plugs.
-pub const BLOCK_MIB: u64 = 2;
+const BLOCK_MIB: u64 = 2;
 const BLOCK: usize = 2 << 20;
 
 pub struct Region {
@@ -88,14 +89,14 @@ impl Region {
 
     /// The offsets of what is plugged.
     pub fn plugged_parts(&self) -> Vec<Range<usize>> {
-        memory::runs(self.state.blocks.iter().copied(), BLOCK)
+        runs(self.state.blocks.iter().copied(), BLOCK)
     }
 
     pub fn save(&self, out: &mut Writer<'_>) -> io::Result<()> {
         let plugs = Plugs {
             requested: self.state.requested,
             usable: self.state.blocks.len(),
-            plugged: memory::runs(self.state.blocks.iter().copied(), 1),
+            plugged: runs(self.state.blocks.iter().copied(), 1),
         };
         out.put("plugs", &plugs)
     }
@@ -118,7 +119,7 @@ impl Region {
         Ok(())
     }
 
-    pub(super) fn config(&self) -> Vec<u8> {
+    pub fn config(&self) -> Vec<u8> {
         let bytes = |blocks: usize| (blocks * BLOCK) as u64;
         let numa_node = 0;
         let fields = [
@@ -134,18 +135,18 @@ impl Region {
     }
 
     /// The numbers of `count` blocks at `address`, if they are all usable.
-    pub(super) fn locate(&self, address: u64, count: u16) -> Option<Range<usize>> {
+    pub fn locate(&self, address: u64, count: u16) -> Option<Range<usize>> {
         let offset = usize::try_from(address.checked_sub(self.mapping.start_addr().0)?).ok()?;
         let blocks = offset / BLOCK..offset / BLOCK + usize::from(count);
         (offset.is_multiple_of(BLOCK) && count > 0 && blocks.end <= self.state.blocks.len())
             .then_some(blocks)
     }
 
-    pub(super) fn usable(&self) -> Range<usize> {
+    pub fn usable(&self) -> Range<usize> {
         0..self.state.blocks.len()
     }
 
-    pub(super) fn plugged_among(&self, blocks: &Range<usize>) -> usize {
+    pub fn plugged_among(&self, blocks: &Range<usize>) -> usize {
         self.state.blocks[blocks.clone()]
             .iter()
             .filter(|&&plugged| plugged)
@@ -153,7 +154,7 @@ impl Region {
     }
 
     /// Takes blocks that are all unplugged. Returns false if the guest may not have them now.
-    pub(super) fn plug(&mut self, blocks: Range<usize>) -> io::Result<bool> {
+    pub fn plug(&mut self, blocks: Range<usize>) -> io::Result<bool> {
         if self.state.plugged + blocks.len() > self.state.requested {
             return Ok(false);
         }
@@ -171,7 +172,7 @@ impl Region {
         Ok(true)
     }
 
-    pub(super) fn unplug(&mut self, blocks: Range<usize>) -> io::Result<()> {
+    pub fn unplug(&mut self, blocks: Range<usize>) -> io::Result<()> {
         // First, so that the guest cannot bring a page back.
         self.protect(&blocks, MprotectFlags::empty())?;
         let (start, size) = self.on_host(&blocks);

@@ -68,6 +68,7 @@ impl<'a> Input<'a> {
         let at = self.below(bytes.len() + 1);
         let rest = &bytes[at..];
         let (old, new) = match self.below(8) {
+            2 if !bytes.is_empty() => (1, vec![self.pick(bytes)]),
             0..3 => (1, vec![self.byte()]),
             3..5 => {
                 let continued = rest.iter().take_while(|&&byte| byte >= 0x80);

@@ -40,7 +40,7 @@ impl Target {
                     return noise;
                 };
                 let noise = &mut Input::new(&noise);
-                (0..random.u8(1..4)).for_each(|_| noise.damage(&mut sample));
+                (0..random.u8(..4).max(1)).for_each(|_| noise.damage(&mut sample));
                 sample
             }))
     }

@@ -21,6 +21,7 @@ macro_rules! targets {
 mod files;
 mod loopback;
 mod messages;
+mod policy;
 mod snapshot;
 mod virtqueue;
 mod vsock;
@@ -29,6 +30,7 @@ targets! {
     files: 150,
     loopback: 20_000,
     messages: 5000,
+    policy: 1000,
     snapshot: 150,
     virtqueue: 1000,
     vsock: 150,

@@ -92,16 +92,17 @@ impl Known {
     }
 
     fn send(&mut self, guest: &Guest, input: &mut Input<'_>) {
-        let (opcode, node, mut request) = requests::any(guest, self, input);
+        let mut request = requests::any(guest, self, input);
         let room = match input.below(32) {
             30 => input.word() as usize % 0x3000,
             31 => {
-                input.damage(&mut request);
+                input.damage(&mut request.bytes);
+                request.must_fail = false;
                 4096
             }
             _ => 4096,
         };
-        let Ok(reply) = guest.device.exchange(&request, room) else {
+        let Ok(reply) = guest.device.exchange(&request.bytes, room) else {
             return;
         };
         assert!(reply.len() <= room);
@@ -109,8 +110,9 @@ impl Known {
         if let Some((header, body)) = reply.split_at_checked(size_of::<OutHeader>())
             && decode::<OutHeader>(header).error == 0
         {
+            assert!(!request.must_fail, "{}", request.bytes.escape_ascii());
             self.successes += 1;
-            self.learn(opcode, node, body);
+            self.learn(request.opcode, request.node, body);
         }
     }
 

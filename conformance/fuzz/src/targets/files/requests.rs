@@ -22,6 +22,8 @@ enum Field {
     Size,
     Data,
     Name,
+    /// Of a symbolic link, which may lead anywhere.
+    Destination,
     Attribute,
 }
 
@@ -57,7 +59,7 @@ const SHAPES: &[(Opcode, &[Field])] = &[
         ],
     ),
     (Readlink, &[]),
-    (Symlink, &[Name, Name]),
+    (Symlink, &[Name, Destination]),
     (Mknod, &[Mode, Word, Zeros(8), Name]),
     (Mkdir, &[Mode, Zeros(4), Name]),
     (Unlink, &[Name]),
@@ -120,11 +122,18 @@ const KINDS: &[u32] = &[
     S_IFREG, S_IFIFO, S_IFSOCK, S_IFCHR, S_IFBLK, S_IFDIR, S_IFLNK, 0,
 ];
 
-/// With its opcode and its node.
-pub fn any(guest: &Guest, known: &Known, input: &mut Input<'_>) -> (Opcode, u64, Vec<u8>) {
+pub struct Request {
+    pub opcode: Opcode,
+    pub node: u64,
+    pub bytes: Vec<u8>,
+    /// A name in it is not that of an entry of its folder.
+    pub must_fail: bool,
+}
+
+pub fn any(guest: &Guest, known: &Known, input: &mut Input<'_>) -> Request {
     let (opcode, fields) = input.pick(SHAPES);
     let mut node = any_node(known, input);
-    let (mut body, mut data) = (Vec::new(), &[][..]);
+    let (mut body, mut data, mut must_fail) = (Vec::new(), &[][..], false);
     for &field in fields {
         match field {
             Node => body.extend(any_node(known, input).to_le_bytes()),
@@ -146,7 +155,12 @@ pub fn any(guest: &Guest, known: &Known, input: &mut Input<'_>) -> (Opcode, u64,
                 body.extend(mostly(data.len().try_into().unwrap(), input).to_le_bytes());
             }
             Data => body.extend(data),
-            Name => body.extend(any_name(NAMES, input)),
+            Name => {
+                let name = any_name(NAMES, input);
+                must_fail |= name.contains(&b'/') || matches!(&name[..], b"\0" | b".\0" | b"..\0");
+                body.extend(name);
+            }
+            Destination => body.extend(any_name(NAMES, input)),
             Attribute => body.extend(any_name(ATTRIBUTES, input)),
         }
     }
@@ -159,11 +173,12 @@ pub fn any(guest: &Guest, known: &Known, input: &mut Input<'_>) -> (Opcode, u64,
     } else {
         (0, 0)
     };
-    (
+    Request {
         opcode,
         node,
-        guest.message_from(caller, number, node, &[&body]),
-    )
+        bytes: guest.message_from(caller, number, node, &[&body]),
+        must_fail,
+    }
 }
 
 fn any_node(known: &Known, input: &mut Input<'_>) -> u64 {
@@ -185,6 +200,7 @@ fn any_name(usual: &[&str], input: &mut Input<'_>) -> Vec<u8> {
         14 => input.bytes(15).to_vec(),
         _ => vec![b'x'; 254 + input.below(4)],
     };
+    name.retain(|&byte| byte != 0);
     name.push(0);
     name
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use crate::race::timed;
@@ -121,6 +121,10 @@ impl Container {
         let mut command = Command::new(&self.program);
         let root = format!("/run/bench/{}", self.runtime.program);
         command.args(["--root", &root]);
+        // If a guest dies, only the log has its console.
+        if self.runtime.annotations["io.runtier.tier"] == "vm" {
+            command.arg("--log").arg(self.dir.join("log"));
+        }
         command.args(&self.runtime.flags).args(args);
         command
     }
@@ -156,7 +160,10 @@ impl Container {
         let (elapsed, status) = timed(|| Ok(command.status()?))?;
         let said = fs::read_to_string(log)?;
         let last_words = said.lines().last().unwrap_or_default();
-        ensure!(status.success(), "{status}: {last_words}");
+        if !status.success() {
+            let log = fs::read_to_string(self.dir.join("log")).unwrap_or_default();
+            bail!("{}", format!("{status}: {last_words}\n{log}").trim_end());
+        }
         Ok([elapsed, host::children_cpu_time() - before])
     }
 }

@@ -90,14 +90,23 @@ impl Vmm {
             ),
             (_, Some(mut reason)) => {
                 // Not every engine keeps a log.
-                let panic = lines.iter().find_map(|line| line.split_once(PANIC));
-                reason.extend(panic.map(|(_, cause)| format!(": {cause}")));
+                reason.extend(cause_of_panic(&lines).map(|cause| format!(": {cause}")));
                 (Error::Reported(tamed(&reason, LINE_CHARS)), FAILURE)
             }
             (_, None) => (symptom, FAILURE),
         };
         Death { cause, status }
     }
+}
+
+/// After an oops the panic says only "Fatal exception", so the oops and its place are added.
+fn cause_of_panic(console: &[&str]) -> Option<String> {
+    let after = |mark| (console.iter()).find_map(|line| Some(line.split_once(mark)?.1));
+    let cause = after(PANIC)?;
+    Some(match after("Oops: ").zip(after("RIP: ")) {
+        Some((oops, place)) => format!("{cause} ({oops}, at {place})"),
+        None => cause.to_owned(),
+    })
 }
 
 /// Reads to the end, and keeps only the last of it.
@@ -108,4 +117,22 @@ fn tail(mut console: PipeReader) -> Vec<u8> {
         kept.drain(..kept.len().saturating_sub(CONSOLE_BYTES));
     }
     kept.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oops_is_named_with_its_place() {
+        let console = [
+            "[ 1.0] Oops: int3: 0000 [#1] SMP",
+            "[ 1.0] RIP: 0010:schedule+0x5/0x90",
+            "[ 1.1] Kernel panic - not syncing: Fatal exception",
+        ];
+        let whole = "Fatal exception (int3: 0000 [#1] SMP, at 0010:schedule+0x5/0x90)";
+        assert_eq!(cause_of_panic(&console).unwrap(), whole);
+        assert_eq!(cause_of_panic(&console[1..]).unwrap(), "Fatal exception");
+        assert_eq!(cause_of_panic(&console[..2]), None);
+    }
 }

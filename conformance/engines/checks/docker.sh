@@ -32,7 +32,9 @@ annotation_reaches_the_shim() {
 engine_runs_inside_a_guest() {
     # A cgroup with processes in it cannot hand controllers down, so the shell steps aside first.
     local script='mkdir /sys/fs/cgroup/init; echo 0 >/sys/fs/cgroup/init/cgroup.procs
-        dockerd --data-root /scratch/docker >/tmp/log 2>&1 &
+        containerd --root /scratch/containerd >/tmp/log 2>&1 &
+        until ctr version >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 5; done
+        dockerd --containerd /run/containerd/containerd.sock --data-root /scratch/docker >/tmp/log 2>&1 &
         until docker load -qi /images/images.tar >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 5; done
         docker info --format "{{.Driver}}"
         docker run --rm localhost/busybox:1 sh -c "ip -o -4 address show eth0; cat /proc/sys/kernel/random/boot_id"'

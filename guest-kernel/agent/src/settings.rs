@@ -6,9 +6,12 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-const SYSCTLS: [(&str, &str); 14] = [
+const SYSCTLS: [(&str, &str); 16] = [
     // By default one mapping may not exceed the RAM, which here is barely more than the limit.
     ("vm/overcommit_memory", "1"),
+    // These timers were two thirds of an idle guest's wake-ups, which add up in a crowd.
+    ("vm/compaction_proactiveness", "0"),
+    ("vm/stat_interval", "10"),
     // The kernel's ceiling, so that any limit that a host allows is allowed here.
     ("fs/nr_open", "2147483584"),
     ("fs/file-max", "9223372036854775807"),

@@ -27,7 +27,7 @@ dist:
 # Slower suites: systemd on each cgroup layout, crashes, races, real work, runc's own suite here and on cgroup v2,
 # the real engines, and each way to install.
 conformance: build
-	@conformance/suite --systemd v2 --subjects plain,hardened host_
+	@conformance/suite --systemd v2 --subjects plain,hardened,vm host_
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
 	@conformance/suite --slow --subjects plain,hardened --skip slow_work
 	@conformance/suite --testbed --slow --subjects runc,plain,hardened,vm

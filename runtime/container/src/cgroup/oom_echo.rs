@@ -24,6 +24,7 @@ pub struct OomEcho(OwnedFd);
 
 impl Cgroup {
     /// On v1 there is none: there an event reaches only the cgroups below the one that ran out.
+    /// Call it from inside: systemd makes a cgroup only once there is a process for it.
     pub fn oom_echo(&self) -> Result<Option<OomEcho>> {
         let dir = self.dir("memory").filter(|_| self.unified).map(File::open);
         let dir = dir.transpose().action("open the container's cgroup")?;

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use runtier_container::cgroup::OomEcho;
+use runtier_container::cgroup::Cgroup;
 use runtier_container::channel::send_descriptor;
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
@@ -31,7 +31,7 @@ struct Brief<'a> {
     container: NewContainer,
     stdio: Stdio,
     gate: Waiter,
-    oom_echo: Option<OomEcho>,
+    cgroup: &'a Cgroup,
 }
 
 pub fn create(
@@ -63,7 +63,7 @@ pub fn create(
         container: new_container,
         stdio,
         gate: planned.gate().build()?,
-        oom_echo: cgroup.oom_echo()?,
+        cgroup,
     };
     let stand_in = Proxy::fork(&cgroup.first_entrance(), false, |creator| {
         brief.run(creator)
@@ -90,9 +90,9 @@ impl Brief<'_> {
     fn run(self, creator: &Creator) -> Result<i32> {
         let mut keep = vec![self.gate.as_fd()];
         keep.extend(self.namespaces.iter().map(AsFd::as_fd));
-        keep.extend(self.oom_echo.iter().map(AsFd::as_fd));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&self.stdio, keep) }?;
+        let oom_echo = self.cgroup.oom_echo()?;
         creator.enter(self.subject, self.namespaces)?;
 
         // The jail has no path to the supervisor.
@@ -114,6 +114,6 @@ impl Brief<'_> {
             let order = Order::Within(id, Order::Start(window).into());
             starter.give(&order).map(drop)
         })?;
-        stand_in.attend(creator, self.stdio, self.oom_echo.as_ref())
+        stand_in.attend(creator, self.stdio, oom_echo.as_ref())
     }
 }

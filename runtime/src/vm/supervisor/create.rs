@@ -71,7 +71,7 @@ pub fn create(
         origin,
         disk,
         size,
-        oom_echo: cgroup.oom_echo()?,
+        cgroup,
         restraint: match (&terms.guard, config.vm.allow_any_source) {
             (Some(_), _) => Restraint::Policy,
             (None, false) => Restraint::OwnSources,

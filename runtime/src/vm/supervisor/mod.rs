@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use runtier_container::cgroup::OomEcho;
+use runtier_container::cgroup::{Cgroup, OomEcho};
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Context, Exit, Waiter};
@@ -55,7 +55,7 @@ struct Brief<'a> {
     size: Size,
     restraint: Restraint,
     workload: Workload,
-    oom_echo: Option<OomEcho>,
+    cgroup: &'a Cgroup,
     log: Option<BorrowedFd<'static>>,
 }
 
@@ -95,12 +95,12 @@ impl Brief<'_> {
                 .map(AsFd::as_fd),
         );
         keep.extend(self.disk.iter().map(AsFd::as_fd));
-        keep.extend(self.oom_echo.iter().map(AsFd::as_fd));
         keep.extend([&equipment.kvm, &equipment.kernel.fd, &equipment.initrd.fd].map(AsFd::as_fd));
         keep.extend(self.namespaces.iter().map(AsFd::as_fd).chain(self.log));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&workload.stdio, keep) }?;
 
+        let oom_echo = self.cgroup.oom_echo()?;
         creator.enter(self.subject, &self.namespaces)?;
         let (tapped, tap) = Tapped::open(self.restraint)?;
         let share = share::enter(self.state_dir, &self.sources)?;
@@ -143,7 +143,7 @@ impl Brief<'_> {
             Ok(running) => running,
             Err(error) => return Err(vmm.explain(error)),
         };
-        let ending = next_status(&news, self.oom_echo.as_ref());
+        let ending = next_status(&news, oom_echo.as_ref());
         Ok(finish(ending, vmm, outputs, &desk).unwrap_or_else(|death| {
             log::error!("{}", death.cause);
             let _ = writeln!(last_words, "runtier: {}", death.cause);

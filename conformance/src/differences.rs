@@ -309,6 +309,11 @@ pub fn has_own_kernel(subject: Subject) -> bool {
     subject == Vm
 }
 
+/// A guest's limits are set by its agent, which is paused with it.
+pub fn takes_updates_while_paused(subject: Subject) -> bool {
+    subject != Vm
+}
+
 /// The pid of a guest's container is its supervisor's, whose C library keeps signals 32 and 33.
 pub fn pid_takes_signal(subject: Subject, signal: i32) -> bool {
     subject != Vm || !matches!(signal, 32 | 33)

@@ -4,7 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 use super::devices::{PROBE, rule, with_rules};
-use crate::harness::{Bundle, Case, Container, IDLE, Launch, Outcome, cgroups, json, wait_until};
+use crate::differences::takes_updates_while_paused;
+use crate::harness::{
+    Bundle, Case, Container, IDLE, Launch, Outcome, cgroups, json, read, wait_until,
+};
 
 cases![
     container_lives_in_a_delegated_scope,
@@ -96,11 +99,15 @@ fn container_lives_in_a_delegated_scope(case: &Case) {
         .exec("cmp /proc/1/cgroup /proc/self/cgroup")
         .succeeds();
     container.apply(&["pause"]).succeeds();
-    container
-        .apply(&["update", "--pids-limit", "50"])
-        .succeeds();
+    let update = || container.apply(&["update", "--pids-limit", "50"]);
+    if takes_updates_while_paused(case.subject) {
+        update().succeeds();
+    } else {
+        update().fails_naming(&["paused"]);
+    }
     container.assert_status("paused");
     container.apply(&["resume"]).succeeds();
+    update().succeeds();
     container.exec("true").succeeds();
 
     container.apply(&["delete", "--force"]).succeeds();
@@ -111,19 +118,20 @@ fn container_lives_in_a_delegated_scope(case: &Case) {
 }
 
 fn default_scope_works_through_the_bus(case: &Case) {
-    let bundle = case
-        .shell("cat /proc/self/cgroup")
-        .without("/linux/cgroupsPath");
+    let bundle = case.shell(IDLE).without("/linux/cgroupsPath");
     let mut command = bundle.command(&["--systemd-cgroup", "run"]);
     command.env(
         "DBUS_SYSTEM_BUS_ADDRESS",
         "unix:path=/run/dbus/system_bus_socket",
     );
-    let seen = command.finish().succeeds();
-    assert!(
-        seen.contains(&format!(":/system.slice/runc-{}.scope\n", bundle.id)),
-        "{seen}"
-    );
+    let run = command.launch();
+    run.wait_for("ready\n");
+    let scope = cgroups::folder(&format!("/system.slice/runc-{}.scope", bundle.id), "pids");
+    assert_ne!(read(&format!("{scope}/cgroup.procs")), "");
+    case.command(&["kill", &bundle.id, "KILL"])
+        .finish()
+        .succeeds();
+    assert_eq!(run.exit_code(), 137);
     assert_no_unit(systemctl, &bundle.id);
 }
 

@@ -28,11 +28,13 @@ pub fn run_in_child(subject: Subject, name: &str) -> Result<(), String> {
         .expect("make the case's folder");
     let path = folder.path().to_str().expect("the folder's name is UTF-8");
     let transcript = format!("{path}/transcript");
+    let mut appending = File::options();
+    appending.create(true).append(true);
     let status = Command::new(std::env::current_exe().expect("find this program"))
         .args([CHILD_FLAG, subject.name(), name, path])
         .env("RUST_BACKTRACE", "0")
         .stdin(Stdio::piped())
-        .stderr(File::create(&transcript).expect("make the transcript"))
+        .stderr(appending.open(&transcript).expect("make the transcript"))
         .status()
         .expect("start the case");
     if status.success() {

@@ -4,20 +4,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::engine::{Engine, Pending};
 use super::plan::{Deck, Plan, Step, Victim};
+use super::surroundings::Surroundings;
 use super::truth::{Examiner, STARTED};
-use crate::harness::{
-    Bundle, Case, Census, Dice, Network, Shim, Watched, ip, names_in, parse, read, wait_until,
-};
+use crate::harness::{Bundle, Case, Census, Dice, Watched, wait_until};
 
 struct Campaign<'a> {
     case: &'a Case,
-    /// As a pod's does, it outlives its containers.
-    network: Network,
+    surroundings: Surroundings<'a>,
     /// How long each step has taken when nobody was killed, in order of length.
     spans: BTreeMap<Step, Vec<Duration>>,
     tally: BTreeMap<String, usize>,
@@ -25,16 +22,14 @@ struct Campaign<'a> {
 
 /// Only a signal that arrives while its step is under way counts as one of the `kills`.
 pub fn run(case: &Case, kills: usize) {
-    Shim::prepare(case);
     let mut campaign = Campaign {
         case,
-        network: Network::new(),
+        surroundings: Surroundings::new(case),
         spans: BTreeMap::new(),
         tally: BTreeMap::new(),
     };
-    campaign.network.plug(0);
     let (mut deck, mut bundle) = (Deck::new(case.subject), case.shell(""));
-    let (base, links) = (bundle.spec.clone(), campaign.links());
+    let base = bundle.spec.clone();
     let (mut hits, mut rounds) = (0, 0);
     while hits < kills {
         rounds += 1;
@@ -42,13 +37,8 @@ pub fn run(case: &Case, kills: usize) {
         let plan = deck.deal();
         eprintln!("# seed {}, round {rounds}: {plan:?}", Dice::seed());
         bundle = campaign.shape(bundle.based_on(base.clone()), plan);
-        let had_image = has_whole_image(case);
         hits += usize::from(campaign.round(&bundle, plan));
-
-        case.assert_nothing_is_left();
-        assert_eq!(names_in(Shim::SOCKETS), [""; 0]);
-        assert!(has_whole_image(case) || !had_image, "the image is lost");
-        wait_until("the links are as before", || campaign.links() == links);
+        campaign.surroundings.assert_as_before(&bundle.id);
     }
     let (subject, tally) = (case.subject, campaign.tally);
     println!("{subject}: {hits} kills in {rounds} rounds: {tally:?}");
@@ -60,11 +50,14 @@ impl Campaign<'_> {
         let mut bundle = bundle
             .script(&format!("sleep 100000 & : >{STARTED}; wait"))
             .set("/linux/resources/memory/limit", 32 << 20);
+        if plan.under_policy {
+            bundle = bundle.set("/annotations/io.runtier.policy", "offline");
+        }
         if plan.shares_pids {
             bundle = bundle.sharing("pid");
         }
         if plan.joins_network {
-            bundle = bundle.joining("network", &self.network.path());
+            bundle = bundle.joining("network", &self.surroundings.network.path());
         }
         bundle
     }
@@ -90,15 +83,24 @@ impl Campaign<'_> {
         if hit {
             self.count(format!("killed {:?}", plan.victim));
             self.count(format!("during {:?}", plan.step));
+            if plan.under_policy {
+                self.count("under a policy".into());
+            }
         }
         if hit && plan.examined {
             if plan.victim.ends_the_container() && plan.step != Step::Create {
                 let has_ended = || ["stopped", "absent"].contains(&examiner.claim().0.as_str());
                 wait_until("the container stops", has_ended);
             }
+            // A dead shim's helper goes on to make its container, and then removes it again.
+            let helper = || Victim::Helper.find(&mut Census::default(), &bundle.id);
+            wait_until("no helper is at work", || helper().is_none());
             let status = examiner.proved_status();
             let has_ended = ["stopped", "absent"].contains(&status.as_str());
             assert!(!has_ended || !must_survive(plan), "it is {status}");
+            if plan.under_policy && plan.joins_network && must_survive(plan) {
+                assert!(!self.surroundings.lets_traffic_out(), "the policy has gone");
+            }
             self.count(format!("then {status}"));
         }
         engine.clean_up();
@@ -152,14 +154,6 @@ impl Campaign<'_> {
     fn count(&mut self, what: String) {
         *self.tally.entry(what).or_default() += 1;
     }
-
-    /// The number of links on both sides, and the filters on the container's.
-    fn links(&self) -> (usize, String) {
-        let links = ip("link") + &self.network.ip("link");
-        let filters = ["ingress", "egress"].map(|way| format!("filter show dev eth0 {way}"));
-        let filters = self.network.tc(&filters.join("\n"));
-        (links.matches(" mtu ").count(), filters)
-    }
 }
 
 /// A step that is not meant to end the container must not do so when it is cut short.
@@ -170,20 +164,4 @@ fn must_survive(plan: Plan) -> bool {
         Step::Create | Step::Delete => false,
     };
     is_harmless && !plan.victim.ends_the_container()
-}
-
-/// The folder must hold one whole checkpoint, or nothing.
-pub fn has_whole_image(case: &Case) -> bool {
-    let (names, manifest) = (
-        names_in(&case.path("image")),
-        case.path("image/checkpoint.json"),
-    );
-    if !Path::new(&manifest).exists() {
-        assert_eq!(names, [""; 0]);
-        return false;
-    }
-    let generation = &parse(&read(&manifest))["generation"];
-    let [memory, state] = ["memory", "state"].map(|part| format!("guest-{generation}.{part}"));
-    assert_eq!(names, ["checkpoint.json", &memory, &state]);
-    true
 }

@@ -46,7 +46,11 @@ impl<'a> Engine<'a> {
     fn command(&self, step: Step) -> Process {
         let (id, image) = (self.bundle.id.as_str(), self.case.path("image"));
         let arguments = match step {
-            Step::Create => return self.bundle.command(&["create"]).launch(),
+            Step::Create => {
+                // The transcript then has the console of a guest that died by itself.
+                let log = format!("/proc/{}/fd/2", std::process::id());
+                return self.bundle.command(&["--log", &log, "create"]).launch();
+            }
             Step::Start => vec!["start", id],
             Step::Exec => vec!["exec", id, "true"],
             Step::Checkpoint if self.plan.leave_running => {

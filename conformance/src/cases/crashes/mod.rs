@@ -3,6 +3,7 @@
 pub mod campaign;
 mod engine;
 mod plan;
+mod surroundings;
 mod truth;
 
 use std::fs;

@@ -20,6 +20,7 @@ pub enum Victim {
     /// The container's first process on the host. In the vm tier that is the supervisor.
     First,
     Vmm,
+    Gateway,
 }
 
 impl Victim {
@@ -31,6 +32,7 @@ impl Victim {
             Self::Helper => each.shows("cmdline", "\0assist\0") && !is_inside(each),
             Self::First => is_inside(each),
             Self::Vmm => each.name == "runtier-vmm" && is_inside(each),
+            Self::Gateway => each.name == "runtier-gateway",
         };
         Watched::open(census.descendants().into_iter().find(matches)?.pid)
     }
@@ -47,6 +49,7 @@ pub struct Plan {
     /// How far into the step's usual time the signal comes, in thousandths.
     pub moment: u32,
     pub through_shim: bool,
+    pub under_policy: bool,
     pub shares_pids: bool,
     pub joins_network: bool,
     pub paused: bool,
@@ -72,14 +75,14 @@ impl Deck {
     }
 
     fn pairs(&self) -> Vec<(Victim, Step)> {
-        use Victim::{First, Helper, Runtime, Shim, Vmm};
+        use Victim::{First, Gateway, Helper, Runtime, Shim, Vmm};
         let mut steps = vec![Step::Create, Step::Start, Step::Exec, Step::Delete];
         let victims = if self.subject == Subject::Vm {
             steps.push(Step::Checkpoint);
-            vec![Runtime, Shim, Helper, First, Vmm]
+            vec![Runtime, Shim, Helper, First, Vmm, Gateway]
         } else {
             // The runtime does most of the work, so it gets a double share.
-            vec![Runtime, Runtime, Shim, Helper, First]
+            vec![Runtime, Runtime, Shim, Helper, First, Gateway]
         };
         let with_steps = |victim| steps.iter().map(move |step| (victim, *step));
         victims.into_iter().flat_map(with_steps).collect()
@@ -98,12 +101,14 @@ impl Deck {
             _ => step != Step::Delete && dice.one_in(3),
         };
         let may_pause = step == Step::Checkpoint || step == Step::Delete && !through_shim;
+        let under_policy = dice.one_in(4) || victim == Victim::Gateway;
         Plan {
             victim,
             step,
             moment: dice.below(1000),
             through_shim,
-            shares_pids: dice.one_in(3) && self.subject == Subject::Plain,
+            under_policy,
+            shares_pids: dice.one_in(2) && self.subject == Subject::Plain && !under_policy,
             joins_network: dice.one_in(2),
             // On cgroup v1 a frozen process does not die.
             paused: dice.one_in(3) && may_pause && !victim.ends_the_container(),

@@ -29,7 +29,7 @@ dist:
 conformance: build
 	@conformance/suite --systemd v2 --subjects plain,hardened,vm host_
 	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
-	@conformance/suite --slow --subjects plain,hardened --skip slow_work
+	@for topic in crashes races; do conformance/suite --slow --subjects plain,hardened slow_$$topic || exit; done
 	@conformance/suite --testbed --slow --subjects runc,plain,hardened,vm
 	@conformance/fuzz/run
 	@conformance/runc-suite/run

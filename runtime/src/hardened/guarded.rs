@@ -88,10 +88,11 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
             crate::egress::REGISTRY_DIR.into(),
         ]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
-    // Without a policy they count once they exist: until then, a bind of /etc gives nothing away.
+    // For a container without a policy, these count only once the operator has brought them about.
     let of_policy = config.hardened.secret_files.as_ref();
-    let mut private = vec![SECRETS.into(), config.audit.dir.clone()];
-    private.retain(|path| of_policy.is_some() || path.exists());
+    let mut private = Vec::new();
+    private.extend((of_policy.is_some() || Path::new(SECRETS).exists()).then(|| SECRETS.into()));
+    private.extend((of_policy.is_some() || config.audit.always).then(|| config.audit.dir.clone()));
     private.extend(of_policy.into_iter().flatten().cloned());
     let groups = [
         (Rule::HostRoot, fixed(&["/"]), false),
@@ -100,7 +101,11 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
         (
             Rule::SystemFiles,
-            vec![config.vm.template_dir().into(), config.policy.dir.clone()],
+            vec![
+                config.vm.template_dir().into(),
+                config.policy.dir.clone(),
+                config.audit.dir.clone(),
+            ],
             true,
         ),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),

@@ -39,6 +39,7 @@ pub enum Rule {
     EngineSockets,
     KernelFiles,
     SystemFiles,
+    Secrets,
     MountTypes,
     SharedMounts,
     AdminCapabilities,
@@ -47,9 +48,6 @@ pub enum Rule {
     /// Off until `require_user_namespace` turns it on, so there is nothing to loosen.
     #[serde(skip_deserializing)]
     RequireUserNamespace,
-    /// It cannot be loosened.
-    #[serde(skip_deserializing)]
-    Secrets,
 }
 
 impl fmt::Display for Rule {
@@ -88,7 +86,8 @@ impl Settings {
     /// Without any one of these rules, a workload could get around a policy.
     pub fn keep_within_policy(&mut self, secret_files: Vec<PathBuf>) {
         use Rule::*;
-        const NEEDED: [Rule; 16] = [
+        const NEEDED: [Rule; 17] = [
+            Secrets,
             IoUring,
             HostDevices,
             NoNewPrivs,

@@ -210,6 +210,14 @@ fn later_policy_brings_secrets_that_no_mount_may_show(case: &Case) {
     showing("agent", "audit")
         .run()
         .fails_naming(&["(rule secrets)"]);
+    // That logs exist takes nothing from a container without a policy, unless it could change them.
+    let unpoliced = |access| {
+        case.shell("true")
+            .bind(&case.path("audit"), "/mnt", access)
+            .run()
+    };
+    unpoliced("ro").succeeds();
+    unpoliced("rw").fails_naming(&["(rule system-files)"]);
     let container = showing("agent", "secrets").start();
     apply(case, &container.id, "trusted").fails_naming(&["(rule secrets)"]);
     drop(container);

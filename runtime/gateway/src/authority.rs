@@ -32,21 +32,26 @@ impl Signer {
         let body = BASE64_STANDARD.encode(own_parameters(&key).self_signed(&key)?.der());
         let lines = body.as_bytes().chunks(64).map(String::from_utf8_lossy);
         let body = lines.collect::<Vec<_>>().join("\n");
-        Self::of(Authority {
+        let authority = Authority {
             certificate: format!(
                 "-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"
             ),
             key: BASE64_STANDARD.encode(key.serialized_der()),
-        })
+        };
+        Ok(Self::with(authority, key))
     }
 
     pub fn of(authority: Authority) -> Result<Self, Failure> {
         let key = KeyPair::try_from(BASE64_STANDARD.decode(&authority.key)?)?;
-        Ok(Self {
+        Ok(Self::with(authority, key))
+    }
+
+    fn with(authority: Authority, key: KeyPair) -> Self {
+        Self {
             authority,
             issuer: Issuer::new(own_parameters(&key), key),
             issued: RefCell::default(),
-        })
+        }
     }
 
     pub fn server_for(&self, host: &Name) -> Result<Arc<ServerConfig>, Failure> {

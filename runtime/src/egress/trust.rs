@@ -1,7 +1,7 @@
 //! The certificates that a sandbox's programs trust, with the gateway's authority among them.
 
 use std::fs::{File, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -45,18 +45,17 @@ pub fn mount(spec: &mut Spec, dir: &Path) {
 
 /// In place, since it may be mounted. The variables replace the image's own bundle, so it has that too.
 pub fn write(container: &Container, authority: Option<&Authority>) -> Result<()> {
-    let mut text = Vec::new();
-    if let Some(authority) = authority {
-        text.extend(authority.certificate.as_bytes());
-        if let Some(bundle) = image_bundle(container.spec()).or_else(host_bundle) {
-            (bundle.take(MAX_BUNDLE).read_to_end(&mut text))
-                .action("read the trusted certificates")?;
-        }
-    }
     let path = container.dir().join(FILE);
     let written = File::create(&path).and_then(|mut file| {
         file.set_permissions(Permissions::from_mode(0o644))?;
-        file.write_all(&text)
+        let Some(authority) = authority else {
+            return Ok(());
+        };
+        file.write_all(authority.certificate.as_bytes())?;
+        match image_bundle(container.spec()).or_else(host_bundle) {
+            Some(bundle) => io::copy(&mut bundle.take(MAX_BUNDLE), &mut file).map(drop),
+            None => Ok(()),
+        }
     });
     Ok(written.with_action(|| format!("write {}", path.display()))?)
 }

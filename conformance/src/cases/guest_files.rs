@@ -30,6 +30,8 @@ fn vmm_memory_stays_flat_over_repeated_listings(case: &Case) {
     let bundle = case
         .shell(script)
         .bind(&case.path("volume"), "/volume", "ro");
+    // A template's memory is mapped in pieces, and the small ones would count as the VMM's own.
+    case.configure("[vm]\ntemplates = false");
     let mut container = bundle.start();
     let vmm = vmm_of(&container);
     let mut memory_after = |listings: u32| {

@@ -24,20 +24,9 @@ install: build
 dist:
 	@scripts/dist
 
-# Slower suites: systemd on each cgroup layout, crashes, races, real work, runc's own suite here and on cgroup v2,
-# the real engines, and each way to install.
+# The slow suites, which take hours. PARTS chooses among those that `conformance/run --help` lists.
 conformance: build
-	@conformance/suite --systemd v2 --subjects plain,hardened,vm host_
-	@for layout in hybrid v1; do conformance/suite --systemd $$layout host_ || exit; done
-	@for topic in crashes races; do conformance/suite --slow --subjects plain,hardened slow_$$topic || exit; done
-	@conformance/suite --testbed --slow --subjects runc,plain,hardened,vm
-	@conformance/fuzz/run
-	@conformance/runc-suite/run
-	@conformance/runc-suite/run --nested
-	@conformance/engines/run
-	@conformance/engines/run --testbed --tiers vm
-	@conformance/packages/setup-engines
-	@conformance/packages/run
+	@conformance/run $(PARTS)
 
 # Rewrites the results in docs/performance.md.
 bench: build

@@ -19,6 +19,11 @@ mod tap;
 mod topology;
 mod uplink;
 
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
+
 pub use loopback::Loopback;
 pub use mirror::Mirror;
 pub use topology::Topology;
@@ -26,3 +31,11 @@ pub use uplink::{Changes, Restraint, Uplink, remove_filters};
 
 /// The index of `lo` in every network namespace.
 const LO: u32 = 1;
+
+fn socket(
+    family: AddressFamily,
+    kind: SocketType,
+    protocol: Option<Protocol>,
+) -> io::Result<OwnedFd> {
+    Ok(socket_with(family, kind, SocketFlags::CLOEXEC, protocol)?)
+}

@@ -10,9 +10,7 @@ use netlink_packet_core::{
     NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REQUEST, NLMSG_ERROR, NetlinkBuffer,
 };
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, sockopt,
-};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink, recv, send, sockopt};
 
 const TABLE: &str = "runtier";
 const SUBSYSTEM: u16 = 10;
@@ -24,14 +22,8 @@ const REGISTER: u32 = 1;
 const SECOND_REGISTER: u32 = 2;
 
 pub fn open_socket() -> io::Result<OwnedFd> {
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
     let protocol = Some(netlink::NETFILTER);
-    Ok(rustix::net::socket_with(
-        family,
-        kind,
-        SocketFlags::CLOEXEC,
-        protocol,
-    )?)
+    crate::socket(AddressFamily::NETLINK, SocketType::RAW, protocol)
 }
 
 #[derive(Default)]

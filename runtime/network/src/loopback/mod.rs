@@ -13,11 +13,11 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use runtier_container::bpf::InterfaceMap;
 use runtier_container::{Context, Result};
 use rustix::io::retry_on_intr;
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, ipproto, sockopt};
+use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto, sockopt};
 
 use crate::netlink::Netlink;
 use crate::netlink::tc::Direction;
-use crate::{LO, steering};
+use crate::{LO, socket, steering};
 
 /// The MTU of `lo`.
 const MAX_PACKET: usize = 64 << 10;
@@ -92,19 +92,6 @@ impl Loopback {
                 rustix::net::sendto(socket, packet, SendFlags::empty(), &SocketAddr::new(to, 0));
         }
     }
-}
-
-fn socket(
-    family: AddressFamily,
-    kind: SocketType,
-    protocol: Option<rustix::net::Protocol>,
-) -> io::Result<OwnedFd> {
-    Ok(rustix::net::socket_with(
-        family,
-        kind,
-        SocketFlags::CLOEXEC,
-        protocol,
-    )?)
 }
 
 /// It has no protocol until it is bound, or a neighbour on another link could feed it.

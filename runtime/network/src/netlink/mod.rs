@@ -11,7 +11,7 @@ use netlink_packet_core::{
 };
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType};
 
 const HEADER: usize = 16;
 /// The kernel fills no datagram of a dump beyond this.
@@ -66,9 +66,7 @@ impl Netlink {
 }
 
 pub fn open_socket() -> io::Result<OwnedFd> {
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
-    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
-    Ok(socket?)
+    crate::socket(AddressFamily::NETLINK, SocketType::RAW, None)
 }
 
 pub fn bytes_of(message: &impl Emitable) -> Vec<u8> {

@@ -26,6 +26,14 @@ use tokio::sync::watch;
 
 pub use control::run;
 
+/// What reads a sandbox's bytes, for the fuzz target.
+#[cfg(feature = "rig")]
+pub mod rig {
+    pub use crate::dns::Query;
+    pub use crate::http::{Credential, Swaps};
+    pub use crate::tcp::greeting::{Greeting, Progress, progress};
+}
+
 use journal::Journal;
 use known::Known;
 use rules::Rules;

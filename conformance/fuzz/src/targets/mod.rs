@@ -19,6 +19,7 @@ macro_rules! targets {
 }
 
 mod files;
+mod gateway;
 mod loopback;
 mod messages;
 mod policy;
@@ -28,6 +29,7 @@ mod vsock;
 
 targets! {
     files: 150,
+    gateway: 5000,
     loopback: 20_000,
     messages: 5000,
     policy: 1000,

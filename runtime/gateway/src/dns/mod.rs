@@ -1,5 +1,6 @@
 //! Answers every query of the sandbox, whichever server it was meant for.
 
+mod query;
 mod upstream;
 
 use std::io;
@@ -12,17 +13,19 @@ use std::time::Duration;
 use runtier_audit::{Decision, Event};
 use runtier_policy::Name;
 use simple_dns::rdata::RData;
-use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use simple_dns::{CLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+pub use query::Query;
+
 use crate::Gateway;
+use query::MAX_QUERY;
 
 const MAX_WAITING: usize = 128;
-const MAX_QUERY: usize = 1232;
 const PLAIN_DATAGRAM: usize = 512;
 const IDLE: Duration = Duration::from_secs(30);
 /// Others get an empty answer. That of HTTPS could have a client hide the server's name.
@@ -81,46 +84,28 @@ async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()>
     stream.write_all(&framed).await
 }
 
-/// Nothing for what is not one query.
 async fn answer(
     gateway: &Gateway,
     query: &[u8],
     client: SocketAddr,
     room: usize,
 ) -> Option<Vec<u8>> {
-    let query = Packet::parse(query.get(..MAX_QUERY).unwrap_or(query)).ok()?;
-    let [question] = &query.questions[..] else {
-        return None;
-    };
-    if query.has_flags(PacketFlag::RESPONSE) || query.opcode() != OPCODE::StandardQuery {
-        return None;
-    }
-    let mut reply = Packet::new_reply(query.id());
-    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-    reply.questions.push(question.clone());
+    let query = Query::parse(query)?;
+    let question = query.question();
     let (decision, code, answers) = decide(gateway, question, client).await;
     let recorded = gateway.journal.record(&Event::Dns {
         decision,
-        name: spelling(question),
+        name: query.spelling(),
         kind: match question.qtype {
             QTYPE::TYPE(kind) => format!("{kind:?}"),
             other => format!("{other:?}"),
         },
         addresses: answers.iter().filter_map(address_in).take(16).collect(),
     });
-    (*reply.rcode_mut(), reply.answers) = match recorded {
-        Ok(()) => (code, answers),
-        Err(_) => (RCODE::ServerFailure, Vec::new()),
-    };
-
-    let offered = query.opt().map_or(0, |it| usize::from(it.udp_packet_size));
-    let whole = reply.build_bytes_vec_compressed().ok()?;
-    if whole.len() <= room.max(offered.min(MAX_QUERY)) {
-        return Some(whole);
+    match recorded {
+        Ok(()) => query.reply(code, answers, room),
+        Err(_) => query.reply(RCODE::ServerFailure, Vec::new(), room),
     }
-    reply.answers.clear();
-    reply.set_flags(PacketFlag::TRUNCATION);
-    reply.build_bytes_vec().ok()
 }
 
 type Outcome = (Decision, RCODE, Vec<ResourceRecord<'static>>);
@@ -173,11 +158,4 @@ fn address_in(record: &ResourceRecord<'_>) -> Option<IpAddr> {
         RData::AAAA(it) => Some(Ipv6Addr::from(it.address).into()),
         _ => None,
     }
-}
-
-/// With escapes, so that a name with a dot inside a label does not read like another.
-fn spelling(question: &Question<'_>) -> String {
-    let escaped = |label: &[u8]| label.escape_ascii().to_string().replace('.', "\\.");
-    let labels: Vec<_> = question.qname.as_bytes().map(escaped).collect();
-    labels.join(".")
 }

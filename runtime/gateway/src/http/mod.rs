@@ -25,8 +25,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-pub use credential::Credential;
-use credential::Swaps;
+pub use credential::{Credential, Swaps};
 pub use request::host_in;
 
 use crate::Gateway;

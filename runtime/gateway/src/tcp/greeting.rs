@@ -25,7 +25,7 @@ pub enum Greeting {
     Other,
 }
 
-enum Progress {
+pub enum Progress {
     Known(Greeting),
     Begun,
     Unclear,
@@ -58,7 +58,7 @@ pub async fn read(
     Ok(Greeting::Http(None))
 }
 
-fn progress(said: &[u8]) -> Progress {
+pub fn progress(said: &[u8]) -> Progress {
     match said {
         // Other protocols begin with a length, which may be 22.
         [TLS_HANDSHAKE] => Progress::Unclear,

@@ -3,7 +3,7 @@
 //! One address may serve many names, so an allowed address is not enough where the client says which
 //! name it wants. That must be one that resolved to this address.
 
-mod greeting;
+pub mod greeting;
 mod relay;
 
 use std::cell::RefCell;

@@ -50,7 +50,12 @@ impl Bundle {
         spec.set_root(Some(root));
         for mount in spec.mounts_mut().iter_mut().flatten() {
             if MountOptions::of(mount).is_bind() {
-                mount.set_source(mount.source().as_ref().map(|source| dir.join(source)));
+                let source = mount.source().as_ref().map(|source| dir.join(source));
+                if source.is_none() {
+                    let at = mount.destination().display();
+                    log::warn!("the bind mount at {at} has no source, and so gets the bundle");
+                }
+                mount.set_source(source.or_else(|| Some(dir.clone())));
             }
             // runc also takes a destination that is spelt as the host sees it.
             let inside = mount
@@ -59,6 +64,12 @@ impl Bundle {
                 .unwrap_or(mount.destination());
             mount.set_destination(Path::new("/").join(inside));
         }
+        // runc makes no node for a device without a path.
+        let devices = spec
+            .linux_mut()
+            .as_mut()
+            .and_then(|it| it.devices_mut().as_mut());
+        (devices.into_iter()).for_each(|all| all.retain(|one| one.path() != Path::new("")));
         Ok(Self { dir, spec })
     }
 }

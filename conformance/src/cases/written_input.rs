@@ -6,6 +6,7 @@ use crate::harness::{Bundle, Case, IDLE, Outcome, Value, cgroups, json};
 
 cases![
     nulls_and_left_out_zeroes,
+    entries_that_are_null_or_incomplete,
     sections_for_other_platforms,
     repeated_objects_merge_in_order,
     text_that_is_not_unicode,
@@ -39,6 +40,23 @@ fn nulls_and_left_out_zeroes(case: &Case) {
             json!({"destination": "/mnt", "source": "rootfs/bin", "options": options}),
         );
     assert_eq!(bundle.run().succeeds(), "[]\n159\n");
+}
+
+fn entries_that_are_null_or_incomplete(case: &Case) {
+    let user = json!({"uid": 0, "gid": 5, "additionalGids": [null]});
+    let bundle = case
+        .shell("id -G; ls /mnt/config.json")
+        .set("/process/user", user)
+        .push("/linux/resources/blockIO/weightDevice", Value::Null)
+        .push(
+            "/linux/devices",
+            json!({"type": "c", "major": 1, "minor": 3}),
+        )
+        .push(
+            "/mounts",
+            json!({"destination": "/mnt", "options": ["bind"]}),
+        );
+    assert_eq!(bundle.run().succeeds(), "5 0\n/mnt/config.json\n");
 }
 
 fn sections_for_other_platforms(case: &Case) {

@@ -48,14 +48,25 @@ impl<'de> Deserializer<'de> for Document {
         }
     }
 
+    /// The spec's only lists of numbers have this type.
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if let Scalar(Value::Null) = self {
+            log::warn!("a null in a list of numbers is read as 0");
+            return visitor.visit_u32(0);
+        }
+        self.deserialize_any(visitor)
+    }
+
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
         known: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let Object(given) = self else {
-            return Err(serde::de::Error::custom("expected an object"));
+        let given = match self {
+            Object(given) => given,
+            Scalar(Value::Null) => Vec::new(),
+            _ => return Err(serde::de::Error::custom("expected an object")),
         };
         let mut fields = Fields::new();
         for (key, value) in given {
@@ -94,7 +105,7 @@ impl<'de> Deserializer<'de> for Document {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit
+        bool i8 i16 i32 i64 i128 u8 u16 u64 u128 f32 f64 char str bytes byte_buf unit
         unit_struct newtype_struct seq tuple tuple_struct map identifier ignored_any
     }
 }

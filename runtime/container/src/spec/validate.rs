@@ -148,9 +148,6 @@ fn validate_mounts(spec: &Spec) -> Result<()> {
         let options = MountOptions::of(mount);
         let invalid =
             |reason: &str| format!("invalid mount {}: {reason}", mount.destination().display());
-        require(!options.is_bind() || mount.source().is_some(), || {
-            invalid("a bind mount needs a source")
-        })?;
         require(!options.is_bind() || options.data.is_empty(), || {
             let unknown = options.data.join(",");
             invalid(&format!(

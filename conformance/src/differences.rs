@@ -30,6 +30,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "all tiers share the gate, and runc 1.1 does not wait for the hook",
     },
     Difference {
+        cases: "crashes::state_emptied",
+        not_for: &[Runc, Hardened, Vm],
+        reason: "the files are runtier's own, and no longer say which tier it was",
+    },
+    Difference {
         cases: "crashes::guest_",
         not_for: &[Runc, Plain, Hardened],
         reason: "only a guest can be saved",

@@ -1,5 +1,6 @@
 //! From a bundle to what its tier will really run.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use oci_spec::runtime::Spec;
@@ -10,7 +11,15 @@ use rustix::process::Pid;
 use crate::egress::Guard;
 use crate::hardened::{self, Facts};
 use crate::pod::{Place, Role};
-use crate::{Bundle, Config, Container, Error, Placement, Result, Tier};
+use crate::vm::Checkpoint;
+use crate::{Bundle, Choice, Config, Container, Error, Placement, Result, Runtime, Tier};
+
+/// The tier, pod and policy that a spec comes to, before it is judged.
+pub(crate) struct Standing {
+    pub place: Place,
+    pub guard: Option<Guard>,
+    checkpoint: Option<Checkpoint>,
+}
 
 pub(crate) struct Admission {
     pub tier: Tier,
@@ -22,22 +31,49 @@ pub(crate) struct Admission {
 pub(crate) struct Terms {
     pub role: Role,
     pub guard: Option<Guard>,
+    /// What a guest is to be restored from.
+    pub checkpoint: Option<Checkpoint>,
     pub confinement: Confinement,
     /// What a container above `plain` is judged against once more, when it has been built.
     facts: Option<Facts>,
 }
 
+impl Standing {
+    pub fn of(
+        spec: &mut Spec,
+        floor: Choice,
+        image: Option<&Path>,
+        runtime: &Runtime,
+        config: &Config,
+    ) -> Result<Self> {
+        let mut place = Place::of(spec, floor, runtime, config)?;
+        let image = image.filter(|_| place.choice.tier == Tier::Vm);
+        let checkpoint = image.map(Checkpoint::read).transpose()?;
+        let saved = checkpoint.as_ref().map(Checkpoint::policy);
+        let guard = Guard::choose(spec, &mut place, saved, runtime, config)?;
+        Ok(Self {
+            place,
+            guard,
+            checkpoint,
+        })
+    }
+
+    /// The configuration to judge the container by.
+    pub fn tighten<'a>(&self, config: &'a Config) -> Cow<'a, Config> {
+        (self.guard.as_ref()).map_or(Cow::Borrowed(config), |it| Cow::Owned(it.tighten(config)))
+    }
+}
+
 impl Admission {
     pub fn of(
         mut bundle: Bundle,
-        Place { choice, role, .. }: Place,
-        guard: Option<Guard>,
+        standing: Standing,
         id: &str,
         state_root: &Path,
         placement: Placement,
         config: &Config,
     ) -> Result<Self> {
-        let tier = choice.tier;
+        let tier = standing.place.choice.tier;
         let (confinement, facts) = if tier == Tier::Plain {
             (Confinement::of(&bundle.spec)?, None)
         } else {
@@ -49,8 +85,9 @@ impl Admission {
             (confinement, Some(facts))
         };
         let terms = Terms {
-            role,
-            guard,
+            role: standing.place.role,
+            guard: standing.guard,
+            checkpoint: standing.checkpoint,
             confinement,
             facts,
         };

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Engines put the whole message in one event or status field.
+const MAX_REFUSALS_SHOWN: usize = 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("container does not exist")]
@@ -54,7 +57,11 @@ pub enum Error {
 }
 
 fn one_line(refusals: &[crate::Finding]) -> String {
-    let each: Vec<_> = refusals.iter().map(ToString::to_string).collect();
+    let shown = refusals.iter().take(MAX_REFUSALS_SHOWN);
+    let mut each: Vec<_> = shown.map(ToString::to_string).collect();
+    if let more @ 1.. = refusals.len() - each.len() {
+        each.push(format!("and {more} more, which `runtier explain` lists"));
+    }
     each.join("; ")
 }
 

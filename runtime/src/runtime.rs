@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use runtier_container::{Context, Launched};
 
-use crate::admission::{Admission, examine};
-use crate::egress::{self, Guard};
+use crate::admission::{Admission, Standing, examine};
+use crate::egress;
 use crate::hardened::{self, Explanation};
-use crate::pod::Place;
 use crate::store::Folder;
 use crate::{
-    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check, vm,
+    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
 };
 
 #[derive(Clone, Debug)]
@@ -37,30 +36,16 @@ impl Runtime {
         options: CreateOptions,
     ) -> Result<(Container, Launched)> {
         let folder = Folder::of(&self.root, id)?;
-        let mut place = Place::of(&mut bundle.spec, floor, self, config)?;
-        let image = options
-            .restore
-            .as_deref()
-            .filter(|_| place.choice.tier == Tier::Vm);
-        let saved = image.map(vm::saved_policy).transpose()?;
-        let guard = Guard::choose(&bundle.spec, &mut place, saved, self, config)?;
-        if guard.is_some() {
+        let image = options.restore.as_deref();
+        let standing = Standing::of(&mut bundle.spec, floor, image, self, config)?;
+        if standing.guard.is_some() {
             egress::check_io(&options.io)?;
         }
-        let stricter = guard.as_ref().map(|guard| guard.tighten(config));
-        let config = stricter.as_ref().unwrap_or(config);
-        let Choice { tier, reason } = &place.choice;
+        let config = &*standing.tighten(config);
+        let Choice { tier, reason } = &standing.place.choice;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
         check::require(*tier, config)?;
-        let admission = Admission::of(
-            bundle,
-            place,
-            guard,
-            id,
-            &self.root,
-            options.placement,
-            config,
-        )?;
+        let admission = Admission::of(bundle, standing, id, &self.root, options.placement, config)?;
         Container::create(folder, id, admission, config, options)
     }
 
@@ -73,11 +58,9 @@ impl Runtime {
         placement: Placement,
     ) -> Result<Explanation> {
         let spec = &mut bundle.spec.clone();
-        let mut place = Place::of(spec, floor, self, config)?;
-        let guard = Guard::choose(spec, &mut place, None, self, config)?;
-        let stricter = guard.map(|guard| guard.tighten(config));
-        let config = stricter.as_ref().unwrap_or(config);
-        let Choice { tier, reason } = place.choice;
+        let standing = Standing::of(spec, floor, None, self, config)?;
+        let config = &*standing.tighten(config);
+        let Choice { tier, reason } = standing.place.choice;
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
             let facts = examine(spec, "explain", &self.root, placement, config)?;
@@ -125,6 +108,10 @@ impl Runtime {
         let folder = Folder::of(&self.root, id)?;
         let found = match Container::load(folder.clone()) {
             Err(Error::NotFound) => await_record(folder),
+            Err(error) if force && folder.is_emptied() => {
+                log::warn!("removing a container whose state the host lost in a crash: {error}");
+                return folder.remove(folder.lock()?);
+            }
             loaded => loaded,
         };
         match found.and_then(|container| container.delete(force)) {

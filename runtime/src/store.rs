@@ -190,6 +190,16 @@ impl Folder {
         })
     }
 
+    /// Whether the host went down before the files had reached the disk. Nothing else leaves one
+    /// empty, so no process of the container is left.
+    pub fn is_emptied(&self) -> bool {
+        let length = |name| fs::metadata(self.0.join(name)).map(|file| file.len());
+        matches!(
+            [RECORD_FILE, SPEC_FILE].map(length),
+            [Ok(0), Ok(_)] | [Ok(_), Ok(0)]
+        )
+    }
+
     pub fn remove(&self, _held: Lock) -> Result<()> {
         // The record goes last, so that an interrupted removal can be repeated.
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {

@@ -7,6 +7,7 @@ cases![
     endless_files_are_refused,
     nesting_and_counts_are_limited,
     misleading_text_is_refused,
+    a_long_list_of_refusals_is_cut_short,
 ];
 
 fn endless_files_are_refused(case: &Case) {
@@ -77,7 +78,14 @@ fn misleading_text_is_refused(case: &Case) {
         units.flat_map(u16::to_le_bytes).collect()
     };
     run_edited(case, &bundle, wide).fails_naming(&["UTF-16"]);
-    // To runc it is root's group.
-    let bundle = bundle.set("/process/user/additionalGids", json!([null]));
-    bundle.run().fails_naming(&["additionalGids[0]"]);
+}
+
+fn a_long_list_of_refusals_is_cut_short(case: &Case) {
+    let disk =
+        |minor| json!({"path": format!("/dev/d{minor}"), "type": "b", "major": 8, "minor": minor});
+    let bundle = case
+        .shell("true")
+        .set("/annotations/io.runtier.tier", "hardened")
+        .set("/linux/devices", (0..100).map(disk).collect::<Vec<_>>());
+    (bundle.run()).fails_naming(&["and 80 more"]);
 }

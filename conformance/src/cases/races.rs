@@ -26,15 +26,14 @@ fn a_few_lifecycles_at_once(case: &Case) {
 pub fn lifecycles_at_once(case: &Case, count: i32) {
     let script = |n| format!("trap 'exit {n}' TERM; echo {n} >/dev/own; {IDLE}");
     let bundles: Vec<_> = (1..=count).map(|n| (n, small(case, &script(n)))).collect();
-    // On one emulated processor, 50 guests that start together run into the agent's time limit.
-    let width = match case.subject {
-        Subject::Vm => 4 * thread::available_parallelism().unwrap().get(),
-        _ => bundles.len(),
-    };
-    let containers = in_waves(bundles, width, |(number, bundle)| (number, bundle.start()));
+    if case.subject == Subject::Vm {
+        // They may all share one emulated processor.
+        case.configure("[vm]\nboot_timeout_seconds = 900");
+    }
+    let containers = all_at_once(bundles, |(number, bundle)| (number, bundle.start()));
     let listed = case.runtime(&["list"]).succeeds();
     assert_eq!(listed.matches(" running ").count(), containers.len());
-    in_waves(containers, width, |(number, container)| {
+    all_at_once(containers, |(number, container)| {
         let own = container.exec("cat /dev/own").succeeds();
         assert_eq!(own, format!("{number}\n"));
         container.apply(&["pause"]).succeeds();
@@ -43,19 +42,6 @@ pub fn lifecycles_at_once(case: &Case, count: i32) {
         assert_eq!(container.exit_code(), number);
         container.apply(&["delete"]).succeeds();
     });
-}
-
-fn in_waves<T: Send, R: Send>(
-    mut items: Vec<T>,
-    width: usize,
-    work: impl Fn(T) -> R + Sync,
-) -> Vec<R> {
-    let mut results = Vec::new();
-    while !items.is_empty() {
-        let wave = items.split_off(items.len().saturating_sub(width));
-        results.extend(all_at_once(wave, &work));
-    }
-    results
 }
 
 fn all_at_once<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {

@@ -8,7 +8,8 @@ use runtier_container::namespaces::is_same;
 use runtier_container::spec::SpecExt;
 use serde::Deserialize;
 
-use super::{Carried, Guard, Ledger, Part, PolicyFile, Tie, registry};
+use super::guard::Part;
+use super::{Carried, Guard, Ledger, PolicyFile, Tie, registry};
 use crate::pod::{Place, Role, tenant_of};
 use crate::{Config, Container, Error, Result, Runtime, Tier, is_unprivileged};
 

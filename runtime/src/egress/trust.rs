@@ -43,9 +43,13 @@ pub fn mount(spec: &mut Spec, dir: &Path) {
     spec.mounts_mut().get_or_insert_default().push(mount);
 }
 
-/// In place, since it may be mounted. The variables replace the image's own bundle, so it has that too.
-pub fn write(container: &Container, authority: Option<&Authority>) -> Result<()> {
+/// Makes the file, and fills it once there is an authority, which then never changes. That is done in
+/// place, since it may be mounted. The variables replace the image's own bundle, so it has that too.
+pub fn fill(container: &Container, authority: Option<&Authority>) -> Result<()> {
     let path = container.dir().join(FILE);
+    if path.metadata().is_ok_and(|file| file.len() > 0) {
+        return Ok(());
+    }
     let written = File::create(&path).and_then(|mut file| {
         file.set_permissions(Permissions::from_mode(0o644))?;
         let Some(authority) = authority else {
@@ -74,8 +78,4 @@ fn image_bundle(spec: &Spec) -> Option<File> {
         found.metadata().ok()?.is_file().then_some(())?;
         open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref()).ok()
     })
-}
-
-pub fn is_empty(container: &Container) -> bool {
-    (container.dir().join(FILE).metadata()).is_ok_and(|file| file.len() == 0)
 }

@@ -33,7 +33,7 @@ use runtier_container::{Launched, ProcessHandle, cgroup};
 use runtier_protocol::Json;
 use serde_json::{Map, Value};
 
-pub(crate) use checkpoint::saved_policy;
+pub(crate) use checkpoint::Checkpoint;
 pub use error::Error as VmError;
 pub(crate) use host::problems;
 pub(crate) use pod::Membership;

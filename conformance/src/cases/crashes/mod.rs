@@ -16,6 +16,7 @@ cases![
     a_few_seeded_kills_leave_nothing,
     start_can_be_repeated_after_it_was_killed,
     reused_pid_is_never_signalled,
+    state_emptied_by_a_power_loss_can_be_deleted,
     guest_killed_checkpoint_leaves_no_files,
 ];
 
@@ -42,6 +43,22 @@ fn start_can_be_repeated_after_it_was_killed(case: &Case) {
     fs::write(bundle.in_root("/go-on"), "").unwrap();
     second.finish().succeeds();
     container.stdio.wait_for("ready\n");
+}
+
+fn state_emptied_by_a_power_loss_can_be_deleted(case: &Case) {
+    for (id, record, spec) in [("one", "", "{}"), ("other", "{}", "")] {
+        case.file(&format!("state/{id}/state.json"), record);
+        case.file(&format!("state/{id}/spec.json"), spec);
+        case.runtime(&["delete", id]).fails_naming(&["state.json"]);
+        case.runtime(&["delete", "--force", id]).succeeds();
+    }
+    assert_eq!(names_in(&case.state_root()), [""; 0]);
+
+    let strangers = case.file("elsewhere/project/state.json", "");
+    let root = case.path("elsewhere");
+    let outcome = case.runtime(&["--root", &root, "delete", "--force", "project"]);
+    outcome.fails_naming(&["state.json"]);
+    assert!(fs::exists(strangers).unwrap());
 }
 
 /// A process that has `pid`, and leaves every signal pending that it can.

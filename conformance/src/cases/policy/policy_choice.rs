@@ -1,15 +1,19 @@
 //! Which policy a container gets, and who may have it.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use super::{POLICY, apply, assert_recorded, configure, policy};
 use crate::cases::hardened::granting;
 use crate::cases::pods::{member, namespace_of, sandbox};
-use crate::harness::{Case, IDLE, Launch, json, parse};
+use crate::harness::{Case, IDLE, Launch, Network, json, parse};
 
 cases![
     policy_raises_the_tier_and_the_operator_decides_who_has_which,
     missing_or_invalid_policy_fails_create,
     network_that_has_no_policy_cannot_gain_one,
     loosened_rules_hold_under_a_policy,
+    denial_that_cannot_be_lifted_is_reported,
 ];
 
 const TIER: &str = "/annotations/io.runtier.tier";
@@ -131,4 +135,25 @@ fn loosened_rules_hold_under_a_policy(case: &Case) {
     granting(bundle, &["CAP_NET_ADMIN"])
         .run()
         .fails_naming(&["rule admin-capabilities"]);
+}
+
+fn denial_that_cannot_be_lifted_is_reported(case: &Case) {
+    configure(case, "");
+    let link = case.path("network");
+    // The namespace goes out of reach, goes away, or is unmounted.
+    let file = case.file("mount-point", "");
+    for (target, is_reported) in [(&*link, true), ("absent", false), (&file, false)] {
+        let network = Network::new();
+        symlink(network.path(), &link).unwrap();
+        let bundle = case.shell(IDLE).set(POLICY, "offline");
+        let bundle = bundle.joining("network", &link);
+        let container = bundle.start();
+        fs::remove_file(&link).unwrap();
+        symlink(target, &link).unwrap();
+        let deletion = container.apply(&["delete", "--force"]);
+        let said = deletion.stderr.clone();
+        deletion.succeeds();
+        assert_eq!(said.contains("stays closed"), is_reported, "{said}");
+        fs::remove_file(&link).unwrap();
+    }
 }

@@ -16,7 +16,7 @@ use runtier_protocol::send;
 use rustix::fs::fstatfs;
 
 pub use attempt::sweep;
-pub use restore::{Saved, saved_policy};
+pub use restore::Checkpoint;
 
 use super::control::{Client, Order, Report, Verdict};
 use super::error::{Error, refuse};

@@ -1,7 +1,7 @@
 //! Opening a checkpoint for a new container.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use runtier_container::Context;
 use runtier_vmm::Image;
@@ -19,14 +19,25 @@ pub struct Saved {
     pub size: Size,
 }
 
-pub fn saved_policy(dir: &Path) -> Result<Option<Carried>> {
-    Ok(Manifest::read(dir)?.policy)
+/// Its manifest is read once, or a newer checkpoint in the folder could come back under this one's policy.
+pub struct Checkpoint {
+    dir: PathBuf,
+    manifest: Manifest,
 }
 
-impl Saved {
+impl Checkpoint {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let (dir, manifest) = (dir.to_owned(), Manifest::read(dir)?);
+        Ok(Self { dir, manifest })
+    }
+
+    pub fn policy(&self) -> Option<Carried> {
+        self.manifest.policy.clone()
+    }
+
     /// Refuses a bundle that the saved guest does not fit, and lowers `bounds` to what it can grow to.
-    pub fn open(dir: &Path, layout: &Layout, bounds: &mut Bounds) -> Result<Self> {
-        let manifest = Manifest::read(dir)?;
+    pub fn open(&self, layout: &Layout, bounds: &mut Bounds) -> Result<Saved> {
+        let Self { dir, manifest } = self;
         let unfit = |reason: String| Err(Error::file(dir, reason));
         if let Some(difference) = manifest.layout.difference(layout) {
             return unfit(format!(
@@ -61,6 +72,6 @@ impl Saved {
             state: open(Part::State)?.into(),
             memory: open(Part::Memory)?.into(),
         };
-        Ok(Self { image, disk, size })
+        Ok(Saved { image, disk, size })
     }
 }

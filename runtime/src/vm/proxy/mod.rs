@@ -147,7 +147,9 @@ impl Creator {
     }
 
     pub fn ready(&self, warnings: Vec<String>) -> Result<()> {
-        Ok(self.0.send(&Progress::Ready(warnings))?)
+        self.0.send(&Progress::Ready(warnings))?;
+        release_free_heap();
+        Ok(())
     }
 }
 
@@ -185,4 +187,10 @@ pub fn spawn_thread<T: Send + 'static>(
 ) -> Result<JoinHandle<T>> {
     let builder = thread::Builder::new().stack_size(256 << 10);
     Ok(builder.spawn(work).action("start a thread")?)
+}
+
+/// Reading and planning a spec leaves a megabyte free, which a fork would hold for as long as its guest.
+pub fn release_free_heap() {
+    // SAFETY: it touches only blocks that are free.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -10,14 +10,13 @@ use runtier_protocol::{ProcessKey, Request};
 use super::{Brief, Origin, Workload};
 use crate::admission::Terms;
 use crate::pod::{Role, tenant_of};
-use crate::vm::checkpoint::Saved;
 use crate::vm::control::{self, json};
 use crate::vm::host::Equipment;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{self, Plan, limits};
 use crate::vm::pod::Roster;
 use crate::vm::proxy::{self, Milestone, Proxy, Stdio};
-use crate::vm::{Templates, disk};
+use crate::vm::{Checkpoint, Templates, disk};
 use crate::{Config, Container, CreateOptions, Error, Result};
 
 pub fn create(
@@ -31,8 +30,8 @@ pub fn create(
     plan::check_options(&options, &terms.confinement)?;
     let mut bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
     let plan = Plan::of(spec, &terms.role, bounds.disk_mib.is_some())?;
-    let open = |dir| Saved::open(dir, &plan.layout(), &mut bounds);
-    let saved = options.restore.as_deref().map(open).transpose()?;
+    let open = |checkpoint: &Checkpoint| checkpoint.open(&plan.layout(), &mut bounds);
+    let saved = terms.checkpoint.as_ref().map(open).transpose()?;
     let is_idle = matches!(terms.role, Role::Sandbox);
     let size = Roster::create(&planned, bounds, plan.layout(), is_idle)?.size();
     let size = saved
@@ -58,7 +57,7 @@ pub fn create(
     let tenant = tenant_of(spec, config)?.filter(|_| may_clone);
     let template = tenant.map(|tenant| templates.origin(&equipment, tenant, size));
     let (from_template, unproven) = template.transpose()?.flatten().unzip();
-    let origin = (saved.map(|saved| Origin::image(saved.image, saved.size)))
+    let origin = (saved.map(|saved| Origin::image(saved.image, saved.size, &config.vm)))
         .or(from_template)
         .unwrap_or_else(|| Origin::kernel(size, bounds.most, &config.vm));
 

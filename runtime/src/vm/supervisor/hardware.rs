@@ -8,16 +8,25 @@ use runtier_protocol::{Answer, Request};
 use runtier_vmm::Controller;
 
 use super::agent::{Agent, out_of_turn};
-use crate::vm::control::REQUEST_SECONDS;
 use crate::vm::error::{Error, Result};
 use crate::vm::plan::size::Size;
 
-/// In each round the guest answers a call, so a guest that gets little CPU time has longer.
-const ROUND: Duration = Duration::from_millis(10);
-/// How many rounds it may go without plugging, or without unplugging, anything more.
-const GROWTH_STALL: u32 = 2000;
-const SHRINK_STALL: u32 = 200;
-const LONGEST_RESIZE: Duration = Duration::from_secs(REQUEST_SECONDS);
+/// How to wait for a resize. In each round the guest answers a call, so one that gets little CPU time has longer.
+struct Pace {
+    /// The longest wait between calls, each of which takes time from the resize.
+    round: Duration,
+    /// How many rounds it may go without plugging, or without unplugging, anything more.
+    stall: u32,
+}
+
+const GROWING: Pace = Pace {
+    round: Duration::from_millis(100),
+    stall: 500,
+};
+const SHRINKING: Pace = Pace {
+    round: Duration::from_millis(10),
+    stall: 200,
+};
 
 pub struct Hardware {
     controller: Controller,
@@ -55,8 +64,8 @@ impl Hardware {
             size.vcpus = wanted.vcpus;
         }
         let shrinks = wanted.memory_mib < before.memory_mib;
-        let stall = if shrinks { SHRINK_STALL } else { GROWTH_STALL };
-        let ram = self.set_ram(wanted.ram_mib(), stall)?;
+        let pace = if shrinks { SHRINKING } else { GROWING };
+        let ram = self.set_ram(wanted.ram_mib(), pace)?;
         if ram < wanted.ram_mib() {
             let asked = wanted.ram_mib();
             let reason = format!("the guest has taken only {ram} of its {asked} MiB of RAM");
@@ -67,7 +76,7 @@ impl Hardware {
         Ok(*size)
     }
 
-    fn set_ram(&self, mib: u64, stall: u32) -> Result<u64> {
+    fn set_ram(&self, mib: u64, Pace { round, stall }: Pace) -> Result<u64> {
         const ACTION: &str = "resize the guest's memory";
         let mut last = self.controller.memory().action(ACTION)?;
         let overhead = last.saturating_sub(self.ram_in_use()?);
@@ -77,11 +86,12 @@ impl Hardware {
         );
         let mut idle_rounds = 0;
         loop {
-            let ram = self.controller.wait_for_memory(aim, ROUND).action(ACTION)?;
+            let ram = self.controller.wait_for_memory(aim, round).action(ACTION)?;
             // A block is plugged a moment before the guest's kernel can allocate from it.
             let is_in_use = self.ram_in_use()?.saturating_add(overhead) >= aim;
             idle_rounds = if ram == last { idle_rounds + 1 } else { 0 };
-            if ram == aim && is_in_use || idle_rounds == stall || start.elapsed() > LONGEST_RESIZE {
+            let is_late = start.elapsed().as_secs() >= self.agent.patience_seconds();
+            if ram == aim && is_in_use || idle_rounds == stall || is_late {
                 return Ok(ram);
             }
             last = ram;

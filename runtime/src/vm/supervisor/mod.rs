@@ -181,6 +181,7 @@ impl Workload {
             }
         };
 
+        agent.end_start_up();
         let guest = Arc::new(guest);
         let desk = Desk::open(self.orders, guest.clone())?;
         hold_gate(self.gate, &self.stdio, move |size| guest.start(key, size))?;

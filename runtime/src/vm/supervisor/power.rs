@@ -38,18 +38,18 @@ impl Origin {
             max_vcpus: most.vcpus,
             cmdline: String::new(),
         };
-        Self {
-            beginning: Beginning::Boot(machine),
-            size,
-            boot_seconds: (config.boot_timeout_seconds.unwrap_or(DEFAULT_BOOT_SECONDS)).max(1),
-        }
+        Self::new(Beginning::Boot(machine), size, config)
     }
 
-    pub fn image(image: Image, size: Size) -> Self {
+    pub fn image(image: Image, size: Size, config: &VmConfig) -> Self {
+        Self::new(Beginning::Restore(image), size, config)
+    }
+
+    fn new(beginning: Beginning, size: Size, config: &VmConfig) -> Self {
         Self {
-            beginning: Beginning::Restore(image),
+            beginning,
             size,
-            boot_seconds: 0,
+            boot_seconds: (config.boot_timeout_seconds.unwrap_or(DEFAULT_BOOT_SECONDS)).max(1),
         }
     }
 }
@@ -83,7 +83,7 @@ pub fn power_on(
     let vmm = Vmm::start(equipment, ends, origin.beginning)?;
     let agent = match boots {
         true => Agent::greet(offers, stream, origin.boot_seconds, lost),
-        false => Agent::take_over(offers, stream, lost).and_then(wake),
+        false => Agent::take_over(offers, stream, origin.boot_seconds, lost).and_then(wake),
     };
     let running = agent.and_then(|agent| {
         let hardware = Hardware::new(controller, agent.clone(), origin.size);

@@ -11,7 +11,7 @@ use runtier_container::{Child, Context, Exit};
 use crate::vm::error::{Error, Result, tamed};
 use crate::vm::host::Equipment;
 use crate::vm::jail::{Beginning, Ends, Inmate};
-use crate::vm::proxy::{FAILURE, spawn_thread};
+use crate::vm::proxy::{FAILURE, release_free_heap, spawn_thread};
 
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;
@@ -44,6 +44,7 @@ impl Vmm {
             console: console.into(),
             beginning,
         };
+        release_free_heap();
         Ok(Self {
             child: inmate.fork(supervisor)?,
             channel,

@@ -27,14 +27,15 @@ pub enum Failure {
 
 /// Each step works in a child with namespaces of its own, which mounts on `dir`. The caller must have one thread.
 pub struct Workshop<'a> {
+    pub config: &'a VmConfig,
     pub equipment: &'a Equipment,
     pub key: &'a Key,
     pub dir: &'a Path,
 }
 
 impl Workshop<'_> {
-    pub fn build(&self, config: &VmConfig, image: &Image) -> Result<Result<(), Failure>> {
-        let origin = Origin::kernel(self.key.size, self.key.platform.most, config);
+    pub fn build(&self, image: &Image) -> Result<Result<(), Failure>> {
+        let origin = Origin::kernel(self.key.size, self.key.platform.most, self.config);
         self.with_guest(origin, self.key.size, |guest| {
             guest.pause().and_then(|()| guest.save(image))
         })
@@ -47,7 +48,7 @@ impl Workshop<'_> {
             vcpus: vcpus + 1,
             memory_mib: memory_mib + 8,
         };
-        let origin = Origin::image(image, self.key.size);
+        let origin = Origin::image(image, self.key.size, self.config);
         self.with_guest(origin, larger.within(self.key.platform.most), |_| Ok(()))
     }
 

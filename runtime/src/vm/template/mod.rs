@@ -119,7 +119,7 @@ impl<'a> Templates<'a> {
     ) -> Result<Option<(Origin, String)>> {
         let key = self.key(equipment, tenant, wanted)?;
         Ok(match self.obtain(equipment, &key)? {
-            Ok(image) => Some((Origin::image(image, key.size), key.name())),
+            Ok(image) => Some((Origin::image(image, key.size, self.config), key.name())),
             Err(reason) => {
                 let dir = self.store.dir().display();
                 log::warn!("the guest boots without a template: {dir}: {reason}");
@@ -158,11 +158,12 @@ impl<'a> Templates<'a> {
             Err(error) => return Ok(Err(described(error))),
         };
         let workshop = Workshop {
+            config: self.config,
             equipment,
             key,
             dir: &dir,
         };
-        match workshop.build(self.config, &draft)? {
+        match workshop.build(&draft)? {
             Err(Failure::Start(reason)) => return Err(VmError::Reported(reason).into()),
             Err(Failure::Save(reason)) => return Ok(Err(reason)),
             Ok(()) => {}

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 use std::time::{Duration, Instant};
@@ -34,6 +35,8 @@ pub struct Agent {
     listeners: Mutex<Listeners>,
     /// Each call holds it shared.
     calls: RwLock<()>,
+    /// For an answer.
+    seconds: AtomicU64,
 }
 
 #[derive(Default)]
@@ -72,13 +75,14 @@ impl Agent {
             other => Error::Agent(other),
         })?;
         stream.set_read_timeout(None).action("lift a time limit")?;
-        Self::take_over(offers, stream, lost)
+        Self::take_over(offers, stream, boot_seconds, lost)
     }
 
     /// For a restored guest, whose agent has greeted an earlier supervisor.
     pub fn take_over(
         offers: Offers,
         stream: UnixStream,
+        boot_seconds: u64,
         lost: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Arc<Self>> {
         let writer = stream
@@ -90,10 +94,20 @@ impl Agent {
             writer: Mutex::new(writer),
             listeners: Mutex::default(),
             calls: RwLock::default(),
+            seconds: boot_seconds.max(REQUEST_SECONDS).into(),
         });
         let listener = agent.clone();
         spawn_thread(move || lost(listener.listen(&stream)))?;
         Ok(agent)
+    }
+
+    /// Until now a call could take as long as a boot, since guests that start together share the host.
+    pub fn end_start_up(&self) {
+        self.seconds.store(REQUEST_SECONDS, Relaxed);
+    }
+
+    pub fn patience_seconds(&self) -> u64 {
+        self.seconds.load(Relaxed)
     }
 
     fn listeners(&self) -> MutexGuard<'_, Listeners> {
@@ -112,7 +126,7 @@ impl Agent {
         let mut listeners = self.listeners();
         listeners.replies.clear();
         match listeners.fell_silent {
-            true => Error::Silent(REQUEST_SECONDS),
+            true => Error::Silent(self.patience_seconds()),
             false => Error::Agent(error),
         }
     }
@@ -159,7 +173,8 @@ impl Agent {
         };
         let outcome = self.send(&Call { number, request }).and_then(|()| {
             // Counted a second at a time, so that a long `pause` uses up only one.
-            for _ in 0..REQUEST_SECONDS {
+            let seconds = self.patience_seconds();
+            for _ in 0..seconds {
                 match reply.recv_timeout(Duration::from_secs(1)) {
                     Ok(outcome) => return Ok(outcome),
                     Err(RecvTimeoutError::Timeout) => {}
@@ -170,7 +185,7 @@ impl Agent {
             self.listeners().fell_silent = true;
             let writer = self.writer.lock().expect("a panic ends the process");
             let _ = writer.shutdown(Shutdown::Both);
-            Err(Error::Silent(REQUEST_SECONDS))
+            Err(Error::Silent(seconds))
         });
         self.listeners().replies.remove(&number);
         outcome?.map_err(|reason| Error::Reported(tamed(&reason, MAX_ERROR_CHARS)))

@@ -1,0 +1,148 @@
+//! Bringing a new container under its policy, step by step through `create`.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
+use runtier_audit::PolicyInForce;
+use runtier_container::Context;
+use runtier_container::channel::Channel;
+use runtier_container::namespaces::Namespace;
+use runtier_container::spec::SpecExt;
+use runtier_gateway::orders::ranges_of;
+use runtier_network::firewall::{Doors, Firewall, Refusals};
+use rustix::process::Pid;
+
+use super::gateway::{self, Fittings};
+use super::{Ledger, PolicyFile, Tie, registry, trust};
+use crate::{Config, Container, Error, Result};
+
+/// The policy that a new container comes under.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    pub(super) ledger: Ledger,
+    part: Part,
+    /// A gateway that has yet to say whether it can use the secrets.
+    awaited: RefCell<Option<Channel>>,
+}
+
+#[derive(Debug)]
+pub(super) enum Part {
+    Owner(Box<PolicyFile>),
+    Joiner(Tie),
+}
+
+impl Guard {
+    pub(super) fn new(ledger: Ledger, part: Part) -> Self {
+        let awaited = RefCell::default();
+        Self {
+            ledger,
+            part,
+            awaited,
+        }
+    }
+
+    pub fn tighten(&self, config: &Config) -> Config {
+        let mut config = config.clone();
+        (config.hardened).keep_within_policy(self.ledger.secret_files.clone());
+        config
+    }
+
+    pub fn in_force(&self) -> PolicyInForce {
+        self.ledger.in_force()
+    }
+
+    /// The owner, if it is another container.
+    pub fn joins(&self) -> Option<&str> {
+        match &self.part {
+            Part::Owner(_) => None,
+            Part::Joiner(tie) => tie.owner.file_name()?.to_str(),
+        }
+    }
+
+    pub fn tie(&self, dir: &Path, spec: &Spec) -> Tie {
+        match &self.part {
+            Part::Owner(_) => Tie {
+                owner: dir.to_owned(),
+                token: u64::from_ne_bytes(runtier_container::sys::random()),
+                network: None,
+                path: spec.namespace(Network).and_then(|it| it.path().clone()),
+                gateway: None,
+            },
+            Part::Joiner(tie) => Tie {
+                gateway: None,
+                ..tie.clone()
+            },
+        }
+    }
+
+    /// Adds the placeholders and the certificates to the spec of the container with this folder.
+    pub fn amend(&self, spec: &mut Spec, dir: &Path) {
+        if self.ledger.carried.has_trust_file {
+            trust::mount(spec, dir);
+        }
+        (spec.process_mut().iter_mut()).for_each(|process| self.ledger.set_variables(process));
+    }
+
+    /// Makes what the amended spec needs. The container has been recorded.
+    pub fn prepare(&self, container: &Container) -> Result<()> {
+        trust::fill(container, self.ledger.carried.authority.as_ref())?;
+        if let Part::Joiner(tie) = &self.part {
+            registry::enter(container, tie.network.unwrap_or_default())?;
+            // Until now, deleting the owner would have lifted the denial.
+            tie.live_owner()?;
+        }
+        Ok(())
+    }
+
+    /// Puts the denial in the namespace of `pid`, and starts the gateway. Nothing of the workload has run.
+    pub fn seal(&self, container: &mut Container, pid: Pid) -> Result<()> {
+        let network = Namespace::of(pid, Network)?;
+        let cookie = registry::cookie_of(&network)?;
+        let cookie = cookie.ok_or(Error::Policy("a policy needs Linux 5.14".into()))?;
+        let policy = match &self.part {
+            Part::Owner(policy) => policy,
+            Part::Joiner(tie) if tie.network == Some(cookie) => return Ok(()),
+            Part::Joiner(_) => return Err(Error::Policy("its network namespace changed".into())),
+        };
+        let token = container
+            .change_tie(|tie| tie.network = Some(cookie))?
+            .token;
+        registry::enter(container, cookie)?;
+        // It gets going while we build the denial.
+        let starting = gateway::start()?;
+        let has_guest = container.tier() == crate::Tier::Vm;
+        let fittings = network.visit(|| {
+            let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;
+            let refusals = Refusals::subscribe().action("listen to netfilter's log")?;
+            let firewall = Firewall::open().action("open a netfilter socket")?;
+            (firewall.install(token, &doors, has_guest, ranges_of(&policy.rules)))
+                .action("add the nftables table \"runtier\" to the network namespace")?;
+            Ok(Fittings {
+                doors,
+                listeners,
+                refusals,
+                firewall,
+            })
+        })?;
+        let id = starting.id()?;
+        container.change_tie(|tie| tie.gateway = Some(id))?;
+        let channel = starting.begin(container, &network, fittings, policy, &self.ledger)?;
+        // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
+        (self.awaited).replace((!policy.rules.secrets.is_empty()).then_some(channel));
+        Ok(())
+    }
+
+    /// The container has been built, while the gateway got ready.
+    pub fn settle(&self, container: &Container) -> Result<()> {
+        let mut ledger = self.ledger.clone();
+        if let Some(channel) = self.awaited.take() {
+            gateway::take_answer(&channel, &mut ledger)?;
+            trust::fill(container, ledger.carried.authority.as_ref())?;
+        }
+        match self.part {
+            Part::Owner(_) => ledger.save(container),
+            Part::Joiner(_) => Ok(()),
+        }
+    }
+}

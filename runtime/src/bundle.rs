@@ -10,7 +10,7 @@ use runtier_container::spec::{self, SpecExt};
 use runtier_container::{Context, describe};
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Tier};
 
 /// A thousand times an engine's usual config.json.
 const MAX_INPUT_MIB: u64 = 16;
@@ -20,6 +20,8 @@ const MAX_INPUT_MIB: u64 = 16;
 pub struct Bundle {
     pub dir: PathBuf,
     pub spec: Spec,
+    /// Where a bind that named no source is mounted. Its source is `dir`, as under runc.
+    pub(crate) sourceless_bind: Option<PathBuf>,
 }
 
 impl Bundle {
@@ -48,12 +50,12 @@ impl Bundle {
         let mut root = spec.root().clone().unwrap_or_default();
         root.set_path(rootfs.clone());
         spec.set_root(Some(root));
+        let mut sourceless_bind = None;
         for mount in spec.mounts_mut().iter_mut().flatten() {
             if MountOptions::of(mount).is_bind() {
                 let source = mount.source().as_ref().map(|source| dir.join(source));
                 if source.is_none() {
-                    let at = mount.destination().display();
-                    log::warn!("the bind mount at {at} has no source, and so gets the bundle");
+                    sourceless_bind = Some(mount.destination().clone());
                 }
                 mount.set_source(source.or_else(|| Some(dir.clone())));
             }
@@ -70,7 +72,24 @@ impl Bundle {
             .as_mut()
             .and_then(|it| it.devices_mut().as_mut());
         (devices.into_iter()).for_each(|all| all.retain(|one| one.path() != Path::new("")));
-        Ok(Self { dir, spec })
+        Ok(Self {
+            dir,
+            spec,
+            sourceless_bind,
+        })
+    }
+
+    /// The bundle holds the engine's own files, which a slip must not hand to confined code.
+    pub(crate) fn check_sources(&self, tier: Tier) -> Result<()> {
+        let Some(at) = &self.sourceless_bind else {
+            return Ok(());
+        };
+        let fault = format!("the bind mount at {} has no source", at.display());
+        if tier > Tier::Plain {
+            return Err(Error::file(self.dir.join("config.json"), fault));
+        }
+        log::warn!("{fault}, and so gets the bundle");
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ use crate::egress;
 use crate::hardened::{self, Explanation};
 use crate::store::Folder;
 use crate::{
-    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check,
+    Bundle, Choice, Config, Container, CreateOptions, Error, Placement, Result, Tier, check, vm,
 };
 
 #[derive(Clone, Debug)]
@@ -44,6 +44,7 @@ impl Runtime {
         let config = &*standing.tighten(config);
         let Choice { tier, reason } = &standing.place.choice;
         log::debug!("container {id} runs in the {tier} tier because of {reason}");
+        bundle.check_sources(*tier)?;
         check::require(*tier, config)?;
         let admission = Admission::of(bundle, standing, id, &self.root, options.placement, config)?;
         Container::create(folder, id, admission, config, options)
@@ -61,6 +62,7 @@ impl Runtime {
         let standing = Standing::of(spec, floor, None, self, config)?;
         let config = &*standing.tighten(config);
         let Choice { tier, reason } = standing.place.choice;
+        bundle.check_sources(tier)?;
         let (mut changes, mut refusals) = (Vec::new(), Vec::new());
         if tier > Tier::Plain {
             let facts = examine(spec, "explain", &self.root, placement, config)?;
@@ -68,6 +70,9 @@ impl Runtime {
                 Ok(accepted) => changes = accepted.changes,
                 Err(found) => refusals = found,
             }
+        }
+        if tier == Tier::Vm && refusals.is_empty() {
+            vm::check_spec(spec, &standing.place.role, config)?;
         }
         Ok(Explanation {
             tier,
@@ -108,10 +113,7 @@ impl Runtime {
         let folder = Folder::of(&self.root, id)?;
         let found = match Container::load(folder.clone()) {
             Err(Error::NotFound) => await_record(folder),
-            Err(error) if force && folder.is_emptied() => {
-                log::warn!("removing a container whose state the host lost in a crash: {error}");
-                return folder.remove(folder.lock()?);
-            }
+            Err(error) if force && folder.is_emptied() => remove_emptied(folder, &error),
             loaded => loaded,
         };
         match found.and_then(|container| container.delete(force)) {
@@ -131,4 +133,14 @@ fn await_record(folder: Folder) -> Result<Container> {
         }
         loaded => loaded,
     }
+}
+
+fn remove_emptied(folder: Folder, unread: &Error) -> Result<Container> {
+    let lock = folder.lock()?;
+    // A rival may have removed it, and the ID have been taken again.
+    if !folder.is_emptied() {
+        return Container::load(folder);
+    }
+    log::warn!("removing a container whose state the host lost in a crash: {unread}");
+    folder.remove(lock).and(Err(Error::NotFound))
 }

@@ -195,8 +195,8 @@ impl Folder {
     pub fn is_emptied(&self) -> bool {
         let length = |name| fs::metadata(self.0.join(name)).map(|file| file.len());
         matches!(
-            [RECORD_FILE, SPEC_FILE].map(length),
-            [Ok(0), Ok(_)] | [Ok(_), Ok(0)]
+            [RECORD_FILE, SPEC_FILE, CONFINEMENT_FILE].map(length),
+            [Ok(0), Ok(_), Ok(_)] | [Ok(_), Ok(0), Ok(_)]
         )
     }
 

@@ -32,6 +32,19 @@ impl Tier {
             Self::Vm => "vm",
         }
     }
+
+    /// A near miss is an error, since it would run as `plain`. `dev` or `v2` means no tier.
+    fn meant_by(word: &str) -> Result<Option<Self>, String> {
+        let letters = word.to_ascii_lowercase();
+        let is_near = |(tier, edits): (Self, usize)| {
+            letters.bytes().all(|it| it.is_ascii_lowercase())
+                && strsim::osa_distance(&letters, tier.name()) <= edits
+        };
+        let means_one = [(Self::Hardened, 2), (Self::Vm, 1)]
+            .into_iter()
+            .any(is_near);
+        means_one.then(|| word.parse()).transpose()
+    }
 }
 
 impl fmt::Display for Tier {
@@ -79,12 +92,14 @@ impl Choice {
     }
 
     /// Raises the floor to what a program name such as `runtier-vm` stands for.
-    #[must_use]
-    pub fn for_program(self, name: &str) -> Self {
-        let tier = name
+    pub fn for_program(self, name: &str) -> Result<Self> {
+        let mut words = name
             .strip_prefix("runtier-")
-            .and_then(|suffix| suffix.parse().ok());
-        self.at_least(tier, format_args!("the program name {name}"))
+            .unwrap_or_default()
+            .split(['-', '.', '_']);
+        let tier = Tier::meant_by(words.next().unwrap_or_default());
+        let tier = tier.map_err(|fault| Error::file(name, fault))?;
+        Ok(self.at_least(tier, format_args!("the program name {name}")))
     }
 
     /// Raises the floor to what the spec asks for.
@@ -137,7 +152,7 @@ mod tests {
 
     #[test]
     fn an_annotation_raises_the_floor_and_never_lowers_it() {
-        let floor = Choice::default().for_program("runtier-hardened");
+        let floor = Choice::default().for_program("runtier-hardened").unwrap();
         for (asked, expected) in [("plain", Tier::Hardened), ("vm", Tier::Vm)] {
             assert_eq!(
                 floor
@@ -147,6 +162,26 @@ mod tests {
                     .tier,
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn a_program_name_that_nearly_names_a_tier_never_runs_as_plain() {
+        let tier = |name| Choice::default().for_program(name).map(|it| it.tier).ok();
+        for name in ["runtier-vm", "runtier-vm.new", "runtier-vm-0.2.0"] {
+            assert_eq!(tier(name), Some(Tier::Vm), "{name}");
+        }
+        for name in ["runtier-hardend", "runtier-VM", "runtier-kvm", "runtier-mv"] {
+            assert_eq!(tier(name), None, "{name}");
+        }
+        for name in [
+            "runc",
+            "runtier",
+            "runtier-dev",
+            "runtier-v2",
+            "runtier-0.1.0",
+        ] {
+            assert_eq!(tier(name), Some(Tier::Plain), "{name}");
         }
     }
 

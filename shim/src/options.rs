@@ -94,9 +94,9 @@ impl Options {
     }
 
     /// The shim runs no other program, but whoever names `runtier-vm` here expects a guest.
-    pub fn floor(&self) -> Tier {
+    pub fn floor(&self) -> Result<Tier> {
         let name = self.binary_name.rsplit('/').next().unwrap_or_default();
-        Choice::default().for_program(name).tier
+        Ok(Choice::default().for_program(name)?.tier)
     }
 
     /// All shims of a namespace share it, since a pod's members find their sandbox there.
@@ -149,7 +149,7 @@ mod tests {
         assert_eq!(options, runc.unwrap());
         assert!(options.uses_systemd(None));
         assert_eq!(options.state_root("k8s.io"), Path::new("/run/x/k8s.io"));
-        assert_eq!(options.floor(), Tier::Vm);
+        assert_eq!(options.floor().unwrap(), Tier::Vm);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What the shim keeps in a bundle, for the `delete` that comes after its death.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -81,6 +81,29 @@ pub fn write_address(bundle: &Path, address: &str) -> Result<()> {
 fn replace(bundle: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     let path = bundle.join(name);
     let temporary = bundle.join(format!(".{name}.{}", std::process::id()));
-    let written = fs::write(&temporary, bytes).and_then(|()| fs::rename(&temporary, &path));
+    // A workload that has the bundle may have planted a link there.
+    let _ = fs::remove_file(&temporary);
+    let written = (fs::File::create_new(&temporary))
+        .and_then(|mut file| file.write_all(bytes))
+        .and_then(|()| fs::rename(&temporary, &path));
     written.with_context(|| format!("write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_in_the_bundle_is_not_followed() {
+        let bundle = tempfile::tempdir().unwrap();
+        let (bundle, target) = (bundle.path(), bundle.path().join("target"));
+        fs::write(&target, "kept").unwrap();
+        let temporary = format!(".{ADDRESS_FILE}.{}", std::process::id());
+        for name in [ADDRESS_FILE, &temporary] {
+            std::os::unix::fs::symlink(&target, bundle.join(name)).unwrap();
+        }
+        write_address(bundle, "new").unwrap();
+        assert_eq!(read_address(bundle).unwrap(), "new");
+        assert_eq!(fs::read_to_string(target).unwrap(), "kept");
+    }
 }

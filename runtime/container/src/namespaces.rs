@@ -150,6 +150,20 @@ impl Namespace {
         home.join().and(outcome)
     }
 
+    /// For cleaning up in a namespace, which needs none if it has gone.
+    pub fn visit_if_present(
+        kind: Kind,
+        path: &Path,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        // An engine unmounts the namespace and then removes the file, and /proc loses a dead process's.
+        let gone = [Errno::INVAL, Errno::NOENT, Errno::SRCH];
+        match Self::open(kind, path).and_then(|namespace| namespace.visit(|| Ok(work()))) {
+            Err(error) if gone.iter().any(|it| error.is(*it)) => Ok(()),
+            entered => entered?,
+        }
+    }
+
     pub fn join(&self) -> Result<()> {
         move_into_link_name_space(self.file.as_fd(), Some(self.link_type))
             .with_action(|| format!("join the {} namespace", self.name))

@@ -75,7 +75,7 @@ impl Globals {
         let floor = Choice::default()
             .at_least(config.min_tier, "min_tier in the configuration")
             .at_least(self.min_tier.iter().copied().max(), "--min-tier")
-            .for_program(&super::program_name());
+            .for_program(&super::program_name())?;
         Ok((config, floor))
     }
 

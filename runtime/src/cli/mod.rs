@@ -21,7 +21,7 @@ use commands::Command;
 use globals::Globals;
 
 const HELP_LAYOUT: &str = "NAME:\n   {name} - {about}\n\nUSAGE:\n   {usage}\n\n{all-args}";
-const SEALED_COMMANDS: [&str; 3] = ["create", "exec", "run"];
+const SEALED_COMMANDS: [&str; 4] = ["create", "exec", "restore", "run"];
 /// `make dist` records it.
 const COMMIT: Option<&str> = option_env!("RUNTIER_COMMIT");
 

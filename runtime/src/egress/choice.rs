@@ -74,7 +74,10 @@ impl Guard {
                 let Some(name) = name.or(config.policy.default_for(place.choice.tier)) else {
                     return Ok(None);
                 };
-                let occupant = neighbour.or_else(|| occupant(runtime, path?));
+                let occupant = match (neighbour, path) {
+                    (None, Some(path)) => occupant(runtime, path)?,
+                    (neighbour, _) => neighbour,
+                };
                 check_ownership(name, place, occupant)?;
                 let policy = PolicyFile::named(name, config)?;
                 let carried = (carried.cloned()).unwrap_or_else(|| Carried::new(saved.is_none()));
@@ -124,11 +127,11 @@ fn check_ownership(name: &str, place: &Place, occupant: Option<Container>) -> Re
 }
 
 /// A live container in that namespace. It was not held to a policy's terms, and could lift the denial.
-fn occupant(runtime: &Runtime, network: &Path) -> Option<Container> {
+fn occupant(runtime: &Runtime, network: &Path) -> Result<Option<Container>> {
     let is_inside = |container: &Container| {
         let process = container.process().ok().flatten();
         let path = process.map(|process| format!("/proc/{}/ns/net", process.pid()));
         path.is_some_and(|path| is_same(path.as_ref(), network))
     };
-    runtime.list().ok()?.into_iter().find(is_inside)
+    Ok(runtime.list()?.into_iter().find(is_inside))
 }

@@ -1,10 +1,11 @@
 //! What a policy adds to the commands on a container that exists.
 
+use std::path::PathBuf;
+
 use oci_spec::runtime::LinuxNamespaceType::Network;
 use runtier_container::Context;
 use runtier_container::namespaces::Namespace;
 use runtier_network::firewall::Firewall;
-use rustix::io::Errno;
 
 use super::{Carried, Ledger, PolicyFile, Tie, check_io, gateway, registry, trust};
 use crate::{Config, Container, Error, ExecOptions, Result, hardened};
@@ -19,23 +20,23 @@ impl Container {
         };
         let mut owner = tie.live_owner()?;
         let _lock = owner.lock()?;
-        let mut before = Ledger::of(&owner)?;
+        let before = Ledger::of(&owner)?;
         let policy = PolicyFile::named(name, config)?;
         let mut ledger = before.clone().under(&policy)?;
-        let members = registry::members(tie.network.unwrap_or_default());
-        for member in &members {
-            hardened::keeps_secrets(member, &ledger.secret_files)?;
-        }
 
-        let was_in_doubt = std::mem::replace(&mut before.is_in_doubt, true);
-        before.save(&owner)?;
+        // First, so that a container that is joining is either judged here or sees the mark.
+        let mut marked = before.clone();
+        marked.is_in_doubt = true;
+        marked.save(&owner)?;
+        let call_off = |refusal| before.save(&owner).and(Err(refusal));
+        let members = match members_that_keep(tie, &ledger.secret_files) {
+            Ok(members) => members,
+            Err(refusal) => return call_off(refusal),
+        };
         match gateway::switch(&owner, &policy, &mut ledger) {
             // We do not know what the gateway has done.
             Err(error @ Error::Container(_)) => return Err(error),
-            Err(refusal) => {
-                before.is_in_doubt = was_in_doubt;
-                return before.save(&owner).and(Err(refusal));
-            }
+            Err(refusal) => return call_off(refusal),
             Ok(()) => ledger.is_in_doubt = false,
         }
         ledger.save(&owner)?;
@@ -74,23 +75,22 @@ impl Container {
     }
 }
 
+/// The namespace's containers, unless one of them has mounted one of these secrets.
+fn members_that_keep(tie: &Tie, secret_files: &[PathBuf]) -> Result<Vec<Container>> {
+    let members = registry::members(tie.network.unwrap_or_default())?;
+    for member in &members {
+        hardened::keeps_secrets(member, secret_files)?;
+    }
+    Ok(members)
+}
+
 fn lift_denial(tie: &Tie) -> Result<()> {
     // A namespace that no path leads to has gone with its last process.
     let Some(path) = &tie.path else { return Ok(()) };
-    let opened = Namespace::open(Network, path)
-        .and_then(|network| network.visit(|| Firewall::open().action("open a netfilter socket")));
-    let lifted = match opened {
-        Ok(firewall) => firewall.remove(tie.token).action("remove its table"),
-        // An engine unmounts the namespace and then removes the file, and /proc loses a dead process's.
-        Err(error)
-            if [Errno::INVAL, Errno::NOENT, Errno::SRCH]
-                .iter()
-                .any(|it| error.is(*it)) =>
-        {
-            Ok(())
-        }
-        Err(error) => Err(error),
-    };
+    let lifted = Namespace::visit_if_present(Network, path, || {
+        let firewall = Firewall::open().action("open a netfilter socket")?;
+        firewall.remove(tie.token).action("remove its table")
+    });
     lifted.map_err(|error| {
         let path = path.display();
         Error::Policy(format!(

@@ -140,9 +140,22 @@ impl Guard {
             gateway::take_answer(&channel, &mut ledger)?;
             trust::fill(container, ledger.carried.authority.as_ref())?;
         }
-        match self.part {
+        match &self.part {
             Part::Owner(_) => ledger.save(container),
-            Part::Joiner(_) => Ok(()),
+            Part::Joiner(tie) => self.check_unchanged(tie),
         }
+    }
+
+    /// A `policy apply` cannot judge the mounts of a container that has yet to make them.
+    fn check_unchanged(&self, tie: &Tie) -> Result<()> {
+        let now = Ledger::of(&tie.live_owner()?)?;
+        let problem = if now.is_in_doubt {
+            "a `policy apply` is under way, or was interrupted and must be repeated"
+        } else if now.in_force() != self.in_force() || now.carried != self.ledger.carried {
+            "the policy of its network changed while the container was being created"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Policy(problem.into()))
     }
 }

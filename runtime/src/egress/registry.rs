@@ -12,7 +12,7 @@ use runtier_container::Context;
 use runtier_container::namespaces::Namespace;
 use runtier_network::firewall::namespace_cookie;
 
-use crate::{Container, Result, is_unprivileged};
+use crate::{Container, Error, Result, is_unprivileged};
 
 pub const DIR: &str = "/run/runtier-networks";
 
@@ -22,20 +22,40 @@ pub fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
 
 /// One of the containers in the namespace at `path`, if that has a policy.
 pub fn resident(path: Option<&Path>) -> Result<Option<Container>> {
-    let is_in_use = || fs::read_dir(DIR).is_ok_and(|mut all| all.next().is_some());
-    let Some(path) = path.filter(|path| is_in_use() && path.exists() && !is_unprivileged()) else {
+    let Some(path) = path.filter(|path| path.exists() && !is_unprivileged()) else {
         return Ok(None);
     };
+    if entries_of(DIR.as_ref())?.is_empty() {
+        return Ok(None);
+    }
     let cookie = cookie_of(&Namespace::open(Network, path)?)?;
-    Ok(cookie.and_then(|cookie| members(cookie).into_iter().next()))
+    let members = cookie.map(members).transpose()?;
+    Ok(members.into_iter().flatten().next())
 }
 
-pub fn members(cookie: u64) -> Vec<Container> {
-    let entries = folder(cookie).read_dir().into_iter().flatten().flatten();
-    let found = entries.filter_map(|entry| Container::in_dir(&entry.path().read_link().ok()?).ok());
-    found
-        .filter(|it| it.tie().is_some_and(|tie| tie.network == Some(cookie)))
-        .collect()
+/// One that cannot be read is an error, or the namespace might seem to have no policy.
+pub fn members(cookie: u64) -> Result<Vec<Container>> {
+    let mut found = Vec::new();
+    for entry in entries_of(&folder(cookie))? {
+        let dir = match entry.read_link() {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            other => other.with_action(|| format!("read {}", entry.display()))?,
+        };
+        match Container::in_dir(&dir) {
+            Ok(it) if it.tie().is_some_and(|tie| tie.network == Some(cookie)) => found.push(it),
+            Ok(_) | Err(Error::NotFound) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(found)
+}
+
+fn entries_of(dir: &Path) -> Result<Vec<PathBuf>> {
+    let listed = (dir.read_dir()).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    match listed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        other => Ok(other.with_action(|| format!("list {}", dir.display()))?),
+    }
 }
 
 pub fn enter(container: &Container, cookie: u64) -> Result<()> {

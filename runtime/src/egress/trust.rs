@@ -55,11 +55,12 @@ pub fn fill(container: &Container, authority: Option<&Authority>) -> Result<()> 
         let Some(authority) = authority else {
             return Ok(());
         };
-        file.write_all(authority.certificate.as_bytes())?;
-        match image_bundle(container.spec()).or_else(host_bundle) {
-            Some(bundle) => io::copy(&mut bundle.take(MAX_BUNDLE), &mut file).map(drop),
-            None => Ok(()),
-        }
+        let bundle = image_bundle(container.spec()).or_else(host_bundle);
+        let filled = (file.write_all(authority.certificate.as_bytes())).and_then(|()| {
+            bundle.map_or(Ok(0), |it| io::copy(&mut it.take(MAX_BUNDLE), &mut file))
+        });
+        // Left half full, it would never be filled.
+        filled.map(drop).inspect_err(|_| drop(file.set_len(0)))
     });
     Ok(written.with_action(|| format!("write {}", path.display()))?)
 }

@@ -26,7 +26,7 @@ mod template;
 use std::path::Path;
 use std::time::Duration;
 
-use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
+use oci_spec::runtime::{LinuxNamespaceType, LinuxResources, Spec};
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Launched, ProcessHandle, cgroup};
@@ -179,20 +179,24 @@ impl Backend for Vm {
         checkpoint::sweep(container);
         // A network namespace that was given by its path outlives the guest.
         let entry = container.spec().namespace(LinuxNamespaceType::Network);
-        let path = entry.and_then(|entry| entry.path().as_deref());
-        let Some(Ok(network)) = path.map(|path| Namespace::open(LinuxNamespaceType::Network, path))
-        else {
+        let Some(path) = entry.and_then(|entry| entry.path().as_deref()) else {
             return Ok(());
         };
-        // A thread can enter a network namespace alone.
-        let remover = move || {
-            network
-                .join()
-                .and_then(|()| runtier_network::remove_filters())
-        };
-        let removed = proxy::spawn_thread(remover)?.join();
-        Ok(removed.expect("a panic ends the process")?)
+        let remove = runtier_network::remove_filters;
+        Ok(Namespace::visit_if_present(
+            LinuxNamespaceType::Network,
+            path,
+            remove,
+        )?)
     }
+}
+
+/// Fails as `create` would on a spec that asks for what no guest can have.
+pub(crate) fn check_spec(spec: &Spec, role: &Role, config: &Config) -> Result<()> {
+    if role.sandbox_id().is_none() {
+        size::Bounds::of(spec, &config.vm, size::Size::of_host())?;
+    }
+    Ok(plan::Plan::of(spec, role, false).map(drop)?)
 }
 
 /// The guest is asked first, so that the last output arrives. It has no way to refuse.

@@ -88,7 +88,7 @@ impl Helper {
         }: Creation,
     ) -> Result<()> {
         let Subject { id, options, .. } = &self.subject;
-        let (config, floor) = floor::policy(floor.max(options.floor()), options.config_path())?;
+        let (config, floor) = floor::policy(floor.max(options.floor()?), options.config_path())?;
         let bundle = Bundle::load(&self.subject.bundle)?;
         ensure!(
             bundle.spec.first_process()?.terminal().unwrap_or(false) == terminal,

@@ -1,5 +1,6 @@
 //! Watching a container's first process, for OOM kills and its exit.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,7 +55,8 @@ impl Task {
             // After the look at the process, so that the kill that ended it is still reported.
             if watch.take() {
                 let _turn = self.turn.read().unwrap();
-                let _ = std::fs::write(self.subject.bundle.join(OOM_FILE), "");
+                // It follows no link, which a workload that has the bundle may have planted.
+                let _ = File::create_new(self.subject.bundle.join(OOM_FILE));
                 let mut event = TaskOOM::new();
                 event.container_id.clone_from(&self.subject.id);
                 self.shim.events.publish(TASK_OOM_EVENT_TOPIC, &event);

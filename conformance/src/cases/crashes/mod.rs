@@ -49,12 +49,14 @@ fn state_emptied_by_a_power_loss_can_be_deleted(case: &Case) {
     for (id, record, spec) in [("one", "", "{}"), ("other", "{}", "")] {
         case.file(&format!("state/{id}/state.json"), record);
         case.file(&format!("state/{id}/spec.json"), spec);
+        case.file(&format!("state/{id}/confinement.json"), "");
         case.runtime(&["delete", id]).fails_naming(&["state.json"]);
         case.runtime(&["delete", "--force", id]).succeeds();
     }
     assert_eq!(names_in(&case.state_root()), [""; 0]);
 
     let strangers = case.file("elsewhere/project/state.json", "");
+    case.file("elsewhere/project/spec.json", "{}");
     let root = case.path("elsewhere");
     let outcome = case.runtime(&["--root", &root, "delete", "--force", "project"]);
     outcome.fails_naming(&["state.json"]);

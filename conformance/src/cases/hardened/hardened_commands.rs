@@ -1,11 +1,15 @@
 //! `explain` and `exec`.
 
+use std::os::unix::net::UnixListener;
+
 use super::{granting, loosening, without_namespace};
 use crate::harness::{Bundle, Case, IDLE, Outcome, Value, json, parse, read};
 
 cases![
     explain_lists_the_changes_and_makes_nothing,
     explain_lists_every_refusal_and_fails,
+    explain_fails_on_what_no_guest_can_have,
+    bind_with_no_source_does_not_get_the_bundle,
     exec_gains_nothing_even_after_the_configuration_changes,
 ];
 
@@ -66,6 +70,25 @@ fn explain_lists_every_refusal_and_fails(case: &Case) {
     let bundle = bundle.set("/annotations/io.runtier.tier", "vm");
     let report = parse(&explain(case, &bundle, &["--json"]).exits(1));
     assert_eq!(rules(&report["refusals"]), ["host-pid", "kernel-files"]);
+}
+
+fn explain_fails_on_what_no_guest_can_have(case: &Case) {
+    let in_vm = || case.shell("true").set("/annotations/io.runtier.tier", "vm");
+    explain(case, &in_vm(), &[]).succeeds();
+    let sized = in_vm().set("/annotations/io.runtier.vm.cpus", "many");
+    explain(case, &sized, &[]).fails_naming(&["io.runtier.vm.cpus"]);
+    let socket = case.path("s");
+    let _listener = UnixListener::bind(&socket).unwrap();
+    explain(case, &in_vm().bind(&socket, "/s", "rw"), &[]).fails_naming(&["the host's socket"]);
+}
+
+fn bind_with_no_source_does_not_get_the_bundle(case: &Case) {
+    let mount = json!({"destination": "/mnt", "source": "", "options": ["bind"]});
+    let bundle = case.shell("true").push("/mounts", mount);
+    let fault = ["the bind mount at /mnt has no source"];
+    bundle.run().fails_naming(&fault);
+    let bundle = bundle.set("/annotations/io.runtier.tier", "vm");
+    explain(case, &bundle, &[]).fails_naming(&fault);
 }
 
 fn exec_gains_nothing_even_after_the_configuration_changes(case: &Case) {

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::thread;
 
 use super::{POLICY, apply, assert_recorded, configure, policy};
 use crate::cases::hardened::granting;
 use crate::cases::pods::{member, namespace_of, sandbox};
-use crate::harness::{Case, IDLE, Launch, Network, json, parse};
+use crate::harness::{Case, IDLE, Launch, Network, json, lab, parse, read, wait_until};
 
 cases![
     policy_raises_the_tier_and_the_operator_decides_who_has_which,
@@ -14,6 +15,8 @@ cases![
     network_that_has_no_policy_cannot_gain_one,
     loosened_rules_hold_under_a_policy,
     denial_that_cannot_be_lifted_is_reported,
+    owner_that_cannot_be_read_keeps_others_out,
+    switch_while_a_container_joins_fails_its_create,
 ];
 
 const TIER: &str = "/annotations/io.runtier.tier";
@@ -156,4 +159,41 @@ fn denial_that_cannot_be_lifted_is_reported(case: &Case) {
         assert_eq!(said.contains("stays closed"), is_reported, "{said}");
         fs::remove_file(&link).unwrap();
     }
+}
+
+fn owner_that_cannot_be_read_keeps_others_out(case: &Case) {
+    configure(case, "");
+    let owner = case.shell(IDLE).set(POLICY, "offline").start();
+    let record = format!("{}/{}/state.json", case.state_root(), owner.id);
+    let written = read(&record);
+    fs::write(&record, r#"{"version": 99}"#).unwrap();
+    let joiner = case.shell("true").set(TIER, "plain");
+    let outcome = (joiner.joining("network", &namespace_of(&owner, "net"))).run();
+    fs::write(&record, written).unwrap();
+    outcome.fails_naming(&["state format 99"]);
+}
+
+fn switch_while_a_container_joins_fails_its_create(case: &Case) {
+    configure(case, "");
+    policy(case, "other", "");
+    let owner = case.shell(IDLE).set(POLICY, "offline").start();
+    let (busybox, reached, go) = (lab("busybox/bin/busybox"), case.path("in"), case.path("go"));
+    let wait = format!(": >{reached}; until [ -e {go} ]; do {busybox} sleep 0.05; done");
+    let joiner = case
+        .shell("true")
+        .joining("network", &namespace_of(&owner, "net"))
+        .push(
+            "/hooks/createRuntime",
+            json!({"path": busybox, "args": ["sh", "-c", wait]}),
+        );
+    thread::scope(|scope| {
+        let joining = scope.spawn(|| joiner.run());
+        wait_until("the hook runs", || fs::exists(&reached).unwrap());
+        let switched = apply(case, &owner.id, "other");
+        case.file("go", "");
+        switched.succeeds();
+        let outcome = joining.join().unwrap();
+        outcome.fails_naming(&["changed while the container was being created"]);
+    });
+    joiner.run().succeeds();
 }

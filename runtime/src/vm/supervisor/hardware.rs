@@ -21,7 +21,7 @@ struct Pace {
 
 const GROWING: Pace = Pace {
     round: Duration::from_millis(100),
-    stall: 500,
+    stall: 2000,
 };
 const SHRINKING: Pace = Pace {
     round: Duration::from_millis(10),

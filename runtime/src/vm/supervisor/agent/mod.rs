@@ -85,8 +85,9 @@ impl Agent {
         boot_seconds: u64,
         lost: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Arc<Self>> {
+        let seconds = boot_seconds.max(REQUEST_SECONDS);
         let writer = stream
-            .set_write_timeout(Some(Duration::from_secs(REQUEST_SECONDS)))
+            .set_write_timeout(Some(Duration::from_secs(seconds)))
             .and_then(|()| stream.try_clone())
             .action("set up the connection to the agent")?;
         let agent = Arc::new(Self {
@@ -94,7 +95,7 @@ impl Agent {
             writer: Mutex::new(writer),
             listeners: Mutex::default(),
             calls: RwLock::default(),
-            seconds: boot_seconds.max(REQUEST_SECONDS).into(),
+            seconds: seconds.into(),
         });
         let listener = agent.clone();
         spawn_thread(move || lost(listener.listen(&stream)))?;
@@ -104,6 +105,9 @@ impl Agent {
     /// Until now a call could take as long as a boot, since guests that start together share the host.
     pub fn end_start_up(&self) {
         self.seconds.store(REQUEST_SECONDS, Relaxed);
+        let writer = self.writer.lock().expect("a panic ends the process");
+        // It fails only for a time of zero.
+        let _ = writer.set_write_timeout(Some(Duration::from_secs(REQUEST_SECONDS)));
     }
 
     pub fn patience_seconds(&self) -> u64 {

@@ -1,19 +1,13 @@
 //! Reading a bundle.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::Spec;
-use runtier_container::rootfs::options::MountOptions;
+use runtier_container::Context;
+use runtier_container::spec::mount_options::MountOptions;
 use runtier_container::spec::{self, SpecExt};
-use runtier_container::{Context, describe};
-use serde::de::DeserializeOwned;
 
-use crate::{Error, Result, Tier};
-
-/// A thousand times an engine's usual config.json.
-const MAX_INPUT_MIB: u64 = 16;
+use crate::{Error, Result, Tier, read_json};
 
 /// A valid spec whose root and bind sources are absolute paths.
 #[derive(Clone, Debug)]
@@ -91,27 +85,4 @@ impl Bundle {
         log::warn!("{fault}, and so gets the bundle");
         Ok(())
     }
-}
-
-/// Reads a spec, or a part of one such as a process, from a file or a pipe.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = read_limited(path).map_err(|error| Error::file(path, describe(&error)))?;
-    spec::parse(&bytes).map_err(|error| Error::file(path, error))
-}
-
-/// The path `-` stands for standard input.
-pub(crate) fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
-    let (mut bytes, limit) = (Vec::with_capacity(32 << 10), MAX_INPUT_MIB << 20);
-    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(
-            ErrorKind::FileTooLarge,
-            format!("larger than the limit of {MAX_INPUT_MIB} MiB"),
-        ));
-    }
-    Ok(bytes)
 }

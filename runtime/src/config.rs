@@ -65,7 +65,7 @@ impl Config {
     /// Reads `path`, or else the default file, which alone may be absent.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let file = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
-        let text = match crate::bundle::read_limited(file) {
+        let text = match crate::input::read_limited(file) {
             Err(error)
                 if error.kind() == ErrorKind::NotFound && path.is_none() && !file.is_symlink() =>
             {

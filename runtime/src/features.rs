@@ -1,13 +1,13 @@
 //! What this runtime supports on this host, in the spec's "features" format.
 
 use oci_spec::runtime::LinuxSeccompFilterFlag as Flag;
-use runtier_container::hooks::Stage;
-use runtier_container::rootfs::options;
 use runtier_container::spec::OCI_VERSION;
+use runtier_container::spec::Stage;
+use runtier_container::spec::mount_options;
 use runtier_container::{capability_names, labels, namespaces, seccomp};
 use serde_json::{Value, json};
 
-use crate::tier;
+use crate::annotations;
 
 pub fn report() -> Value {
     let flags = [
@@ -31,7 +31,7 @@ pub fn report() -> Value {
         "ociVersionMin": "1.0.0",
         "ociVersionMax": OCI_VERSION,
         "hooks": Stage::ALL.map(Stage::name),
-        "mountOptions": options::known(),
+        "mountOptions": mount_options::known(),
         "linux": {
             "namespaces": namespaces::supported().collect::<Vec<_>>(),
             "capabilities": capability_names(),
@@ -56,7 +56,7 @@ pub fn report() -> Value {
         },
         "annotations": {
             "io.github.seccomp.libseccomp.version": seccomp::library_version().unwrap_or_default(),
-            "io.runtier.annotations": tier::annotations().collect::<Vec<_>>().join(","),
+            "io.runtier.annotations": annotations::known().collect::<Vec<_>>().join(","),
             "io.runtier.version": env!("CARGO_PKG_VERSION"),
             "org.opencontainers.runc.checkpoint.enabled": "true",
         },

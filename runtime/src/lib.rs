@@ -4,6 +4,7 @@
 //! runs. Creating a container and adding a process both fork, so the caller must have one thread.
 
 mod admission;
+mod annotations;
 mod audit;
 mod backend;
 mod bundle;
@@ -15,6 +16,8 @@ mod error;
 pub mod executable;
 pub mod features;
 mod hardened;
+mod input;
+mod kernel_files;
 mod namespaces;
 mod pod;
 mod privilege;
@@ -25,12 +28,14 @@ mod tier;
 mod vm;
 
 pub use backend::{CreateOptions, ExecOptions, OomEvents};
-pub use bundle::{Bundle, read_json};
+pub use bundle::Bundle;
 pub use config::Config;
 pub use container::{Container, State, Status};
 pub use egress::PolicyFile;
 pub use error::{Error, Result};
 pub use hardened::{Explanation, Finding, Rule};
+pub use input::read_json;
+pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID};
 pub use privilege::is_unprivileged;
 pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};

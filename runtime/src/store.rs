@@ -18,6 +18,8 @@ use crate::{Error, Result, Tier};
 
 /// Covers every file in the folder. A change that older state lacks a default for needs a new number and a migration.
 pub const FORMAT_VERSION: u32 = 1;
+/// Links to the folders of the containers that have a policy, whatever their state root.
+pub const NETWORKS_DIR: &str = "/run/runtier-networks";
 pub const RECORD_FILE: &str = "state.json";
 /// The spec as it is in force: paths resolved, the tier's changes made, updates merged.
 pub const SPEC_FILE: &str = "spec.json";

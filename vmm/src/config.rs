@@ -21,8 +21,6 @@ pub struct Config {
     pub vcpus: u8,
     /// The most vCPUs that the guest can grow to, up to [`MAX_VCPUS`].
     pub max_vcpus: u8,
-    /// Appended to the kernel's command line, so it overrides the defaults. Usually empty.
-    pub cmdline: String,
 }
 
 impl Config {
@@ -64,11 +62,11 @@ pub struct Resources {
     pub proc_self_fd: OwnedFd,
     /// A tap opened with `IFF_TAP | IFF_NO_PI | IFF_VNET_HDR`, for virtio-net. It is made
     /// non-blocking, and its header size and offloads are set.
-    pub tap: Option<OwnedFd>,
+    pub tap: OwnedFd,
     /// A regular file open for reading and writing, for virtio-blk. Its length is the disk's size.
     pub disk: Option<OwnedFd>,
     /// The VMM's half of [`Controller::pair`](crate::Controller::pair).
-    pub control: Option<OwnedFd>,
+    pub control: OwnedFd,
 }
 
 #[cfg(test)]
@@ -83,7 +81,6 @@ mod tests {
                 max_memory_mib,
                 vcpus: 2,
                 max_vcpus,
-                cmdline: String::new(),
             }
             .validate(4096)
         };
@@ -104,7 +101,6 @@ mod tests {
                 max_memory_mib: memory_mib,
                 vcpus,
                 max_vcpus: vcpus,
-                cmdline: String::new(),
             }
             .validate(4096)
         };

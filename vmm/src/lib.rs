@@ -38,5 +38,5 @@ pub use stop::Stop;
 
 /// Byte streams between the host and the guest.
 pub mod vsock {
-    pub use crate::devices::vsock::{GUEST_CID, HOST_CID, Offers};
+    pub use crate::devices::vsock::Offers;
 }

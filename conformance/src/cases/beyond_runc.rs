@@ -1,6 +1,7 @@
 //! Features that runc 1.1 lacks, and faults that it has.
 
-use crate::harness::{Bundle, Case, IDLE, json};
+use super::hardened::without_namespace;
+use crate::harness::{Case, IDLE, json};
 
 cases![
     host_interface_moves_in_with_its_address,
@@ -65,12 +66,6 @@ fn restriction_that_would_be_ignored_is_an_error(case: &Case) {
             .run()
             .fails_naming(&["access"]);
     }
-}
-
-fn without_namespace<'a>(mut bundle: Bundle<'a>, kind: &str) -> Bundle<'a> {
-    let namespaces = bundle.spec["linux"]["namespaces"].as_array_mut().unwrap();
-    namespaces.retain(|namespace| namespace["type"] != kind);
-    bundle
 }
 
 fn delete_spares_a_container_that_took_over_the_cgroup(case: &Case) {

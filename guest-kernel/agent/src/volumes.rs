@@ -7,15 +7,13 @@ use std::rc::{Rc, Weak};
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::Spec;
-use runtier_protocol::{DISK, NewContainer, SHARE};
+use runtier_protocol::{DISK, NewContainer, SHARE, SHARE_TAG};
 use rustix::fs::{Mode, OFlags, chmod, open};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::system::mount_new;
 
-/// The name of the VMM's virtio-fs device.
-const SHARE_TAG: &str = "share";
 const DISK_DEVICE: &str = "/dev/vda";
 
 #[derive(Default)]

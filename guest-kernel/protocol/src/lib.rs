@@ -26,6 +26,9 @@ pub const CONTROL_PORT: u32 = 1;
 /// The host's vsock port for the packets between the two loopback interfaces.
 pub const LOOPBACK_PORT: u32 = 1 << 31;
 
+/// The name of the virtio-fs device that has the host's files.
+pub const SHARE_TAG: &str = "share";
+
 /// Where the agent mounts the host's files. A spec's root and bind sources lie directly below it.
 pub const SHARE: &str = "/share";
 /// Where it mounts the scratch disk, if there is one.

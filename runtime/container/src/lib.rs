@@ -6,6 +6,7 @@
 pub mod bpf;
 pub mod cgroup;
 pub mod channel;
+mod confinement;
 mod error;
 mod gate;
 pub mod hooks;
@@ -20,10 +21,11 @@ pub mod seccomp;
 pub mod spec;
 pub mod sys;
 
+pub use confinement::Confinement;
 pub use error::{Context, Error, Result, describe};
 pub use gate::{Gate, Waiter};
-pub use launch::{Confinement, Create, Exec, Io, Launched, create, exec};
+pub use launch::{Create, Exec, Launched, create, exec};
 pub use pid::{Child, Exit, ProcessHandle, ProcessId};
 pub use process::limits::set_oom_score;
 pub use process::terminal::set_console_size;
-pub use process::{CapabilitySets, capability_names, labels};
+pub use process::{CapabilitySets, Io, capability_names, labels};

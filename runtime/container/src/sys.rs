@@ -145,6 +145,14 @@ impl MountChange {
         }
     }
 
+    /// Maps ids as this user namespace does, which must stay open until the change is applied.
+    pub fn mapping_ids(users: &impl AsFd) -> Self {
+        Self {
+            user_namespace: users.as_fd().as_raw_fd().unsigned_abs().into(),
+            ..Self::setting(libc::MOUNT_ATTR_IDMAP)
+        }
+    }
+
     /// Changes the mount whose root `mount` is open on, and with `recursive` those below it.
     pub fn apply(&self, mount: impl AsFd, recursive: bool) -> io::Result<()> {
         let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };

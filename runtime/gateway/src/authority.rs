@@ -14,7 +14,7 @@ use runtier_policy::Name;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
-use crate::control::Failure;
+use crate::delivery::Failure;
 use crate::orders::Authority;
 
 /// A pattern can have any number of hosts.

@@ -9,58 +9,15 @@ use runtier_audit::{Event, Log};
 use runtier_container::channel::Channel;
 use runtier_container::sys;
 use runtier_network::firewall::Firewall;
-use rustix::net::{RecvFlags, SocketFlags, accept_with};
+use rustix::net::{SocketFlags, accept_with};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 
-use crate::orders::{Answer, Authority, Order, Part, VERSION};
+use crate::delivery::{Delivery, Failure, watched};
+use crate::orders::{Answer, Authority, Part};
 use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
-
-pub type Failure = Box<dyn std::error::Error>;
-
-/// The parts of one order.
-#[derive(Default)]
-pub struct Delivery(Vec<(Part, Option<OwnedFd>)>);
-
-impl Delivery {
-    async fn receive(channel: &Channel) -> Result<(Order, Self), Failure> {
-        let ready = watched(channel.as_fd().try_clone_to_owned()?)?;
-        let mut delivery = Self::default();
-        loop {
-            let peek = |fd: &_| Ok(rustix::net::recv(fd, &mut [0; 1], PEEK)?);
-            ready.async_io(Interest::READABLE, peek).await?;
-            match channel.receive()?.ok_or("the runtime has gone away")? {
-                (Part::Order(order), _) => return Ok((order, delivery)),
-                (Part::Version(other), _) if other != VERSION => {
-                    Err(format!("the gateway speaks version {VERSION}, not {other}"))?
-                }
-                part => delivery.0.push(part),
-            }
-        }
-    }
-
-    pub fn take(&mut self, is_wanted: impl Fn(&Part) -> bool) -> Vec<(Part, OwnedFd)> {
-        let wanted = self.0.extract_if(.., |(part, _)| is_wanted(part));
-        wanted.filter_map(|(part, fd)| Some((part, fd?))).collect()
-    }
-
-    pub fn all(&mut self, wanted: &Part) -> impl Iterator<Item = OwnedFd> + use<> {
-        (self.take(|part| part == wanted).into_iter()).map(|(_, fd)| fd)
-    }
-
-    pub fn one(&mut self, wanted: &Part) -> Result<OwnedFd, Failure> {
-        (self.all(wanted).next()).ok_or_else(|| format!("the order lacks {wanted:?}").into())
-    }
-}
-
-fn watched(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: it owns the descriptor, which so stays open and the same.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}
-
-const PEEK: RecvFlags = RecvFlags::PEEK.union(RecvFlags::DONTWAIT);
 
 /// The whole program. The first order comes on standard input.
 pub fn run() -> io::Result<()> {
@@ -84,11 +41,9 @@ pub fn run() -> io::Result<()> {
 
 async fn serve(runtime: &Channel) -> Result<(), Failure> {
     let (order, mut delivery) = Delivery::receive(runtime).await?;
-    let begin = delivery.0.iter().find_map(|(part, _)| match part {
-        Part::Begin { container, doors } => Some((container.clone(), doors.clone())),
-        _ => None,
-    });
-    let (container, doors) = begin.ok_or("the first order does not begin")?;
+    let (container, doors) = delivery
+        .beginning()
+        .ok_or("the first order does not begin")?;
     let sockets = Sockets::enter(delivery.one(&Part::Network)?)?;
     jail::confine()?;
 

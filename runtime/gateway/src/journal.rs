@@ -15,6 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep};
 
 // For each kind of record, so that a flood of denials hides no use of a secret.
+pub const NO_RULE: &str = "no rule allows it";
 const BURST: u32 = 2000;
 const INTERVAL: Duration = Duration::from_millis(20);
 const IN_A_DAY: u32 = 100_000;
@@ -141,7 +142,7 @@ impl Journal {
             None => refusal.address.to_string(),
         };
         let _ = self.record(&Event::Connection {
-            decision: Decision::Denied(crate::tcp::NO_RULE),
+            decision: Decision::Denied(NO_RULE),
             protocol,
             destination,
             name: None,

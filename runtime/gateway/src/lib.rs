@@ -6,6 +6,7 @@
 
 mod authority;
 mod control;
+mod delivery;
 mod dns;
 mod http;
 mod jail;

@@ -14,7 +14,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::authority::Signer;
-use crate::control::{Delivery, Failure};
+use crate::delivery::{Delivery, Failure};
 use crate::http::Credential;
 use crate::orders::{Authority, Order, Part};
 

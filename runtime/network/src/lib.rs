@@ -8,6 +8,7 @@
 //!
 //! Under a policy, the [`firewall`] holds a guest and the namespace's own processes alike.
 
+mod changes;
 mod entry;
 pub mod firewall;
 mod loopback;
@@ -24,10 +25,11 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 
+pub use changes::Changes;
 pub use loopback::Loopback;
 pub use mirror::Mirror;
 pub use topology::Topology;
-pub use uplink::{Changes, Restraint, Uplink, remove_filters};
+pub use uplink::{Restraint, Uplink, remove_filters};
 
 /// The index of `lo` in every network namespace.
 const LO: u32 = 1;

@@ -10,8 +10,8 @@ use runtier_container::{Context, Result};
 
 use crate::entry::{Entry, Kind};
 use crate::netlink::Netlink;
+use crate::netlink::link::Link;
 use crate::sysctl::Sysctls;
-use crate::topology::Link;
 use crate::{LO, Loopback, Topology, tap};
 
 /// The virtio device, which stays in the agent's namespace, out of the container's sight.

@@ -2,14 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use crate::firewall::GUEST_DOOR;
 use crate::netlink::Netlink;
 use crate::sysctl::Sysctls;
 
 pub const NAME: &str = "runtier0";
+/// IPv6 will not deliver to ::1 what arrives on a tap, so the tap has this address.
+pub const GUEST_DOOR: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x6572, 0, 0, 0, 1);
 
 /// Makes it in the caller's namespace, where it lasts as long as the descriptor. `EBUSY` if it exists.
 pub fn create() -> io::Result<OwnedFd> {

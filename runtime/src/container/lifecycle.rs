@@ -7,8 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use oci_spec::runtime::{LinuxNamespaceType, Mount};
 use runtier_audit::Event;
 use runtier_container::cgroup::Cgroup;
-use runtier_container::hooks::Stage;
-use runtier_container::spec::SpecExt;
+use runtier_container::spec::{SpecExt, Stage};
 use runtier_container::{Context, Launched, ProcessId};
 use rustix::process::Pid;
 

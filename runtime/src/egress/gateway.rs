@@ -16,8 +16,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::Pid;
 
-use super::library::open_regular;
 use super::{Ledger, PolicyFile, trust};
+use crate::input::open_regular;
 use crate::{Container, Error, Result, executable};
 
 const PROGRAM: &str = "runtier-gateway";

@@ -1,14 +1,13 @@
 //! The operator's policy files.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use runtier_audit::sha256;
 use runtier_container::describe;
 use runtier_policy::{MAX_BYTES, Policy};
-use rustix::fs::{Mode, OFlags};
 
+use crate::input::open_regular;
 use crate::{Config, Error, Result};
 
 const OFFLINE: &str = "offline";
@@ -73,17 +72,4 @@ impl PolicyFile {
     pub(super) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.rules.secrets.iter().map(|secret| &secret.file)
     }
-}
-
-/// A FIFO or a device would keep its reader waiting.
-pub(super) fn open_regular(path: &Path) -> Result<File> {
-    let open = || {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-        match file.metadata()?.is_file() {
-            true => Ok(file),
-            false => Err(io::Error::other("not a regular file")),
-        }
-    };
-    open().map_err(|error| Error::file(path, describe(&error)))
 }

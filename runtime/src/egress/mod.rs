@@ -17,7 +17,6 @@ pub(crate) use choice::{ANNOTATION, Settings};
 pub(crate) use guard::Guard;
 pub(crate) use ledger::Carried;
 pub use library::PolicyFile;
-pub(crate) use registry::DIR as REGISTRY_DIR;
 pub(crate) use tie::Tie;
 
 use crate::{Error, Io, Result};

@@ -12,9 +12,8 @@ use runtier_container::Context;
 use runtier_container::namespaces::Namespace;
 use runtier_network::firewall::namespace_cookie;
 
+use crate::store::NETWORKS_DIR as DIR;
 use crate::{Container, Error, Result, is_unprivileged};
-
-pub const DIR: &str = "/run/runtier-networks";
 
 pub fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
     Ok(network.visit(|| namespace_cookie().action("identify the network namespace"))?)

@@ -12,8 +12,8 @@ use runtier_container::rootfs::Root;
 use runtier_container::spec::SpecExt;
 use runtier_gateway::orders::Authority;
 
-use super::library::open_regular;
 use crate::container::read_only_bind;
+use crate::input::open_regular;
 use crate::{Container, Result};
 
 /// Engines mount a tmpfs at /dev, so the image gains no mount point.

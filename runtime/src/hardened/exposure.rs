@@ -5,29 +5,8 @@ use std::path::Path;
 use super::guarded::Guarded;
 use super::mount_table::{Inode, Place};
 use super::{Finding, Rule};
+use crate::kernel_files;
 
-/// File systems whose files are the kernel's controls.
-const KERNEL_FILE_SYSTEMS: [&str; 19] = [
-    "binfmt_misc",
-    "bpf",
-    "cgroup",
-    "cgroup2",
-    "configfs",
-    "cpuset",
-    "debugfs",
-    "devpts",
-    "devtmpfs",
-    "efivarfs",
-    "fusectl",
-    "nsfs",
-    "proc",
-    "pstore",
-    "resctrl",
-    "securityfs",
-    "selinuxfs",
-    "sysfs",
-    "tracefs",
-];
 /// As paths in devtmpfs.
 const HARMLESS_DEVICES: [&str; 5] = ["/null", "/zero", "/full", "/random", "/urandom"];
 
@@ -45,10 +24,6 @@ pub struct View {
 
 pub fn source_field(index: usize) -> String {
     format!("mounts[{index}].source")
-}
-
-pub fn is_kernel_file_system(kind: &str) -> bool {
-    KERNEL_FILE_SYSTEMS.contains(&kind)
 }
 
 /// At most one for each rule and field.
@@ -91,7 +66,7 @@ impl View {
     }
 
     fn kernel_files(&self) -> Option<(Rule, String)> {
-        (is_kernel_file_system(&self.kind) && !self.is_harmless_device()).then(|| {
+        (kernel_files::is_type(&self.kind) && !self.is_harmless_device()).then(|| {
             let detail = format!("exposes the host's {} file system", self.kind);
             (Rule::KernelFiles, detail)
         })

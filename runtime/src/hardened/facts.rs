@@ -7,8 +7,8 @@ use std::path::Path;
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::cgroup::{Cgroup, Placement};
 use runtier_container::namespaces::name_of;
-use runtier_container::rootfs::options::MountOptions;
 use runtier_container::spec::SpecExt;
+use runtier_container::spec::mount_options::MountOptions;
 use runtier_container::{Confinement, Context, Result};
 use rustix::process::{Resource, getrlimit};
 

@@ -85,7 +85,7 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
         .chain([
             state_root.to_owned(),
             seccomp::CACHE_DIR.into(),
-            crate::egress::REGISTRY_DIR.into(),
+            crate::store::NETWORKS_DIR.into(),
         ]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
     // For a container without a policy, these count only once the operator has brought them about.

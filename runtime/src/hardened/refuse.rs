@@ -7,10 +7,9 @@ use oci_spec::runtime::{
 };
 use runtier_container::cgroup::{CGROUP_ROOT, is_always_allowed};
 use runtier_container::namespaces::spec_name_of;
-use runtier_container::rootfs::options::{MountOptions, propagation};
 use runtier_container::spec::SpecExt;
+use runtier_container::spec::mount_options::{MountOptions, propagation};
 
-use super::exposure::is_kernel_file_system;
 use super::facts::is_writable;
 use super::tighten::{CAPABILITY_SETS, capability_list, opens_console};
 use super::{Facts, Finding, Rule};
@@ -152,7 +151,7 @@ fn new_mount(mount: &Mount) -> Option<(Rule, String)> {
         "proc" => "/proc",
         "sysfs" => "/sys",
         "cgroup" | "cgroup2" => CGROUP_ROOT,
-        _ if is_kernel_file_system(kind) => {
+        _ if crate::kernel_files::is_type(kind) => {
             return Some((Rule::KernelFiles, format!("mounts the kernel's {kind}")));
         }
         // A disk, or an overlay whose layers are the host's folders, would bypass the rules on binds.

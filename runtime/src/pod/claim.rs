@@ -30,17 +30,14 @@ pub(super) enum Claim {
     Contradictory(Vec<String>),
 }
 
+pub const CONTAINERD_SANDBOX_ID: &str = "io.kubernetes.cri.sandbox-id";
+pub const CRI_O_SANDBOX_ID: &str = "io.kubernetes.cri-o.SandboxID";
+
 /// The annotations for a container's kind and for its sandbox's ID.
 type Keys = [&'static str; 2];
 
-const CONTAINERD: Keys = [
-    "io.kubernetes.cri.container-type",
-    "io.kubernetes.cri.sandbox-id",
-];
-const CRI_O: Keys = [
-    "io.kubernetes.cri-o.ContainerType",
-    "io.kubernetes.cri-o.SandboxID",
-];
+const CONTAINERD: Keys = ["io.kubernetes.cri.container-type", CONTAINERD_SANDBOX_ID];
+const CRI_O: Keys = ["io.kubernetes.cri-o.ContainerType", CRI_O_SANDBOX_ID];
 
 impl Claim {
     /// It is only a claim: CRI-O lets a pod overwrite even its own keys on the sandbox.

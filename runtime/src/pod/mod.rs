@@ -7,6 +7,7 @@ use oci_spec::runtime::Spec;
 
 use claim::Claim;
 pub(crate) use claim::Engine;
+pub use claim::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID};
 pub(crate) use tenant::{ANNOTATION as TENANT_ANNOTATION, LOCAL as LOCAL_TENANT, tenant_of};
 
 use crate::vm::Membership;

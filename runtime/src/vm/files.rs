@@ -27,11 +27,7 @@ impl ReadOnlyFolder {
 
     pub fn file(&self, name: &str) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(openat(&self.0, name, flags, Mode::empty())?);
-        match file.metadata()?.is_file() {
-            true => Ok(file),
-            false => Err(io::Error::other("not a regular file")),
-        }
+        crate::input::regular(openat(&self.0, name, flags, Mode::empty())?.into())
     }
 }
 

@@ -122,9 +122,9 @@ fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
         offers: ends.offers,
         share: share.find(".".as_ref())?,
         proc_self_fd,
-        tap: Some(ends.tap),
+        tap: ends.tap,
         disk: ends.disk,
-        control: Some(ends.control),
+        control: ends.control,
     };
     let failed = |error: runtier_vmm::Error| {
         Error::Reported(match error {
@@ -225,4 +225,12 @@ fn restrict_to(share: Root) -> Result<(), RulesetError> {
         ))?
         .restrict_self()
         .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_agent_asks_for_the_share_that_the_vmm_offers() {
+        assert_eq!(runtier_protocol::SHARE_TAG, runtier_vmm::SHARE_TAG);
+    }
 }

@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod exec;
 mod files;
+mod footprint;
 mod freezer;
 mod host;
 mod jail;

@@ -76,8 +76,8 @@ fn bootstrap(flags: &Flags, input: &[u8]) -> Option<BootstrapParams> {
 /// Only the engine's own key counts: it overwrites that one, and lets a tenant write the other's.
 fn pod_of<'a>(flags: &'a Flags, spec: &'a Annotated) -> &'a str {
     let key = match flags.address.is_empty() {
-        true => "io.kubernetes.cri-o.SandboxID",
-        false => "io.kubernetes.cri.sandbox-id",
+        true => runtier::CRI_O_SANDBOX_ID,
+        false => runtier::CONTAINERD_SANDBOX_ID,
     };
     spec.annotations.get(key).unwrap_or(&flags.id)
 }

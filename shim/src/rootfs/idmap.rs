@@ -1,6 +1,6 @@
 //! The `uidmap=` and `gidmap=` options, with which a snapshotter shifts an image to a pod's own ids.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail};
 use oci_spec::runtime::{LinuxIdMapping, LinuxIdMappingBuilder};
@@ -27,10 +27,7 @@ impl IdMap {
 
     /// `tree` must be detached.
     pub fn apply(&self, tree: impl AsFd) -> Result<()> {
-        let change = MountChange {
-            user_namespace: self.0.as_fd().as_raw_fd().unsigned_abs().into(),
-            ..MountChange::setting(libc::MOUNT_ATTR_IDMAP)
-        };
+        let change = MountChange::mapping_ids(&self.0);
         change.apply(tree, true).context("map the image's ids")
     }
 }

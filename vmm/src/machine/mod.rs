@@ -47,7 +47,7 @@ impl Machine {
         config.validate(processor.max_memory_mib())?;
 
         let ram = Ram::map(&config, processor.address_limit())?;
-        let mut devices = devices(resources.offers, resources.tap, resources.disk, &ram)?;
+        let mut devices = devices(resources.offers, Some(resources.tap), resources.disk, &ram)?;
         devices.push(Box::new(Fs::new(resources.share, resources.proc_self_fd)?));
         let parts = Parts {
             processor,
@@ -64,7 +64,6 @@ impl Machine {
                 mem::CMDLINE,
                 &format!("maxcpus={}", blank.config.vcpus),
                 &blank.bus.cmdline(),
-                &blank.config.cmdline,
             ];
             let (memory, vcpus) = (&blank.ram.at_boot, blank.config.max_vcpus);
             let entry = arch::load_linux(memory, kernel, initrd, &cmdline.join(" "), vcpus)?;

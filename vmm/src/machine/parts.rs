@@ -38,7 +38,7 @@ impl Parts {
         mut self,
         kvm: &Kvm,
         console: OwnedFd,
-        control: Option<OwnedFd>,
+        control: OwnedFd,
         prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
     ) -> Result<Machine, Error> {
         let vm = kvm.create_vm().during("create a KVM guest")?;
@@ -61,7 +61,7 @@ impl Parts {
             vcpus: Vcpus::new(vcpus, self.config.vcpus, bus.clone(), self.ram.all.clone())?,
             bus,
             workers,
-            control,
+            control: Some(control),
             vm,
             ram: self.ram,
         })

@@ -54,15 +54,13 @@ impl Machine {
         Ok(())
     }
 
-    /// Serves the [`Controller`](crate::Controller), if there is one, for as long as `wait` takes.
+    /// Serves the [`Controller`](crate::Controller) for as long as `wait` takes.
     fn obey_during(
         &mut self,
         report: &mpsc::Sender<Outcome>,
         wait: impl FnOnce() -> Outcome,
     ) -> Outcome {
-        let Some(socket) = self.control.take() else {
-            return wait();
-        };
+        let socket = self.control.take().expect("a machine runs once");
         thread::scope(|scope| {
             thread::Builder::new()
                 .name("control".into())

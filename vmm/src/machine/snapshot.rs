@@ -96,7 +96,7 @@ impl Machine {
         let host = arch::Processor::supported_by(&kvm)?;
         let ends = Ends {
             offers: resources.offers,
-            tap: resources.tap,
+            tap: Some(resources.tap),
             disk: resources.disk,
             share: resources.share,
             proc_self_fd: resources.proc_self_fd,
@@ -147,7 +147,6 @@ impl From<Sizes> for Config {
             max_memory_mib: sizes.max_mib,
             vcpus: sizes.present_vcpus,
             max_vcpus: sizes.possible_vcpus,
-            cmdline: String::new(),
         }
     }
 }

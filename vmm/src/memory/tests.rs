@@ -19,7 +19,6 @@ fn new_ram() -> Ram {
         max_memory_mib: 1024,
         vcpus: 1,
         max_vcpus: 1,
-        cmdline: String::new(),
     };
     Ram::map(&config, 1 << 40).unwrap()
 }

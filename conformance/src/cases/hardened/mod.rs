@@ -39,7 +39,7 @@ pub(super) fn granting<'a>(bundle: Bundle<'a>, capabilities: &[&str]) -> Bundle<
 }
 
 /// Leaves a namespace out of the bundle, which puts the container in the runtime's own.
-fn without_namespace<'a>(mut bundle: Bundle<'a>, kind: &str) -> Bundle<'a> {
+pub fn without_namespace<'a>(mut bundle: Bundle<'a>, kind: &str) -> Bundle<'a> {
     let listed = bundle.spec["linux"]["namespaces"].as_array_mut().unwrap();
     listed.retain(|entry| entry["type"] != kind);
     bundle

@@ -1,5 +1,6 @@
 //! A container's cgroups, on v1, hybrid and v2 hosts.
 
+mod confine;
 mod device_filter;
 mod devices;
 mod entrance;
@@ -19,8 +20,6 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{Linux, LinuxNamespaceType, Spec};
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 pub use devices::is_always_allowed;
@@ -31,8 +30,6 @@ pub use oom::OomWatch;
 pub use oom_echo::OomEcho;
 pub use systemd::check_harmless_properties;
 
-use crate::rootfs::options::MountOptions;
-use crate::spec::SpecExt;
 use crate::{Context, Error, Result};
 
 /// The container's folder in one hierarchy.
@@ -116,64 +113,6 @@ impl Cgroup {
         pids.sort_unstable();
         pids.dedup();
         Ok(pids)
-    }
-
-    /// Applies all that the spec asks of the cgroups, once its first process `pid` is in them.
-    pub fn confine(&self, spec: &Spec, pid: Pid) -> Result<()> {
-        self.restrict_devices(
-            spec.resources()
-                .and_then(|resources| resources.devices().as_deref())
-                .unwrap_or_default(),
-        )?;
-        spec.resources()
-            .map_or(Ok(()), |resources| self.set_limits(resources))?;
-        if let (Some(group), Some(rdt)) = (&self.rdt, spec.linux_field(Linux::intel_rdt)) {
-            group.join(rdt, pid)?;
-        }
-        self.delegate(spec, pid)
-    }
-
-    /// Gives the cgroup to the container's user if the spec asks for a writable view of it.
-    fn delegate(&self, spec: &Spec, pid: Pid) -> Result<()> {
-        let writable = spec.mount_list().iter().any(|mount| {
-            mount.typ().as_deref() == Some("cgroup")
-                && mount.destination() == Path::new(CGROUP_ROOT)
-                && !MountOptions::of(mount).is_read_only()
-        });
-        let asked = self.unified
-            && !self.rootless
-            && writable
-            && spec.creates_namespace(LinuxNamespaceType::Cgroup);
-        let Some(dir) = self.dir("").filter(|_| asked) else {
-            return Ok(());
-        };
-        let uid = spec.first_process()?.user().uid();
-        let map =
-            fs::read_to_string(format!("/proc/{pid}/uid_map")).action("read the uid mappings")?;
-        let owner = map.lines().find_map(|line| {
-            let range: Vec<u32> = line
-                .split_whitespace()
-                .filter_map(|number| number.parse().ok())
-                .collect();
-            let [inside, outside, size] = range[..] else {
-                return None;
-            };
-            uid.checked_sub(inside)
-                .filter(|offset| *offset < size)
-                .map(|offset| outside + offset)
-        });
-        let delegated = fs::read_to_string("/sys/kernel/cgroup/delegate")
-            .action("read the delegated cgroup files")?;
-        for path in delegated
-            .lines()
-            .chain(["."])
-            .map(|name| dir.join(name))
-            .filter(|path| path.exists())
-        {
-            std::os::unix::fs::chown(&path, owner, None)
-                .with_action(|| format!("chown {}", path.display()))?;
-        }
-        Ok(())
     }
 }
 

@@ -7,13 +7,13 @@ use oci_spec::runtime::{LinuxNamespaceType as Kind, Process};
 
 use super::parent::Launch;
 use super::usher::Destination;
-use super::{Confinement, Io, Launched, Report};
+use super::{Io, Launched, Report};
 use crate::cgroup::Cgroup;
 use crate::hooks::Subject;
 use crate::namespaces::Namespace;
 use crate::process::{Setup, labels, scheduling, terminal};
 use crate::spec::SpecExt;
-use crate::{Context, ProcessHandle, Result};
+use crate::{Confinement, Context, ProcessHandle, Result};
 
 pub struct Exec<'a> {
     pub subject: Subject<'a>,

@@ -9,16 +9,16 @@ use rustix::process::{Pid, getpid};
 
 use super::parent::Launch;
 use super::usher::Destination;
-use super::{Confinement, Io, Launched, Report};
+use super::{Io, Launched, Report};
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
 use crate::gate::Waiter;
-use crate::hooks::{Stage, Subject};
+use crate::hooks::Subject;
 use crate::namespaces::Namespace;
 use crate::process::{Setup, labels, terminal};
 use crate::rootfs::{Root, Rootfs};
-use crate::spec::SpecExt;
-use crate::{Context, Gate, Result, network, sys};
+use crate::spec::{SpecExt, Stage};
+use crate::{Confinement, Context, Gate, Result, network, sys};
 
 /// Everything that a new container is made from.
 pub struct Create<'a> {

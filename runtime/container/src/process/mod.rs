@@ -2,10 +2,12 @@
 //! go through the same steps, so neither can end up less confined.
 
 mod capabilities;
+mod io;
 pub mod labels;
 mod landlock;
 pub(crate) mod limits;
 mod program;
+mod report;
 pub(crate) mod scheduling;
 pub(crate) mod terminal;
 mod user;
@@ -19,11 +21,12 @@ use rustix::process::{chdir, getcwd};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 pub use capabilities::{Sets as CapabilitySets, capability_names};
+pub use io::Io;
 pub(crate) use program::Program;
+pub(crate) use report::Report;
 
 use crate::channel::Channel;
-use crate::launch::Report;
-use crate::{Confinement, Context, Error, Io, Result, sys};
+use crate::{Confinement, Context, Error, Result, sys};
 
 pub(crate) struct Setup<'a> {
     pub spec: &'a Spec,

@@ -8,8 +8,8 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::termios::{Winsize, tcsetwinsize};
 
+use super::Report;
 use crate::channel::Channel;
-use crate::launch::Report;
 use crate::{Context, Error, Result};
 
 /// If the process asks for a terminal, makes one its own, sends the master side to the parent, and

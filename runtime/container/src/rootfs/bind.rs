@@ -1,7 +1,7 @@
 //! Bind mounts. Each is finished while detached, so it is never visible with the wrong flags.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::process::Pid;
 
-use super::options::{MountOptions, Reach};
 use crate::namespaces::{self, Namespace};
 use crate::spec::SpecExt;
+use crate::spec::mount_options::{MountOptions, Reach};
 use crate::sys::MountChange;
 use crate::{Context, Error, Result};
 
@@ -60,10 +60,7 @@ pub(crate) fn open_source_for(pid: Pid, spec: &Spec, index: usize) -> Result<Own
             (Some(uids), Some(gids)) => namespaces::with_maps(uids, gids)?,
             _ => Namespace::of(pid, Kind::User)?,
         };
-        let change = MountChange {
-            user_namespace: users.as_fd().as_raw_fd().unsigned_abs().into(),
-            ..MountChange::setting(libc::MOUNT_ATTR_IDMAP)
-        };
+        let change = MountChange::mapping_ids(&users);
         change.apply(&tree, reach == Reach::Tree).with_action(|| {
             format!(
                 "map the ids of {} (does its file system support that?)",

@@ -9,10 +9,10 @@ use rustix::io::Errno;
 
 use super::bind;
 use super::mounts::{Mounter, NewMount};
-use super::options::MountOptions;
 use super::root::{Node, Root};
 use crate::cgroup::CGROUP_ROOT;
 use crate::spec::SpecExt;
+use crate::spec::mount_options::MountOptions;
 use crate::sys::MountChange;
 use crate::{Context, Result};
 

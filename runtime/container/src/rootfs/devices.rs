@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 
 use super::bind;
-use super::options::MountOptions;
 use super::root::{Node, Root};
 use crate::spec::SpecExt;
+use crate::spec::mount_options::MountOptions;
 use crate::{Context, Error, Result};
 
 const LINKS: [(&str, &str); 6] = [

@@ -8,7 +8,6 @@ mod cgroupfs;
 mod copy_up;
 mod devices;
 mod mounts;
-pub mod options;
 mod pivot;
 mod restrict;
 mod root;
@@ -28,9 +27,9 @@ pub(crate) use sysctl::open_procfs;
 
 use crate::cgroup::Cgroup;
 use crate::spec::SpecExt;
+use crate::spec::mount_options::MountOptions;
 use crate::sys::MountChange;
 use crate::{Context, Error, Result};
-use options::MountOptions;
 
 /// Fetches the source of the mount with this index from a process with the host's privileges.
 type SourceOpener<'a> = &'a dyn Fn(usize) -> Result<OwnedFd>;

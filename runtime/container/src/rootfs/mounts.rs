@@ -9,11 +9,11 @@ use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, opena
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
-use super::options::{MountOptions, Reach};
 use super::root::{Node, Root, file_type};
 use super::{bind, cgroupfs, copy_up};
 use crate::cgroup::Cgroup;
 use crate::spec::SpecExt;
+use crate::spec::mount_options::{MountOptions, Reach};
 use crate::sys::MountChange;
 use crate::{Context, Error, Result};
 

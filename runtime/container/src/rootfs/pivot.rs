@@ -10,10 +10,10 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, chroot, fchdir, pivot_root};
 
-use super::options::{Reach, propagation};
 use super::root::Root;
 use crate::mountinfo;
 use crate::spec::SpecExt;
+use crate::spec::mount_options::{Reach, propagation};
 use crate::{Context, Result};
 
 fn root_propagation(spec: &Spec) -> Option<Propagation> {

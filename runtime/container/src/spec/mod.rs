@@ -2,6 +2,8 @@
 
 mod document;
 mod lenient;
+pub mod mount_options;
+mod stage;
 mod validate;
 
 use std::path::Path;
@@ -11,6 +13,7 @@ use oci_spec::runtime::{
 };
 use serde::de::DeserializeOwned;
 
+pub use stage::Stage;
 pub use validate::{validate, validate_process};
 
 use crate::{Error, Result};

@@ -6,8 +6,8 @@ use libcontainer::validator::Validator;
 use oci_spec::runtime::{Linux, LinuxNamespaceType, Process, Spec};
 
 use super::SpecExt;
-use crate::hooks::Stage;
-use crate::rootfs::options::{MountOptions, propagation};
+use super::Stage;
+use crate::spec::mount_options::{MountOptions, propagation};
 use crate::{Error, Result};
 
 /// For lists whose entries each cost the kernel work, some of it in proportion to the entries before.

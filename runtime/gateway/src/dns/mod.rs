@@ -119,7 +119,7 @@ async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) 
     };
     let rules = gateway.rules();
     if !rules.policy.may_resolve(&name) || question.qclass != CLASS::IN.into() {
-        return denied(crate::tcp::NO_RULE);
+        return denied(crate::journal::NO_RULE);
     }
     let Some(kind) = FORWARDED
         .into_iter()

@@ -29,7 +29,7 @@ pub use credential::{Credential, Swaps};
 pub use request::host_in;
 
 use crate::Gateway;
-use crate::control::Failure;
+use crate::delivery::Failure;
 use crate::sockets::Side;
 
 pub const MAX_HEAD: usize = 64 << 10;

@@ -24,6 +24,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
+use crate::journal::NO_RULE;
 use crate::sockets::Side;
 use crate::{Gateway, dns, http};
 use greeting::Greeting;
@@ -31,7 +32,6 @@ use greeting::Greeting;
 pub const MAX_CONNECTIONS: usize = 1024;
 /// How long to wait after `accept` has failed.
 pub const OUT_OF_DESCRIPTORS: Duration = Duration::from_millis(100);
-pub const NO_RULE: &str = "no rule allows it";
 /// Shared front ends listen here, and a client could reach any of their sites by not greeting.
 const WEB_PORTS: [u16; 2] = [80, 443];
 

@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::LO;
 use crate::netlink::Netlink;
+use crate::tap::GUEST_DOOR;
 
-/// IPv6 will not deliver to ::1 what arrives on a tap, so the tap has this address.
-pub const GUEST_DOOR: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x6572, 0, 0, 0, 1);
 const BACKLOG: i32 = 1024;
 
 /// One for each protocol and each family that the kernel has.

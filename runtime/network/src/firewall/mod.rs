@@ -15,7 +15,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 
-pub(crate) use doors::GUEST_DOOR;
 pub use doors::{Doors, Listeners};
 pub use refusals::{Refusal, Refusals};
 

@@ -1,5 +1,6 @@
 //! Network interfaces.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -14,9 +15,28 @@ use netlink_packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVlan, LinkAttribute,
     LinkFlags, LinkHeader, LinkInfo, LinkMessage, LinkMessageBuffer,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Netlink, bytes_of};
-use crate::topology::Link;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// On the host, as the entries name it.
+    pub index: u32,
+    pub name: String,
+    pub mac: Vec<u8>,
+    pub mtu: u32,
+    /// Some links, such as ipvlan's in L3 mode, do without ARP.
+    pub resolves_neighbours: bool,
+    /// Those that differ from what a new link gets.
+    pub sysctls: BTreeMap<String, String>,
+}
+
+impl Link {
+    pub fn is_same_device(&self, other: &Self) -> bool {
+        (self.index, &self.name, &self.mac) == (other.index, &other.name, &other.mac)
+    }
+}
 
 pub struct Interface {
     pub link: Link,

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use oci_spec::runtime::{Linux, Mount, Spec};
 use runtier_container::Context;
 use runtier_container::rootfs::Node;
-use runtier_container::rootfs::options::{MountOptions, propagation};
 use runtier_container::spec::SpecExt;
+use runtier_container::spec::mount_options::{MountOptions, propagation};
 use runtier_protocol::{DISK, SHARE};
 use rustix::fs::{major, minor, statfs};
 use serde::{Deserialize, Serialize};
 
 use super::devices;
+use crate::kernel_files;
 use crate::vm::error::{Result, refuse};
 
 /// File systems that need nothing from the host.
@@ -27,18 +28,6 @@ const MADE_IN_GUEST: [&str; 10] = [
     "ramfs",
     "sysfs",
     "tmpfs",
-];
-/// Views of the host's kernel.
-const KERNEL_FILE_SYSTEMS: [i64; 9] = [
-    libc::BPF_FS_MAGIC,
-    libc::CGROUP_SUPER_MAGIC,
-    libc::CGROUP2_SUPER_MAGIC,
-    libc::DEBUGFS_MAGIC,
-    libc::DEVPTS_SUPER_MAGIC,
-    libc::NSFS_MAGIC,
-    libc::PROC_SUPER_MAGIC,
-    libc::SYSFS_MAGIC,
-    libc::TRACEFS_MAGIC,
 ];
 /// Where containers find the scratch disk.
 const SCRATCH: &str = "/scratch";
@@ -194,7 +183,7 @@ fn translate(mount: &mut Mount) -> Result<(Option<Source>, Node)> {
         return Ok((None, Node::File));
     }
     let node = match () {
-        () if KERNEL_FILE_SYSTEMS.contains(&system.f_type) => Err("kernel files"),
+        () if kernel_files::is_magic(system.f_type) => Err("kernel files"),
         () if at == Path::new("/dev") || path == Path::new("/dev") => Err("devices"),
         () if kind.is_dir() => Ok(Node::Directory),
         () if kind.is_file() => Ok(Node::File),

@@ -3,8 +3,10 @@
 
 mod member;
 mod membership;
+mod refit;
 mod roster;
 
 pub use member::create;
 pub(crate) use membership::Membership;
-pub use roster::{Roster, refit};
+pub use refit::refit;
+pub use roster::Roster;

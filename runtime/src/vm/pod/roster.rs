@@ -8,15 +8,13 @@ use runtier_container::{Context, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Folder;
-use crate::vm::control::Order;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{Layout, limits};
-use crate::vm::reach;
 use crate::{Container, Error, Result};
 
 /// A folder, so that it has a lock of its own.
 const FOLDER: &str = "guest";
-const FILE: &str = "roster.json";
+pub(super) const FILE: &str = "roster.json";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +25,7 @@ pub struct Roster {
     sandbox_is_idle: bool,
     sandbox_limits: LinuxResources,
     members: BTreeMap<String, Member>,
-    copies_mib: u64,
+    pub(super) copies_mib: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -112,7 +110,7 @@ impl Roster {
     }
 
     /// The sandbox's own, on the processors that the members have between them.
-    fn limits_on_host(&self) -> LinuxResources {
+    pub(super) fn limits_on_host(&self) -> LinuxResources {
         let cpuset = |limits: LinuxResources| limits.cpu().as_ref()?.cpus().clone();
         let cpusets = self.workloads().into_iter().map(cpuset);
         let cpusets: Option<Vec<_>> = cpusets.map(|one| one.filter(|it| !it.is_empty())).collect();
@@ -124,28 +122,13 @@ impl Roster {
         limits
     }
 
-    /// The VMM holds the members' memory. With a pause container's score, the host would kill other
-    /// pods before it.
-    fn rank_vmm(&self, sandbox: &Container) -> Result<()> {
-        let scores = self
-            .members
-            .values()
-            .map(|member| member.oom_score.unwrap_or(0));
-        let (Some(score), Some(supervisor)) = (scores.min(), sandbox.process_id()) else {
-            return Ok(());
-        };
-        for pid in sandbox
-            .pids()?
-            .into_iter()
-            .filter(|pid| *pid != supervisor.pid)
-        {
-            // It may be an exec's stand-in that has just ended, or we may not lower scores.
-            let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string());
-        }
-        Ok(())
+    /// The lowest of the members', if there are any.
+    pub(super) fn oom_score(&self) -> Option<i32> {
+        let scores = self.members.values().map(|it| it.oom_score.unwrap_or(0));
+        scores.min()
     }
 
-    fn workloads(&self) -> Vec<LinuxResources> {
+    pub(super) fn workloads(&self) -> Vec<LinuxResources> {
         let own = &self.sandbox_limits;
         let own =
             Some(own).filter(|own| !self.sandbox_is_idle || limits::memory_mib(own).is_some());
@@ -154,45 +137,7 @@ impl Roster {
     }
 }
 
-/// Makes the guest, and the host's cgroup around it, fit the roster after `change`. `apply` changes
-/// the limits inside, at the moment when there is room for both the old and the new.
-pub fn refit(
-    sandbox: &Container,
-    change: impl FnOnce(&mut Roster),
-    apply: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let folder = folder(sandbox)?;
-    let _lock = folder.lock()?;
-    let mut roster = Roster::read(sandbox)?;
-    change(&mut roster);
-    let size_after = |order| reach::size_after(sandbox, order);
-    let (now, mut wanted) = (size_after(Order::Size)?, roster.size());
-    // A container without a limit may be using all that there is.
-    if (roster.workloads().iter()).any(|one| limits::memory_mib(one).is_none()) {
-        wanted = wanted.covering(now);
-    }
-
-    roster.rank_vmm(sandbox)?;
-    let own = &roster.limits_on_host();
-    let set_host = |mut size: Size| {
-        size.memory_mib += roster.copies_mib;
-        sandbox.cgroup().set_limits(&limits::for_host(own, size))
-    };
-    let roomy = now.covering(wanted);
-    folder.write_after(FILE, &roster, || {
-        // The host goes first, so that a guest cannot keep a lower quota from taking hold.
-        set_host(roomy)?;
-        // Even with no change, this calls off a shrinking that had stalled.
-        size_after(Order::Resize(roomy))?;
-        apply()
-    })?;
-    if wanted.memory_mib < now.memory_mib {
-        set_host(size_after(Order::Resize(wanted))?)?;
-    }
-    Ok(())
-}
-
-fn folder(sandbox: &Container) -> Result<Folder> {
+pub(super) fn folder(sandbox: &Container) -> Result<Folder> {
     Folder::of(sandbox.dir(), FOLDER)
 }
 

@@ -5,15 +5,14 @@ mod stand_in;
 mod stdio;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::thread::{self, JoinHandle};
 
 use nix::sys::signal::SigSet;
 use oci_spec::runtime::LinuxNamespaceType as Kind;
 use runtier_container::cgroup::{Entrance, OomEcho};
 use runtier_container::channel::Channel;
-use runtier_container::hooks::{Stage, Subject};
+use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
-use runtier_container::spec::SpecExt;
+use runtier_container::spec::{SpecExt, Stage};
 use runtier_container::{Child, Context, Waiter, sys};
 use runtier_protocol::WindowSize;
 use rustix::mount::{MountPropagationFlags, mount_change};
@@ -24,6 +23,7 @@ pub use stand_in::StandIn;
 pub use stdio::{Outputs, Prompt, Stdio};
 
 use super::error::{Error, Result};
+use super::footprint::{release_free_heap, spawn_thread};
 
 /// The status of a process that has lost its guest.
 pub const FAILURE: i32 = 255;
@@ -180,17 +180,4 @@ pub fn echo_oom(echo: Option<&OomEcho>) {
     if let Some(Err(error)) = echo.map(OomEcho::count_one) {
         log::warn!("show an OOM kill in the host's cgroup: {error}");
     }
-}
-
-pub fn spawn_thread<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>> {
-    let builder = thread::Builder::new().stack_size(256 << 10);
-    Ok(builder.spawn(work).action("start a thread")?)
-}
-
-/// Reading and planning a spec leaves a megabyte free, which a fork would hold for as long as its guest.
-pub fn release_free_heap() {
-    // SAFETY: it touches only blocks that are free.
-    unsafe { libc::malloc_trim(0) };
 }

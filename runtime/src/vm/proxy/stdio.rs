@@ -15,9 +15,9 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout}
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 use serde::{Deserialize, Serialize};
 
-use super::spawn_thread;
 use crate::relay::relay;
 use crate::vm::error::Result;
+use crate::vm::footprint::spawn_thread;
 
 pub struct Stdio {
     /// Input, output and errors. With a terminal, each is its slave side.

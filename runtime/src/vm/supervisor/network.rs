@@ -11,7 +11,7 @@ use runtier_protocol::{LOOPBACK_PORT, Request};
 use super::agent::Agent;
 use crate::vm::control::json;
 use crate::vm::error::Result;
-use crate::vm::proxy::spawn_thread;
+use crate::vm::footprint::spawn_thread;
 
 /// The host's side, before there is a guest.
 pub struct Tapped {

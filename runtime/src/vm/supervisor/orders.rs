@@ -14,8 +14,9 @@ use super::Guest;
 use super::agent::{Event, offer_streams, out_of_turn};
 use crate::vm::control::{HELLO, Order, Report, receive_descriptor};
 use crate::vm::error::{Error, Result};
+use crate::vm::footprint::spawn_thread;
 use crate::vm::plan::files::Source;
-use crate::vm::proxy::{Prompt, spawn_thread};
+use crate::vm::proxy::Prompt;
 
 /// How long the end of the guest waits for stand-ins to deliver their last output.
 const STAND_IN_GRACE: Duration = Duration::from_secs(5);

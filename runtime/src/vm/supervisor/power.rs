@@ -36,7 +36,6 @@ impl Origin {
             max_memory_mib: most.ram_mib(),
             vcpus: size.vcpus,
             max_vcpus: most.vcpus,
-            cmdline: String::new(),
         };
         Self::new(Beginning::Boot(machine), size, config)
     }

@@ -9,9 +9,10 @@ use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, Exit};
 
 use crate::vm::error::{Error, Result, tamed};
+use crate::vm::footprint::{release_free_heap, spawn_thread};
 use crate::vm::host::Equipment;
 use crate::vm::jail::{Beginning, Ends, Inmate};
-use crate::vm::proxy::{FAILURE, release_free_heap, spawn_thread};
+use crate::vm::proxy::FAILURE;
 
 const CONSOLE_BYTES: usize = 16 << 10;
 const CONSOLE_LINES: usize = 60;

@@ -25,7 +25,7 @@ use virtio_queue::{Reader, Writer};
 use self::connection::Connection;
 use self::offers::Inbox;
 pub use self::offers::Offers;
-pub use self::packet::{GUEST_CID, HOST_CID};
+use self::packet::GUEST_CID;
 use self::packet::{Header, Ports, op};
 use self::state::VsockState;
 use super::virtio::{Description, Device, DeviceError, Ring};

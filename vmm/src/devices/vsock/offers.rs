@@ -32,7 +32,7 @@ impl Offers {
         Ok((Self(sender), receiver))
     }
 
-    /// Lets the guest connect once to `port` on [`HOST_CID`](super::HOST_CID), from the moment
+    /// Lets the guest connect once to `port` on the host's CID, from the moment
     /// that this returns, and returns the host's end of that connection.
     ///
     /// The stream can be written, shut down or closed at once; the guest finds it all when it

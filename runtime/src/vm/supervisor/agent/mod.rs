@@ -21,7 +21,7 @@ use runtier_vmm::vsock::Offers;
 
 use crate::vm::control::REQUEST_SECONDS;
 use crate::vm::error::{Error, Result, tamed};
-use crate::vm::proxy::spawn_thread;
+use crate::vm::footprint::spawn_thread;
 
 const MAX_ERROR_CHARS: usize = 4096;
 /// Each is queued, and costs a line in the host kernel's log.

@@ -147,7 +147,7 @@ impl MountOptions {
     }
 
     /// A read-only tmpfs or /dev stays writable until the mount points and devices in it are made.
-    pub(super) fn is_read_only_later(&self, mount: &Mount) -> bool {
+    pub(crate) fn is_read_only_later(&self, mount: &Mount) -> bool {
         let filled_by_us =
             mount.typ().as_deref() == Some("tmpfs") || mount.destination() == Path::new("/dev");
         self.flags & MS_RDONLY != 0 && !self.is_bind() && filled_by_us

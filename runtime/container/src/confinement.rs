@@ -1,0 +1,38 @@
+//! What a container's processes are confined by.
+
+use oci_spec::runtime::Spec;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::seccomp::Filter;
+use crate::spec::SpecExt;
+
+/// What binds every process of a container alike, whatever its own settings say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    /// Loaded in this order.
+    pub filters: Vec<Filter>,
+    /// A tier's own BPF program, or nothing. It goes in before `filters`, which may forbid loading it.
+    #[serde(default)]
+    pub base_filter: Vec<u64>,
+    /// Landlock: no signals to, and no abstract sockets of, any but the process and its descendants.
+    #[serde(default)]
+    pub scope_signals: bool,
+    #[serde(default)]
+    pub scope_abstract_sockets: bool,
+}
+
+impl Confinement {
+    /// Exactly what the spec asks for.
+    pub fn of(spec: &Spec) -> Result<Self> {
+        let profile = spec.linux_field(oci_spec::runtime::Linux::seccomp);
+        Ok(Self {
+            filters: profile
+                .map(Filter::compile)
+                .transpose()?
+                .into_iter()
+                .collect(),
+            ..Self::default()
+        })
+    }
+}

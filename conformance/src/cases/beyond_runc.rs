@@ -11,6 +11,7 @@ cases![
     user_namespace_borrows_only_the_devices_that_it_names,
     exec_stays_out_of_the_workloads_own_namespaces,
     failed_create_leaves_no_mount_without_a_mount_namespace,
+    files_that_are_copied_up_stay_within_the_memory_limit,
 ];
 
 fn host_interface_moves_in_with_its_address(case: &Case) {
@@ -116,4 +117,16 @@ fn exec_stays_out_of_the_workloads_own_namespaces(case: &Case) {
 fn failed_create_leaves_no_mount_without_a_mount_namespace(case: &Case) {
     let bundle = without_namespace(case.shell(""), "mount").set("/process/args", json!(["absent"]));
     bundle.run().fails_naming(&["executable file not found"]);
+}
+
+fn files_that_are_copied_up_stay_within_the_memory_limit(case: &Case) {
+    let tmpfs = json!({"destination": "/data", "type": "tmpfs", "options": ["tmpcopyup"]});
+    let bundle = (case.shell("wc -c </data/sparse").push("/mounts", tmpfs))
+        .set("/linux/resources/memory/limit", 32 << 20);
+    std::fs::create_dir(bundle.in_root("/data")).unwrap();
+    let sparse = std::fs::File::create(bundle.in_root("/data/sparse")).unwrap();
+    sparse.set_len(1 << 20).unwrap();
+    assert_eq!(bundle.run().succeeds(), "1048576\n");
+    sparse.set_len(64 << 20).unwrap();
+    bundle.run().fails_naming(&["larger than the memory limit"]);
 }

@@ -127,11 +127,16 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
         case.shell(ECHO)
             .set("/linux/resources/memory/limit", 32 << 20)
     };
-    let mut container = bundle().start();
+    let mut container = bundle().create();
     let (small, image) = (case.folder("small"), case.path("image"));
     case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &small]);
     let id = container.id.clone();
     let save_to = |dir: &str| case.runtime(&["checkpoint", "--image-path", dir, &id]);
+    container.apply(&["pause"]).succeeds();
+    save_to(&image).fails_naming(&["never started"]);
+    container.apply(&["resume"]).succeeds();
+    container.start();
+    container.stdio.wait_for("ready\n");
     save_to(&small).fails_naming(&["no space"]);
     assert_eq!(fs::read_dir(&small).unwrap().count(), 0);
     let exec = case.command(&["exec", &id, "sh", "-c", ECHO]).launch();

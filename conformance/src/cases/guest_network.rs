@@ -1,9 +1,13 @@
 //! What a guest may say on its links.
 
 use super::hardened::granting;
-use crate::harness::{Case, Launch, Network, ip};
+use super::workloads::debian;
+use crate::harness::{Case, Frames, Launch, Network, ip};
 
-cases![guest_speaks_only_from_its_own_addresses];
+cases![
+    guest_speaks_only_from_its_own_addresses,
+    advertisement_has_the_guests_own_source_and_target,
+];
 
 fn guest_speaks_only_from_its_own_addresses(case: &Case) {
     // A ping that is answered shows that those before it had their chance too.
@@ -32,4 +36,29 @@ fn guest_speaks_only_from_its_own_addresses(case: &Case) {
     };
     assert_eq!(neighbours_after(""), [true, true, false, false, false]);
     assert_eq!(neighbours_after("allow_any_source = true"), [true; 5]);
+}
+
+fn advertisement_has_the_guests_own_source_and_target(case: &Case) {
+    let program = r#"
+import socket, struct
+link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+link.bind(("eth0", 0))
+def advertise(source, target, mark):
+    source, to, target = (socket.inet_pton(socket.AF_INET6, it) for it in (source, "fd00::1", target))
+    link.send(b"\xff" * 6 + link.getsockname()[4] + b"\x86\xdd" + struct.pack("!IHBB", 6 << 28, 32, 58, 255)
+        + source + to + struct.pack("!B7x16s8s", 136, target, mark))
+advertise("fd00::3", "fd00::2", b"source")
+advertise("fd00::2", "fd00::3", b"target")
+advertise("fd00::2", "fd00::2", b"genuine")
+# Its refusal shows that those before it have left.
+socket.socket().connect_ex(("10.0.0.1", 9))
+"#;
+    let network = Network::new();
+    network.plug(0);
+    let bundle =
+        debian(case, &["python3", "-S", "-c", program]).joining("network", &network.path());
+    let frames = Frames::watch();
+    granting(bundle, &["CAP_NET_RAW"]).run().succeeds();
+    let passed = frames.carried(["source", "target", "genuine"]);
+    assert_eq!(passed, [false, false, true]);
 }

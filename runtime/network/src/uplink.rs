@@ -105,24 +105,11 @@ impl Uplink {
             let _ = self.netlink.detach(link.index, Direction::In);
         }
         let sysctls = self.sysctls.of_namespace();
+        // One bad link must not leave the guest with the addresses that the namespace has given up.
+        let mut adopted = Ok(());
         for Interface { mut link, .. } in usable {
-            if link.mac.iter().all(|byte| *byte == 0) {
-                return Err(Error::Refused(format!(
-                    "the vm tier cannot provide {}, which has no MAC address: use veth, or netkit in L2 mode",
-                    link.name
-                )));
-            }
             link.sysctls = self.sysctls.of_link(&link.name, &sysctls);
-            let known = self
-                .links
-                .iter()
-                .find(|known| known.1.is_same_device(&link));
-            let vlan = match known {
-                Some((vlan, _)) => *vlan,
-                None => (self.connect(link.index))
-                    .with_action(|| format!("connect {} to the guest", link.name))?,
-            };
-            self.links.insert(vlan, link);
+            adopted = adopted.and(self.adopt(link));
         }
 
         let mut entries = Entry::all(&self.netlink).action("list the addresses and routes")?;
@@ -130,6 +117,7 @@ impl Uplink {
             |index: &u32| *index == LO || self.links.values().any(|it| it.index == *index);
         entries.retain(|entry| entry.links.iter().all(is_known));
         (self.follow_identity(&entries)).action("update the tc program of the tap")?;
+        adopted?;
         let mut links = self.links.clone();
         if self.flows.is_some() {
             // Again each time, since a change to `all` reaches the tap too.
@@ -144,6 +132,23 @@ impl Uplink {
             entries,
             sysctls,
         })
+    }
+
+    fn adopt(&mut self, link: Link) -> Result<()> {
+        if link.mac.iter().all(|byte| *byte == 0) {
+            return Err(Error::Refused(format!(
+                "the vm tier cannot provide {}, which has no MAC address: use veth, or netkit in L2 mode",
+                link.name
+            )));
+        }
+        let known = (self.links.iter()).find(|known| known.1.is_same_device(&link));
+        let vlan = match known {
+            Some((vlan, _)) => *vlan,
+            None => (self.connect(link.index))
+                .with_action(|| format!("connect {} to the guest", link.name))?,
+        };
+        self.links.insert(vlan, link);
+        Ok(())
     }
 
     fn follow_identity(&mut self, entries: &[Entry]) -> io::Result<()> {
@@ -172,7 +177,8 @@ impl Uplink {
         self.last_vlan = vlan;
         let program = steering::inbound(&self.map, self.flows.as_ref(), self.tap, vlan)?;
         self.map.insert(vlan.into(), index)?;
-        self.netlink.attach(index, Direction::In, program.as_fd())?;
+        (self.netlink.attach(index, Direction::In, program.as_fd()))
+            .inspect_err(|_| drop(self.map.remove(vlan.into())))?;
         Ok(vlan)
     }
 }

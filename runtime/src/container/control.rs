@@ -101,6 +101,10 @@ impl Container {
     pub fn checkpoint(&mut self, image: &Path, leave_running: bool) -> Result<()> {
         let _lock = self.lock()?;
         match self.settled_status()? {
+            // A restore would thaw it, and never start it.
+            Status::Paused if self.gate().is_holding() => Err(Error::WrongState(
+                "cannot checkpoint a container that was never started".into(),
+            )),
             Status::Running | Status::Paused => {
                 self.audit(&Event::Checkpoint)?;
                 self.tier().backend().checkpoint(self, image, leave_running)

@@ -18,6 +18,8 @@ use crate::{Image, descriptors};
 
 /// A healthy VMM answers at once, but it may share a small CPU quota with its guest.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A save writes all of the guest's memory, and its caller holds the container's lock meanwhile.
+const SAVE_PATIENCE: Duration = Duration::from_secs(3600);
 /// A start waits for a guest to grow a little, and a guest that shrinks may take minutes.
 const MIN_POLL_INTERVAL: Duration = Duration::from_micros(200);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -88,23 +90,23 @@ impl Controller {
     ///
     /// After `TimedOut` the guest may yet pause, so call [`Controller::resume`] in any case.
     pub fn pause(&self) -> io::Result<()> {
-        done(self.call(PAUSE, 0, &[], Some(self.patience))?).map(drop)
+        done(self.call(PAUSE, 0, &[], self.patience)?).map(drop)
     }
 
-    /// Writes a paused guest into two empty files, however long that takes. It does not sync them.
+    /// Writes a paused guest into two empty files, within an hour. It does not sync them.
     /// The guest stays paused and intact, even after an error, and the VMM keeps neither file.
     pub fn save(&self, image: &Image) -> io::Result<()> {
         let files = [image.state.as_fd(), image.memory.as_fd()];
-        done(self.call(SAVE, 0, &files, None)?).map(drop)
+        done(self.call(SAVE, 0, &files, SAVE_PATIENCE)?).map(drop)
     }
 
     /// Does nothing to a guest that is not paused.
     pub fn resume(&self) -> io::Result<()> {
-        done(self.call(RESUME, 0, &[], Some(self.patience))?).map(drop)
+        done(self.call(RESUME, 0, &[], self.patience)?).map(drop)
     }
 
     fn resize(&self, code: u64, value: u64, unit: &str) -> io::Result<u64> {
-        let reply = self.call(code, value, &[], Some(self.patience))?;
+        let reply = self.call(code, value, &[], self.patience)?;
         if reply.code == PAST_LIMIT {
             let limit = reply.value;
             let cause = format!("the guest can have at most {limit} {unit}, not {value}");
@@ -118,7 +120,7 @@ impl Controller {
         code: u64,
         value: u64,
         files: &[BorrowedFd<'_>],
-        patience: Option<Duration>,
+        patience: Duration,
     ) -> io::Result<Message> {
         let mut serial = self.serial.lock().unwrap();
         *serial += 1;
@@ -132,16 +134,16 @@ impl Controller {
             Err(Errno::AGAIN) => return Err(silent()),
             result => result?,
         };
-        self.reply_to(*serial, patience.map(|patience| Instant::now() + patience))
+        self.reply_to(*serial, Instant::now() + patience)
     }
 
-    fn reply_to(&self, serial: u64, deadline: Option<Instant>) -> io::Result<Message> {
+    fn reply_to(&self, serial: u64, deadline: Instant) -> io::Result<Message> {
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
                 return Err(silent());
             }
-            set_socket_timeout(&self.socket, Timeout::Recv, left)?;
+            set_socket_timeout(&self.socket, Timeout::Recv, Some(left))?;
             // The kernel closes any descriptors in the message.
             let mut bytes = [0; MESSAGE_SIZE + MAX_EXPLANATION];
             let size = match recv(&self.socket, &mut bytes, RecvFlags::empty()) {

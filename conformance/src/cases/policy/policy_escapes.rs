@@ -2,7 +2,7 @@
 
 use super::{World, count, records};
 use crate::cases::hardened::granting;
-use crate::harness::{Case, json, lines};
+use crate::harness::{Case, Frames, json, lines};
 
 cases![
     privileged_guest_gains_nothing_by_rewriting_its_network,
@@ -52,6 +52,11 @@ send(17, udp, source="192.0.2.11", to="10.1.0.2")
 send(6, tcp(2, 9), source="192.0.2.11", to="10.1.0.2")
 link.send(ethernet + b"\x08\x06" + struct.pack("!HHBBH", 1, 0x800, 6, 4, 1) + ethernet[6:]
     + socket.inet_aton("10.0.0.66") + bytes(6) + socket.inet_aton("10.0.0.1"))
+# The first teaches the host a way back to the guest, which the second must not pass off as a caller.
+for _ in 1, 2:
+    send(0, b"smuggled", to="0.0.0.0")
+    link.send(ethernet + b"\x86\xdd" + struct.pack("!IHBB", 6 << 28, 8, 0, 64)
+        + socket.inet_pton(socket.AF_INET6, "fd00::2") + bytes(16) + b"smuggled")
 print("sent")
 "#;
 
@@ -70,12 +75,14 @@ fn privileged_guest_gains_nothing_by_rewriting_its_network(case: &Case) {
     let bundle = (world.debian("agent", SCRIPT).push("/process/args", "sh"))
         .push("/process/args", router)
         .bind(&case.file("frames.py", FRAMES), "/frames.py", "ro");
+    let frames = Frames::watch();
     let outcome = granting(bundle, &["CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_SYS_ADMIN"]).run();
     assert_eq!(
         (outcome.stdout.as_str(), outcome.stderr.as_str()),
         ("sent\nbanner\n", "")
     );
     world.assert_reached_only(&["tcp 192.0.2.10 5432"]);
+    assert_eq!(frames.carried(["banner", "smuggled"]), [true, false]);
     assert_eq!(world.internet.queries.entries(), [""; 0]);
     assert!(!crate::harness::ip("neighbour").contains("10.0.0.66"));
 }

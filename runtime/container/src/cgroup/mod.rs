@@ -20,6 +20,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 pub use devices::is_always_allowed;
@@ -102,7 +103,18 @@ impl Cgroup {
         let mut pids = Vec::new();
         for dir in self.top().map(subtree).unwrap_or_default() {
             // A cgroup may vanish meanwhile, and a threaded one lists its processes in its parent.
-            let listed = read(&dir, "cgroup.procs").unwrap_or_default();
+            // One that the workload made, too deep to name or closed to us, must not stop a kill.
+            let skipped = [
+                Errno::NOENT,
+                Errno::NODEV,
+                Errno::OPNOTSUPP,
+                Errno::NAMETOOLONG,
+                Errno::ACCESS,
+            ];
+            let listed = match read(&dir, "cgroup.procs") {
+                Err(error) if skipped.iter().any(|it| error.is(*it)) => continue,
+                other => other?,
+            };
             pids.extend(
                 listed
                     .lines()

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{
@@ -10,18 +10,19 @@ use rustix::fs::{
     readlinkat, statat, symlinkat,
 };
 
-/// Copies by descriptor and follows no link, since the host's files are still in reach.
-pub fn copy_contents(from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+/// Copies by descriptor and follows no link, since the host's files are still in reach. The memory
+/// limit is not in force yet, so `room` holds the files to it.
+pub fn copy_contents(from: &OwnedFd, to: &OwnedFd, room: &mut u64) -> io::Result<()> {
     for entry in Dir::read_from(from)? {
         let entry = entry?;
         if ![c".", c".."].contains(&entry.file_name()) {
-            copy_entry(from, to, entry.file_name())?;
+            copy_entry(from, to, entry.file_name(), room)?;
         }
     }
     Ok(())
 }
 
-fn copy_entry(from: &OwnedFd, to: &OwnedFd, name: &CStr) -> io::Result<()> {
+fn copy_entry(from: &OwnedFd, to: &OwnedFd, name: &CStr, room: &mut u64) -> io::Result<()> {
     let stat = statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let (kind, mode) = (
         FileType::from_raw_mode(stat.st_mode),
@@ -41,10 +42,14 @@ fn copy_entry(from: &OwnedFd, to: &OwnedFd, name: &CStr) -> io::Result<()> {
             copy_contents(
                 &open(from, OFlags::DIRECTORY)?,
                 &open(to, OFlags::DIRECTORY)?,
+                room,
             )?;
         }
         FileType::RegularFile => {
-            let mut source = File::from(open(from, OFlags::NONBLOCK)?);
+            let size = stat.st_size.unsigned_abs();
+            *room = (room.checked_sub(size))
+                .ok_or_else(|| io::Error::other("the files are larger than the memory limit"))?;
+            let mut source = File::from(open(from, OFlags::NONBLOCK)?).take(size);
             io::copy(
                 &mut source,
                 &mut File::from(open(to, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?),

@@ -153,7 +153,10 @@ impl Mounter<'_> {
                 let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
                 let covered = openat(&target, ".", flags, Mode::empty()).action("tmpcopyup")?;
                 let mounted = new.mount_on(&target)?;
-                copy_up::copy_contents(&covered, &mounted).action("tmpcopyup")?;
+                let limit = (self.spec.resources()).and_then(|all| all.memory().as_ref()?.limit());
+                let limit = limit.filter(|bytes| *bytes > 0);
+                let room = &mut limit.map_or(u64::MAX, i64::unsigned_abs);
+                copy_up::copy_contents(&covered, &mounted, room).action("tmpcopyup")?;
                 Ok(mounted)
             }
             _ => new.mount_on(&target),

@@ -23,6 +23,7 @@ const MAX_ADDRESSES: usize = 1024;
 
 const LINK: Register = 7;
 const VLAN: Register = 8;
+const CLAIMED: Register = 9;
 /// Where a field of the frame is copied to be looked at, up to 16 bytes.
 const FIELD: i16 = -16;
 
@@ -69,7 +70,7 @@ fn require_mac(program: &mut Program, macs: &[(u16, Vec<u8>)], forged: Label) {
 }
 
 fn require_address(program: &mut Program, addresses: &[IpAddr], forged: Label) {
-    let [arp, ipv6, v4_read, v6_source, v6_read, genuine] = program.labels();
+    let [arp, ipv6, v4_read, v6_source, genuine] = program.labels();
     let addresses = &addresses[..addresses.len().min(MAX_ADDRESSES)];
     read_number(program, ETHER_TYPE_AT, 2, forged);
     program.jump_if(0, Equal, Value(wire(0x0806)), arp);
@@ -89,12 +90,15 @@ fn require_address(program: &mut Program, addresses: &[IpAddr], forged: Label) {
 
     program.place(ipv6);
     screen_discovery(program, v6_source, forged);
-    // An advertisement claims the address that it is about.
-    program.set(2, Value(IP_AT + 48));
-    program.jump(v6_read);
+    // An advertisement claims the address that it is about, and Linux sends it from that address.
+    for half in [0, 8] {
+        read_number(program, IP_AT + 48 + half, 8, forged);
+        program.set(CLAIMED, From(0));
+        read_number(program, IP_AT + 8 + half, 8, forged);
+        program.jump_if(0, Unequal, From(CLAIMED), forged);
+    }
     program.place(v6_source);
     program.set(2, Value(IP_AT + 8));
-    program.place(v6_read);
     copy_to_stack(program, FIELD, 16, forged);
     for address in addresses {
         if let IpAddr::V6(address) = address {

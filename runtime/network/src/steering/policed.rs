@@ -18,8 +18,8 @@ use super::{
     LOOK_UP, POP_VLAN, PUSH_VLAN, STORE_BYTES, TAP, begin, call_on_packet, end, look_up, redirect,
 };
 
-// A flow, on the stack below all that the other programs use. With only its first two fields, it
-// stands for the way back to one of the guest's addresses.
+// A flow, on the stack below all that the other programs use. With only its first two fields and
+// `IS_WAY_BACK`, it stands for the way back to one of the guest's addresses.
 const KEY: i16 = -120;
 const OWN_ADDRESS: i16 = KEY;
 const VERSION: i16 = KEY + 16;
@@ -27,6 +27,8 @@ const PEER_ADDRESS: i16 = KEY + 24;
 const OWN_PORT: i16 = KEY + 40;
 const PEER_PORT: i16 = KEY + 42;
 const PROTOCOL: i16 = KEY + 44;
+/// No frame sets it. Otherwise the guest, which writes the ways back, could pass one off as a caller.
+const IS_WAY_BACK: i16 = KEY + 45;
 const KEY_BYTES: i16 = 48;
 
 // The way there: the start of an Ethernet header, and a VLAN.
@@ -66,7 +68,7 @@ impl Flows {
         redirect(&mut program);
 
         program.place(unasked);
-        keep_only_own_address(&mut program);
+        make_way_back_key(&mut program);
         self.note_way_back(&mut program, stray);
         call_on_packet(
             &mut program,
@@ -114,7 +116,7 @@ impl Flows {
         sort(program, &exits, false);
         program.place(guest);
         read_flow(program, false, here);
-        keep_only_own_address(program);
+        make_way_back_key(program);
         self.take_way(program, here);
         program.load(3, Width::Word, FOUND, WAY_VLAN);
         call_on_packet(program, PUSH_VLAN, &[Value(wire(0x8100)), From(3)]);
@@ -187,8 +189,10 @@ fn read_flow(program: &mut Program, from_guest: bool, other: Label) {
     program.place(done);
 }
 
-fn keep_only_own_address(program: &mut Program) {
+fn make_way_back_key(program: &mut Program) {
     clear(program, PEER_ADDRESS);
+    program.set(0, Value(1));
+    program.store(Width::Byte, IS_WAY_BACK, 0);
 }
 
 /// To the end of the key.

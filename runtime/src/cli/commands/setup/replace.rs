@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::suffixed;
 
-/// Has `make` create the new file under a name that no engine reads, then gives it the name `path`.
+/// Has `make` create the new file under another name, then gives it the name `path`.
 /// The caller holds a [`lock`].
 pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let draft = suffixed(path, ".runtier-new");

@@ -7,7 +7,7 @@ use fuse_backend_rs::api::filesystem::ROOT_ID;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::MAX_LISTED;
+use super::{MAX_LISTED, MAX_UNNAMED_GIB};
 use crate::Error;
 use crate::handles::{HandleId, OpenFile};
 use crate::nodes::{NodeId, Nodes, Survey};
@@ -55,11 +55,11 @@ impl Share {
                 in_use.entry(id).or_default();
             }
         }
-        let mut room = MAX_LISTED;
+        let (mut room, mut data_room) = (MAX_LISTED, MAX_UNNAMED_GIB << 30);
         for (node, handles) in in_use {
             // Its handles come next, before the restored descriptor can be evicted.
             if survey.nameless.contains(&node) {
-                self.save_unnamed(nodes, node, &survey, out)?;
+                self.save_unnamed(nodes, node, &survey, &mut data_room, out)?;
             }
             for (id, open) in handles {
                 save_handle(id, node, &lock(open), &mut room, out)?;

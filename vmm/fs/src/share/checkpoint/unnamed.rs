@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, preadv};
 
+use super::MAX_UNNAMED_GIB;
 use super::save::cannot_save;
 use crate::Error;
 use crate::host::{Status, Time};
@@ -32,6 +33,7 @@ impl Share {
         nodes: &Nodes,
         node: NodeId,
         survey: &Survey,
+        room: &mut u64,
         out: &mut Writer,
     ) -> Result<(), Error> {
         let Some(path) = nodes.held_descriptor(node) else {
@@ -59,7 +61,7 @@ impl Share {
             saved.is_read_only = mount.f_flag.contains(StatVfsMountFlags::RDONLY) || is_sealed;
             saved.size = status.0.stx_size;
             out.put(&Record::Unnamed(saved))?;
-            save_data(&file, status.0.stx_size, out)?;
+            save_data(&file, status.0.stx_size, room, out)?;
         } else {
             out.put(&Record::Unnamed(saved))?;
         }
@@ -103,7 +105,7 @@ impl Share {
 }
 
 /// Leaves out holes, and chunks of zeros.
-fn save_data(file: &OwnedFd, size: u64, out: &mut Writer) -> Result<(), Error> {
+fn save_data(file: &OwnedFd, size: u64, room: &mut u64, out: &mut Writer) -> Result<(), Error> {
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut offset = 0;
     while offset < size {
@@ -119,6 +121,11 @@ fn save_data(file: &OwnedFd, size: u64, out: &mut Writer) -> Result<(), Error> {
             Err(Errno::INTR) => continue,
             count => count.map_err(cannot_save)?,
         };
+        *room = room.checked_sub(count as u64).ok_or_else(|| {
+            let cause =
+                format!("removed files that are still open hold over {MAX_UNNAMED_GIB} GiB");
+            Error::Save(io::Error::other(cause))
+        })?;
         if let Some(last) = buffer[..count].iter().rposition(|&byte| byte != 0) {
             out.put_with(&Record::Data(offset), &buffer[..=last])?;
         }
@@ -173,4 +180,21 @@ fn set_attributes(file: &OwnedFd, saved: &SavedFile, is_read_only: bool) -> Resu
         fs::fcntl_add_seals(file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_that_is_saved_again_counts_again_and_holes_do_not() {
+        let file = File::from(fs::memfd_create(c"data", MemfdFlags::CLOEXEC).unwrap());
+        file.write_all_at(&[1; CHUNK_BYTES], 1 << 30).unwrap();
+        let (size, file) = (file.metadata().unwrap().len(), file.into());
+        let (mut sink, mut room) = (io::sink(), 2 * CHUNK_BYTES as u64);
+        let mut out = Writer::new(&mut sink).unwrap();
+        let mut save = || save_data(&file, size, &mut room, &mut out);
+        assert!(save().is_ok() && save().is_ok());
+        assert!(save().unwrap_err().to_string().contains("hold over 16 GiB"));
+    }
 }

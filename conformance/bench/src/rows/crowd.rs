@@ -1,5 +1,8 @@
 //! What many idle sandboxes cost, in memory and in the time of one more start.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::start::{TRUE, runtimes};
@@ -9,10 +12,13 @@ use crate::memory::Footprint;
 use crate::oci::{Container, Runtime};
 use crate::race::Race;
 
+/// The kernel goes on tearing a crowd down after it has been deleted.
+const SETTLING: Duration = Duration::from_secs(2);
+
 pub fn containers() -> Result<Vec<Figure>> {
     let [plain, hardened, crun, ..] = runtimes();
     let (probes, many) = ([plain, hardened, crun], setting("ALIVE", 500));
-    scaling(&probes, many, repeat(200, 10), |_| Ok(()))
+    scaling(&probes, many, (repeat(200, 10), 5), |_| Ok(()))
 }
 
 pub fn vms() -> Result<Vec<Figure>> {
@@ -23,7 +29,7 @@ pub fn vms() -> Result<Vec<Figure>> {
         footprints(&[runtime.idle()?])
     };
     let mut groups = vec![("runtier vm, alone".to_owned(), first_of(&vm)?)];
-    let mut figures = scaling(&[vm], many, repeat(100, 6), |crowd| {
+    let mut figures = scaling(&[vm], many, (repeat(100, 6), 1), |crowd| {
         groups.push((format!("runtier vm, each of {many}"), footprints(crowd)?));
         Ok(())
     })?;
@@ -52,42 +58,55 @@ fn footprints(crowd: &[Container]) -> Result<Vec<Footprint>> {
 }
 
 /// Times each probe's `run` among `many` idle sandboxes of the first probe's, and among a tenth as
-/// many. Half of the latter samples come before and half after, in case the machine drifts.
+/// many. The machine drifts, so the crowd comes and goes in `waves`, each between two lulls.
 fn scaling(
     probes: &[Runtime],
     many: usize,
-    rounds: usize,
-    inspect: impl FnOnce(&[Container]) -> Result<()>,
+    (rounds, waves): (usize, usize),
+    mut inspect: impl FnMut(&[Container]) -> Result<()>,
 ) -> Result<Vec<Figure>> {
     let few = many.div_ceil(10);
-    let sample = |rounds| {
+    let sample = |all: &mut Vec<Samples>, rounds| {
+        thread::sleep(SETTLING);
         let mut race = Race::default();
         for probe in probes {
             race.enter(probe.name, probe.container(&[TRUE]), |each| each.run());
         }
-        race.run(1, rounds).map(|[elapsed, _]| elapsed)
+        race.run(1, rounds).map(|[elapsed, _]| append(all, elapsed))
     };
     let start = |count| (0..count).map(|_| probes[0].idle());
 
     let mut crowd: Vec<Container> = start(few).collect::<Result<_>>()?;
-    let before = sample(rounds.div_ceil(2))?;
-    start(many - few).try_for_each(|each| each.map(|started| crowd.push(started)))?;
-    let among_many = sample(rounds)?;
-    inspect(&crowd)?;
-    crowd.truncate(few);
-    let after = sample(rounds / 2)?;
+    let (mut among_few, mut among_many) = (Vec::new(), Vec::new());
+    let rounds = rounds.div_ceil(waves);
+    for _ in 0..waves {
+        sample(&mut among_few, rounds.div_ceil(2))?;
+        start(many - few).try_for_each(|each| each.map(|started| crowd.push(started)))?;
+        sample(&mut among_many, rounds)?;
+        inspect(&crowd)?;
+        crowd.truncate(few);
+        sample(&mut among_few, rounds / 2)?;
+    }
 
-    let figure =
-        |(((name, before), (_, after)), (_, among_many)): ((Samples, Samples), Samples)| {
-            let reference = format!("{name}, {few} alive");
-            let among_few = before.and_then(|before| Ok([before, after?].concat()));
-            let samples = [
-                (reference.clone(), among_few),
-                (format!("{name}, {many} alive"), among_many),
-            ];
-            let work = "`run` in a crowd";
-            Figure::new(work, Unit::Milliseconds, Some(&reference), &samples)
-        };
-    let all = before.into_iter().zip(after).zip(among_many);
-    Ok(all.map(figure).collect())
+    let figure = |((name, among_few), (_, among_many)): (Samples, Samples)| {
+        let reference = format!("{name}, {few} alive");
+        let samples = [
+            (reference.clone(), among_few),
+            (format!("{name}, {many} alive"), among_many),
+        ];
+        let work = "`run` in a crowd";
+        Figure::new(work, Unit::Milliseconds, Some(&reference), &samples)
+    };
+    Ok(among_few.into_iter().zip(among_many).map(figure).collect())
+}
+
+/// A subject that has failed once has no samples.
+fn append(all: &mut Vec<Samples>, more: Vec<Samples>) {
+    if all.is_empty() {
+        *all = more;
+        return;
+    }
+    for ((_, so_far), (_, more)) in all.iter_mut().zip(more) {
+        *so_far = (so_far.clone()).and_then(|so_far| Ok([so_far, more?].concat()));
+    }
 }

@@ -36,9 +36,7 @@ impl Unusable {
             Self::NoDevice { hardware: true } | Self::Open(_) | Self::NotKvm => {
                 "load the kvm_intel or kvm_amd module (it needs VT-x or AMD-V turned on in the firmware) and, in a container, pass /dev/kvm in"
             }
-            Self::NoPermission => {
-                "run as root or join the group that owns /dev/kvm and, in a container, allow the device"
-            }
+            Self::NoPermission => "run as root and, in a container, allow the device",
             Self::MissingCapabilities(_) => "upgrade the host's kernel",
             Self::NoHardwareVirtualization { pvm: true } => {
                 "use a host with hardware virtualization, or configure a PVM guest kernel"

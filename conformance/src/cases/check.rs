@@ -12,6 +12,7 @@ cases![
     unusable_kvm_is_named,
     missing_guest_files_are_named,
     vm_bundle_never_falls_back_without_kvm,
+    templates_that_cannot_be_listed_are_not_said_to_be_none,
 ];
 
 const NOBODY: u32 = 65534;
@@ -65,11 +66,13 @@ fn missing_kvm_is_named(case: &Case) {
 fn forbidden_kvm_is_named(case: &Case) {
     replace_dev(case);
     case.busybox(&["mknod", "-m", "600", "/dev/kvm", "c", "10", "232"]);
-    assert_problem("kvm-permission", |arguments| {
-        let mut command = case.command(arguments);
-        command.uid(NOBODY).gid(NOBODY);
-        command
-    });
+    for code in ["kvm-permission", "needs-root"] {
+        assert_problem(code, |arguments| {
+            let mut command = case.command(arguments);
+            command.uid(NOBODY).gid(NOBODY);
+            command
+        });
+    }
 }
 
 fn unusable_kvm_is_named(case: &Case) {
@@ -95,4 +98,14 @@ fn vm_bundle_never_falls_back_without_kvm(case: &Case) {
     let outcome = bundle.run();
     assert_eq!(outcome.stdout, "");
     outcome.fails_naming(&["/dev/kvm"]);
+}
+
+fn templates_that_cannot_be_listed_are_not_said_to_be_none(case: &Case) {
+    let folder = case.folder("private");
+    case.busybox(&["chmod", "700", &folder]);
+    let config = case.file("config.toml", &format!("[vm]\ntemplate_dir = '{folder}'"));
+    let list = || case.command(&["--config", &config, "template", "list", "--format", "json"]);
+    assert_eq!(list().finish().succeeds(), "[]\n");
+    let outcome = list().uid(NOBODY).gid(NOBODY).finish();
+    outcome.fails_naming(&[&folder, "permission denied"]);
 }

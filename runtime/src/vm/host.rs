@@ -28,7 +28,12 @@ pub struct GuestFile {
 
 /// Why this host cannot run the tier; empty if it can.
 pub(crate) fn problems(config: &Config) -> Vec<Problem> {
-    let mut problems = Equipment::open(&config.vm).err().unwrap_or_default();
+    let mut problems = Vec::new();
+    if !rustix::process::geteuid().is_root() {
+        let cause = "only root can build a guest's jail and network";
+        problems.push(Problem::new("needs-root", cause, "Run as root."));
+    }
+    problems.extend(Equipment::open(&config.vm).err().unwrap_or_default());
     if let Err(error) = std::fs::metadata(TUN) {
         let cause = format!("cannot find {TUN}: {}", describe(&error));
         let cure = "Load the module `tun`, or pass the device into this container.";

@@ -40,12 +40,12 @@ impl Template {
                 (templates.prune(all)?.iter()).try_fold(0, |_, one| print(&one.name))
             }
             Self::List { format } => match format {
-                Format::Json => print(serde_json::to_string(&templates.list())?),
+                Format::Json => print(serde_json::to_string(&templates.list()?)?),
                 Format::Table => {
                     let header = [
                         "NAME", "STATE", "TENANT", "VCPUS", "MEMORY", "ON DISK", "USED",
                     ];
-                    print(table(header, templates.list().into_iter().map(row)))
+                    print(table(header, templates.list()?.into_iter().map(row)))
                 }
             },
         }

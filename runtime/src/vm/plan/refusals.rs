@@ -11,9 +11,6 @@ use crate::pod::Role;
 use crate::vm::error::{Result, refuse};
 
 pub fn check_options(options: &CreateOptions, confinement: &Confinement) -> Result<()> {
-    if !rustix::process::geteuid().is_root() {
-        return refuse("a guest to a user other than root");
-    }
     if options.no_pivot {
         return refuse("--no-pivot: the VMM's jail needs pivot_root");
     }

@@ -72,7 +72,7 @@ impl<'a> Templates<'a> {
             .map_err(|reason| Error::file(self.store.dir(), reason))
     }
 
-    pub fn list(&self) -> Vec<Template> {
+    pub fn list(&self) -> Result<Vec<Template>> {
         let equipment = Equipment::require(self.config);
         let platform = equipment
             .and_then(|all| Platform::of(&all, &self.operators))
@@ -97,14 +97,16 @@ impl<'a> Templates<'a> {
             disk_bytes: bytes,
             used: humantime::format_rfc3339_seconds(used).to_string(),
         };
-        self.store.entries().into_iter().map(describe).collect()
+        let action = || format!("list the templates in {}", self.store.dir().display());
+        let entries = self.store.entries().with_action(action)?;
+        Ok(entries.into_iter().map(describe).collect())
     }
 
     /// Removes those that are not ready, or `all`, and returns them.
     pub fn prune(&self, all: bool) -> Result<Vec<Template>> {
         let action = || format!("remove templates from {}", self.store.dir().display());
         let store = self.store.lock().with_action(action)?;
-        let mut doomed = self.list();
+        let mut doomed = self.list()?;
         doomed.retain(|template| all || template.state != "ready");
         (doomed.iter().try_for_each(|one| store.remove(&one.name))).with_action(action)?;
         Ok(doomed)

@@ -80,7 +80,7 @@ impl Store {
     }
 
     /// The most recently used first.
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> io::Result<Vec<Entry>> {
         let describe = |name: String| {
             let file = |file: &str| self.dir.join(&name).join(file).metadata().ok();
             let parts = PARTS.into_iter().filter_map(file);
@@ -94,13 +94,16 @@ impl Store {
                 name,
             }
         };
-        let names = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let names = match fs::read_dir(&self.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            listed => listed?.flatten(),
+        };
         let names = names.filter_map(|entry| entry.file_name().into_string().ok());
         // A mistyped folder must not lose a stranger's files.
         let is_ours = |name: &String| name.len() == 16 && u64::from_str_radix(name, 16).is_ok();
         let mut entries: Vec<_> = names.filter(is_ours).map(describe).collect();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));
-        entries
+        Ok(entries)
     }
 
     pub fn lock(&self) -> io::Result<Locked<'_>> {
@@ -153,7 +156,7 @@ impl Locked<'_> {
         fs::rename(dir.join(DRAFT), dir.join(&name))?;
 
         let mut total = 0;
-        for entry in self.store.entries() {
+        for entry in self.store.entries()? {
             total += entry.bytes;
             if total > self.store.limit_bytes && entry.name != name {
                 self.remove(&entry.name)?;

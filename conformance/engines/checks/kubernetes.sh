@@ -197,6 +197,20 @@ policy_holds() {
     is_audited "$sandbox"
 }
 
+# The commands of docs/engines.md. This cluster has no scheduler and no registry.
+first_pod_of_the_manual_runs() {
+    succeeds kubectl apply -f /opt/deploy/kubernetes/runtimeclasses.yaml
+    succeeds kubectl run first --image localhost/busybox:1 --restart Never \
+        --overrides "{\"spec\": {\"runtimeClassName\": \"$class\", \"nodeName\": \"node\"}}" -- uname -r
+    await first 'jsonpath={.status.phase}=Succeeded'
+    matches '^[0-9]+\.[0-9]+' kubectl logs first
+    if [[ $tier == vm ]]; then
+        [[ $out != "$(uname -r)" ]] || fail "the pod has the node's kernel"
+    else
+        same "$(uname -r)" "$out"
+    fi
+}
+
 check_pods() {
     check pod_has_one_kernel logs_arrive
     [[ $tier != @(hardened|vm) || $CGROUP_VERSION != v2 ]] || check overhead_covers_the_sandbox
@@ -210,7 +224,10 @@ check_pods() {
 check_tier() {
     through shim
     class=$(tier_program)
-    [[ $tier == runc ]] || check_pods
+    if [[ $tier != runc ]]; then
+        check first_pod_of_the_manual_runs
+        check_pods
+    fi
     through cli
     class+=-cli
     check_pods

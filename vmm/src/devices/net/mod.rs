@@ -60,7 +60,7 @@ impl Net {
             }
             ring.complete(head, 0)?;
         }
-        ring.notify()
+        Ok(())
     }
 
     /// Returns whether to wait for the tap, which is useless with no room for its next frame.
@@ -121,8 +121,7 @@ fn deliver(
         if size <= writable.size() {
             frame.take(BUFFER_COUNT)?;
             frame.put(&count.to_le_bytes())?;
-            ring.complete(head, size)?;
-            return ring.notify();
+            return ring.complete(head, size);
         }
         ring.complete_part(head, writable.size())?;
         size -= writable.size();
@@ -140,6 +139,7 @@ impl Device for Net {
         }
     }
 
+    /// The guest is interrupted only when the round ends, so that a frame and its reply cost it one.
     fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {
         self.transmit(&mut rings[FROM_GUEST])?;
         let mut spare = VecDeque::new();

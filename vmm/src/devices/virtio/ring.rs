@@ -92,14 +92,22 @@ impl<'a> Ring<'a> {
         Ok(())
     }
 
-    /// Interrupts the guest if it wants to hear of what was completed. Each round ends with this.
+    /// Interrupts the guest if it wants to hear of what was completed.
     pub fn notify(&mut self) -> Result<(), DeviceError> {
-        let used = self.queue.next_used();
-        let news = used.wrapping_sub(std::mem::replace(&mut self.announced, used));
-        if news > 0 && self.is_awaited(news)? {
-            self.interrupt.write(1)?;
+        Self::notify_all(std::slice::from_mut(self))
+    }
+
+    /// Each round ends with this. A device's queues share a line, so one interrupt serves them all.
+    pub(super) fn notify_all(rings: &mut [Self]) -> Result<(), DeviceError> {
+        let mut line = None;
+        for ring in rings {
+            let used = ring.queue.next_used();
+            let news = used.wrapping_sub(std::mem::replace(&mut ring.announced, used));
+            if news > 0 && ring.is_awaited(news)? {
+                line = Some(ring.interrupt);
+            }
         }
-        Ok(())
+        Ok(line.map_or(Ok(()), |line| line.write(1))?)
     }
 
     /// Whether the guest asked to hear of one of the latest `news` entries. The queue's own answer

@@ -1,5 +1,7 @@
 //! The transport and the rings, driven through the simplest device.
 
+use std::io::Write;
+
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 use virtio_queue::QueueT;
@@ -9,7 +11,7 @@ use super::state::TransportState;
 use super::worker::Next;
 use crate::devices::balloon::Balloon;
 use crate::devices::rng::Rng;
-use crate::rig::{Driver, MEMORY_SIZE, RUNNING};
+use crate::rig::{Driver, MEMORY_SIZE, RUNNING, net_on_wire};
 
 #[test]
 fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
@@ -23,6 +25,19 @@ fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
     let [first, second, large] = [(); 3].map(|()| driver.take(0).unwrap());
     assert_eq!((first.len(), large.len()), (64, 256));
     assert_ne!(first, second);
+    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+}
+
+#[test]
+fn frames_in_both_directions_share_one_interrupt() {
+    let (net, mut wire) = net_on_wire();
+    let mut driver = Driver::new(net);
+    (0..40).for_each(|_| driver.lend(0, 4096));
+    (0..3).for_each(|_| wire.write_all(&[1; 100]).unwrap());
+    driver.send(1, &[&[1; 100]]);
+    driver.serve().unwrap();
+    let completed = [0, 1].map(|queue| std::iter::from_fn(|| driver.take(queue)).count());
+    assert_eq!(completed, [3, 1]);
     assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
 }
 

@@ -64,7 +64,7 @@ impl Worker {
             .map(|queue| Ring::new(&mut queue.0, &self.memory, &self.transport.interrupt))
             .collect();
         guarded.device.serve(&mut rings)?;
-        rings.iter_mut().try_for_each(Ring::notify)?;
+        Ring::notify_all(&mut rings)?;
         Ok(if rings.iter().any(Ring::was_cut_short) {
             Next::Nothing
         } else if guarded.device.awaits_host() {

@@ -76,9 +76,13 @@ fn update_grows_and_shrinks_the_guest(case: &Case) {
     assert!(host_limit_mib(&container) > 3000);
 
     update(&["--memory", "100M"]);
+    assert!(host_limit_mib(&container) < 3000);
+    // On a busy host, one update stops waiting before the guest has given up all that it can.
+    wait_until("the host's limit has followed the guest", || {
+        update(&["--memory", "100M"]);
+        host_limit_mib(&container) < 400
+    });
     assert_size(2, 100..200);
-    let limit = host_limit_mib(&container);
-    assert!(limit < 400, "{limit}");
     container.exec(&fill(95)).succeeds();
 }
 

@@ -100,9 +100,16 @@ impl<'de> Visitor<'de> for Builder {
         visit_bool(bool),
         visit_i64(i64),
         visit_u64(u64),
-        visit_f64(f64),
         visit_str(&str)
     );
+
+    /// serde_json reads `-0` as a float and Go as an integer. jq writes it for a negated zero.
+    fn visit_f64<E>(self, value: f64) -> Result<Document, E> {
+        if value == 0.0 && value.is_sign_negative() {
+            return Ok(Document::Scalar(0.into()));
+        }
+        Ok(Document::Scalar(value.into()))
+    }
 
     fn visit_unit<E>(self) -> Result<Document, E> {
         Ok(Document::Scalar(Value::Null))
@@ -140,5 +147,12 @@ mod tests {
         let json = br#"["\udce9\ud83d\ude00", "\\udce9", "\ud800\u0041", "\ud800"]"#;
         let expected = ["\u{fffd}\u{1f600}", "\\udce9", "\u{fffd}A", "\u{fffd}"];
         assert_eq!(parse::<Vec<String>>(json).unwrap(), expected);
+    }
+
+    #[test]
+    fn negative_zero_is_an_integer_and_a_fraction_is_not() {
+        assert_eq!(parse::<Vec<i32>>(b"[-0, -1]").unwrap(), [0, -1]);
+        let error = parse::<Vec<i32>>(b"[-0.5]").unwrap_err().to_string();
+        assert!(error.contains("floating point `-0.5`"), "{error}");
     }
 }

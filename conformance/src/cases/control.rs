@@ -137,7 +137,10 @@ fn memory_limit_is_usable_and_a_kill_above_it_is_reported(case: &Case) {
     let cgroup = cgroups::folder(&cgroups::path_of(container.pid, "memory"), "memory");
     let events = ["events", "--interval", "3s", &container.id];
     let events = case.command(&events).launch();
-    events.wait_for(r#""type":"stats""#);
+    events.wait_for("\n");
+    let before = events.stdout.so_far();
+    assert!(before.starts_with(r#"{"type":"stats""#), "{before}");
+    assert!(!before.contains("oom"), "{before}");
     container.stdio.send("go\n");
     assert_eq!(container.exit_code(), 137);
     events.wait_for(r#""type":"oom""#);

@@ -329,6 +329,11 @@ pub fn workload_is_visible_on_host(subject: Subject) -> bool {
     subject != Vm
 }
 
+/// runtier's `events` reports the counters of `memory.events`, and programs may depend on them.
+pub fn statistics_have_memory_events(subject: Subject) -> bool {
+    subject != Runc
+}
+
 /// A guest's OOM kill is repeated in the host's cgroup, which only cgroup v2 allows.
 pub fn host_counts_oom_kills(subject: Subject) -> bool {
     subject != Vm || crate::harness::cgroups::is_unified()

@@ -1,7 +1,9 @@
 //! `pause`, `resume`, `ps`, `kill --all`, `update` and `events`.
 
 use super::guest_size::fill;
-use crate::differences::{host_counts_oom_kills, workload_is_visible_on_host};
+use crate::differences::{
+    host_counts_oom_kills, statistics_have_memory_events, workload_is_visible_on_host,
+};
 use crate::harness::{Case, IDLE, Launch, cgroups, json, lines, parse, read};
 
 cases![
@@ -138,9 +140,13 @@ fn memory_limit_is_usable_and_a_kill_above_it_is_reported(case: &Case) {
     let events = ["events", "--interval", "3s", &container.id];
     let events = case.command(&events).launch();
     events.wait_for("\n");
-    let before = events.stdout.so_far();
-    assert!(before.starts_with(r#"{"type":"stats""#), "{before}");
-    assert!(!before.contains("oom"), "{before}");
+    let first = parse(&lines(&events.stdout.so_far())[0]);
+    assert_eq!(first["type"], "stats");
+    assert_eq!(
+        first["data"]["memory"]["events"].is_object(),
+        statistics_have_memory_events(case.subject),
+        "{first}"
+    );
     container.stdio.send("go\n");
     assert_eq!(container.exit_code(), 137);
     events.wait_for(r#""type":"oom""#);

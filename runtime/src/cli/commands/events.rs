@@ -2,10 +2,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use runtier::Container;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::print;
 use crate::cli::globals::Globals;
@@ -26,7 +26,7 @@ struct Event<'a> {
     r#type: &'a str,
     id: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Value>,
+    data: Option<serde_json::Value>,
 }
 
 impl Events {
@@ -40,7 +40,7 @@ impl Events {
             .process()?
             .with_context(|| format!("container with id {} is not running", self.id))?;
         if self.stats {
-            return self.emit("stats", Some(container.stats()?));
+            return self.emit_stats(&container);
         }
         let mut oom = container.watch_oom()?;
         let mut last = Instant::now();
@@ -61,12 +61,16 @@ impl Events {
             }
             if last.elapsed() >= self.interval {
                 last = Instant::now();
-                self.emit("stats", Some(without_oom_counters(container.stats()?)))?;
+                self.emit_stats(&container)?;
             }
         }
     }
 
-    fn emit(&self, r#type: &str, data: Option<Value>) -> Result<()> {
+    fn emit_stats(&self, container: &Container) -> Result<()> {
+        self.emit("stats", Some(container.stats()?))
+    }
+
+    fn emit(&self, r#type: &str, data: Option<serde_json::Value>) -> Result<()> {
         let status = print(serde_json::to_string(&Event {
             r#type,
             id: &self.id,
@@ -75,12 +79,4 @@ impl Events {
         ensure!(status == 0, "the reader of the events has gone");
         Ok(())
     }
-}
-
-/// runc's stream says "oom" only after a kill, and scripts wait for that word.
-fn without_oom_counters(mut stats: Value) -> Value {
-    if let Some(Value::Object(memory)) = stats.get_mut("memory") {
-        memory.remove("events");
-    }
-    stats
 }

@@ -76,11 +76,14 @@ fn update_grows_and_shrinks_the_guest(case: &Case) {
     assert!(host_limit_mib(&container) > 3000);
 
     update(&["--memory", "100M"]);
-    assert!(host_limit_mib(&container) < 3000);
-    // On a busy host, one update stops waiting before the guest has given up all that it can.
     wait_until("the host's limit has followed the guest", || {
-        update(&["--memory", "100M"]);
-        host_limit_mib(&container) < 400
+        let has_followed = host_limit_mib(&container) < 400;
+        if !has_followed {
+            // In the emulated host an idle vCPU can sleep through its wake-up. An exec rouses it.
+            container.exec("true").succeeds();
+            update(&["--memory", "100M"]);
+        }
+        has_followed
     });
     assert_size(2, 100..200);
     container.exec(&fill(95)).succeeds();

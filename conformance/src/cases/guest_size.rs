@@ -76,6 +76,7 @@ fn update_grows_and_shrinks_the_guest(case: &Case) {
     assert!(host_limit_mib(&container) > 3000);
 
     update(&["--memory", "100M"]);
+    assert!(host_limit_mib(&container) < 3000);
     wait_until("the host's limit has followed the guest", || {
         let has_followed = host_limit_mib(&container) < 400;
         if !has_followed {

@@ -8,7 +8,7 @@ use runtier_container::Confinement;
 use runtier_container::cgroup::check_harmless_properties;
 use rustix::process::Pid;
 
-use crate::egress::Guard;
+use crate::egress::{Guard, Identity};
 use crate::hardened::{self, Facts};
 use crate::pod::{Place, Role};
 use crate::vm::Checkpoint;
@@ -41,6 +41,7 @@ pub(crate) struct Terms {
 impl Standing {
     pub fn of(
         spec: &mut Spec,
+        identity: &Identity,
         floor: Choice,
         image: Option<&Path>,
         runtime: &Runtime,
@@ -50,7 +51,7 @@ impl Standing {
         let image = image.filter(|_| place.choice.tier == Tier::Vm);
         let checkpoint = image.map(Checkpoint::read).transpose()?;
         let saved = checkpoint.as_ref().map(Checkpoint::policy);
-        let guard = Guard::choose(spec, &mut place, saved, runtime, config)?;
+        let guard = Guard::choose(spec, identity, &mut place, saved, runtime, config)?;
         Ok(Self {
             place,
             guard,

@@ -1,12 +1,13 @@
 //! The containers under one state root.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use runtier_container::{Context, Launched};
 
 use crate::admission::{Admission, Standing, examine};
-use crate::egress;
+use crate::egress::{self, Identity};
 use crate::hardened::{self, Explanation};
 use crate::store::Folder;
 use crate::{
@@ -37,9 +38,12 @@ impl Runtime {
     ) -> Result<(Container, Launched)> {
         let folder = Folder::of(&self.root, id)?;
         let image = options.restore.as_deref();
-        let standing = Standing::of(&mut bundle.spec, floor, image, self, config)?;
-        if standing.guard.is_some() {
+        let identity = Identity::of(id, &bundle.dir, &bundle.spec);
+        let spec = &mut bundle.spec;
+        let mut standing = Standing::of(spec, &identity, floor, image, self, config)?;
+        if let Some(guard) = &mut standing.guard {
             egress::check_io(&options.io)?;
+            guard.issue_placeholders(&identity)?;
         }
         let config = &*standing.tighten(config);
         let Choice { tier, reason } = &standing.place.choice;
@@ -59,7 +63,8 @@ impl Runtime {
         placement: Placement,
     ) -> Result<Explanation> {
         let spec = &mut bundle.spec.clone();
-        let standing = Standing::of(spec, floor, None, self, config)?;
+        let identity = Identity::of("explain", &bundle.dir, spec);
+        let standing = Standing::of(spec, &identity, floor, None, self, config)?;
         let config = &*standing.tighten(config);
         let Choice { tier, reason } = standing.place.choice;
         bundle.check_sources(tier)?;
@@ -88,24 +93,33 @@ impl Runtime {
 
     /// Every container, by ID. One whose state cannot be read is left out with a warning.
     pub fn list(&self) -> Result<Vec<Container>> {
+        let readable = |(id, loaded): (String, Result<Container>)| {
+            loaded.inspect_err(|error| log::warn!("load container {id}: {error}")).ok()
+        };
+        Ok(self.load_each()?.into_iter().filter_map(readable).collect())
+    }
+
+    /// For a decision that must not take a container that cannot be read for none.
+    pub(crate) fn load_each(&self) -> Result<BTreeMap<String, Result<Container>>> {
+        let action = || format!("open {}", self.root.display());
         let entries = match self.root.read_dir() {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            other => other.with_action(|| format!("open {}", self.root.display()))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeMap::new()),
+            other => other.with_action(action)?,
         };
-        let mut ids: Vec<String> = entries
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .collect();
-        ids.sort();
-        let load = |id: &String| match self.load(id) {
-            Ok(container) => Some(container),
-            Err(Error::NotFound | Error::InvalidId(_)) => None,
-            Err(error) => {
-                log::warn!("load container {id}: {error}");
-                None
+        let mut found = BTreeMap::new();
+        for entry in entries {
+            let id = entry.with_action(action)?.file_name().to_string_lossy().into_owned();
+            match self.load(&id) {
+                Err(Error::NotFound | Error::InvalidId(_)) => {}
+                loaded => drop(found.insert(id, loaded)),
             }
-        };
-        Ok(ids.iter().filter_map(load).collect())
+        }
+        Ok(found)
+    }
+
+    /// Whether the host lost this container's state in a crash, which no process of it survived.
+    pub(crate) fn is_emptied(&self, id: &str) -> bool {
+        Folder::of(&self.root, id).is_ok_and(|folder| folder.is_emptied())
     }
 
     /// Deletes a stopped or created container. With `force`, it kills a running one, and a missing one is no error.

@@ -5,7 +5,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use runtier_container::cgroup::Cgroup;
@@ -20,6 +20,8 @@ use crate::{Error, Result, Tier};
 pub const FORMAT_VERSION: u32 = 1;
 /// Links to the folders of the containers that have a policy, whatever their state root.
 pub const NETWORKS_DIR: &str = "/run/runtier-networks";
+/// What containers with a policy keep across restarts.
+pub const IDENTITIES_DIR: &str = "/var/lib/runtier/identities";
 pub const RECORD_FILE: &str = "state.json";
 /// The spec as it is in force: paths resolved, the tier's changes made, updates merged.
 pub const SPEC_FILE: &str = "spec.json";
@@ -136,6 +138,23 @@ impl Folder {
             Ok(fs::rename(&temporary, &path).with_action(action)?)
         };
         write().inspect_err(|_| drop(fs::remove_file(&temporary)))
+    }
+
+    /// For a file that must change even on a full disk, where its own blocks take the new text. A
+    /// reader that comes during that one write gets an error.
+    pub fn rewrite(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.write(name, value).or_else(|refusal| {
+            let overwrite = || {
+                let file = File::options().write(true).open(self.0.join(name))?;
+                let (mut json, length) = (serde_json::to_vec(value)?, file.metadata()?.len());
+                let old = usize::try_from(length).map_err(std::io::Error::other)?;
+                // Any growth comes first, so that its failure leaves the old text whole.
+                file.write_all_at(&vec![b' '; json.len().saturating_sub(old)], length)?;
+                json.resize(json.len().max(old), b' ');
+                file.write_all_at(&json, 0)
+            };
+            overwrite().map_err(|_| refusal)
+        })
     }
 
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

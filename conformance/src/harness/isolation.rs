@@ -3,8 +3,8 @@
 //! That process adopts every orphan, so whatever a runtime leaks is traced to one case even while
 //! others run, and a case can rearrange /dev or /etc without touching the machine's.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -60,8 +60,9 @@ pub fn run_if_child(cases: &[Definition]) -> bool {
     let definition = cases.iter().find(|case| case.name == *name);
 
     enter_namespaces();
+    use_the_labs("identities");
     if Subject::named(subject) == Subject::Vm {
-        use_the_labs_templates();
+        use_the_labs("templates");
     }
     reaper::start();
     let case = Case::new(Subject::named(subject), folder);
@@ -93,11 +94,12 @@ fn enter_namespaces() {
     }
 }
 
-/// The cases share their templates, and leave the machine's alone.
-fn use_the_labs_templates() {
-    let (templates, machines) = (lab("templates"), "/var/lib/runtier/templates");
-    for folder in [templates.as_str(), machines] {
-        std::fs::create_dir_all(folder).expect("make a folder for templates");
+/// The cases share this folder of /var/lib/runtier, and leave the machine's alone.
+fn use_the_labs(name: &str) {
+    let (ours, machines) = (lab(name), format!("/var/lib/runtier/{name}"));
+    for folder in [&ours, &machines] {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.expect("make a folder");
     }
-    rustix::mount::mount_bind(templates, machines).expect("hide the machine's templates");
+    rustix::mount::mount_bind(ours, machines).expect("hide the machine's folder");
 }

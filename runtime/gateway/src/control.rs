@@ -60,7 +60,9 @@ async fn serve(runtime: &Channel) -> Result<(), Failure> {
     tcp::listen(&gateway, delivery.all(&Part::Tcp))?;
     dns::listen(&gateway, delivery.all(&Part::Udp))?;
     let refusals = watched(delivery.one(&Part::Refusals)?)?;
-    let orders = watched(delivery.one(&Part::Orders)?)?;
+    let orders = delivery.one(&Part::Orders)?;
+    rustix::fs::fcntl_setfl(&orders, rustix::fs::OFlags::NONBLOCK)?;
+    let orders = watched(orders)?;
     let owner = watched(delivery.one(&Part::Owner)?)?;
     // The runtime waits for this only if there are secrets.
     let _ = runtime.send(&Answer::Ok(authority));

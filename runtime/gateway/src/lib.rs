@@ -26,6 +26,7 @@ use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
 
 pub use control::run;
+pub use rules::{MAX_FILE, roots_in};
 
 /// What reads a sandbox's bytes, for the fuzz target.
 #[cfg(feature = "rig")]

@@ -26,6 +26,8 @@ pub enum Part {
     /// A pidfd. The gateway ends with that process.
     Owner,
     Audit,
+    /// Where to start a new log if that one is removed.
+    AuditPath(PathBuf),
     /// Listens for later orders.
     Orders,
     Tcp,

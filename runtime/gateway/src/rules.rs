@@ -18,7 +18,7 @@ use crate::delivery::{Delivery, Failure};
 use crate::http::Credential;
 use crate::orders::{Authority, Order, Part};
 
-const MAX_FILE: u64 = 16 << 20;
+pub const MAX_FILE: usize = 16 << 20;
 
 pub struct Rules {
     pub title: PolicyInForce,
@@ -83,23 +83,24 @@ impl Rules {
 
 fn read(file: OwnedFd) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::from(file).take(MAX_FILE).read_to_end(&mut bytes)?;
+    File::from(file).take(MAX_FILE as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
     let mut roots = RootCertStore::empty();
     for (part, file) in delivery.take(|part| matches!(part, Part::Roots(_))) {
-        if let (0, Part::Roots(path)) = (trust(&mut roots, file), part) {
-            Err(format!("{}: it holds no PEM certificate", path.display()))?;
+        if let Part::Roots(path) = part {
+            let found = roots_in(&read(file)?).map_err(|why| format!("{}: {why}", path.display()))?;
+            roots.extend(found.roots);
         }
     }
     let hosts = delivery.all(&Part::HostRoots).next();
     let config = ClientConfig::builder_with_provider(crate::cryptography());
     let config = config.with_safe_default_protocol_versions()?;
     Ok(LazyCell::new(Box::new(move || {
-        if let Some(file) = hosts {
-            trust(&mut roots, file);
+        if let Some(found) = hosts.and_then(|file| roots_in(&read(file).ok()?).ok()) {
+            roots.extend(found.roots);
         }
         let mut config = config.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = vec![b"http/1.1".into()];
@@ -107,9 +108,10 @@ fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
     })))
 }
 
-/// How many certificates it has added.
-fn trust(roots: &mut RootCertStore, file: OwnedFd) -> usize {
-    let text = read(file).unwrap_or_default();
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    (roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text).flatten())).0
+/// The certificates in a PEM file.
+pub fn roots_in(text: &[u8]) -> Result<RootCertStore, &'static str> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text).flatten());
+    (!roots.is_empty()).then_some(roots).ok_or("it holds no PEM certificate")
 }

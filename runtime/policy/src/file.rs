@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::rule::{Rule, Target};
+use crate::secret::header;
 use crate::{Pattern, Policy, Secret};
 
 const VERSION: i64 = 1;
@@ -56,6 +57,7 @@ struct Egress {
 #[serde(default, deny_unknown_fields)]
 struct Tls {
     roots: Vec<Text>,
+    allow_encrypted_hello: bool,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +66,7 @@ struct SecretEntry {
     env: Text,
     file: Text,
     hosts: Spanned<Vec<Text>>,
+    headers: Option<Spanned<Vec<Text>>>,
 }
 
 impl Policy {
@@ -100,6 +103,7 @@ fn read(bytes: &[u8]) -> Result<Policy, Flaw> {
         resolvers: each(&document.egress.resolvers, MAX_OTHERS, resolver)?,
         secrets: Vec::new(),
         roots: each(&document.tls.roots, MAX_OTHERS, absolute)?,
+        allows_encrypted_hello: document.tls.allow_encrypted_hello,
     };
     for entry in &document.secret {
         policy.secrets.push(secret(entry, &policy)?);
@@ -129,7 +133,12 @@ fn secret(entry: &SecretEntry, policy: &Policy) -> Result<Secret, Flaw> {
     if entry.hosts.get_ref().is_empty() {
         return Err((entry.hosts.span(), "a secret needs a host".into()));
     }
+    let headers = entry.headers.as_ref().map(|list| match &list.get_ref()[..] {
+        [] => Err((list.span(), "a secret needs a header".into())),
+        names => each(names, MAX_OTHERS, header),
+    });
     Ok(Secret {
+        headers: headers.transpose()?,
         env: one(&entry.env, |name| variable(name, policy))?,
         file: one(&entry.file, absolute)?,
         hosts: each(entry.hosts.get_ref(), MAX_OTHERS, |it| host(it, policy))?,
@@ -163,9 +172,9 @@ fn host(text: &str, policy: &Policy) -> Result<Pattern, String> {
 fn tenant(text: &str) -> Result<String, String> {
     match text.split_once('/') {
         Some(("kubernetes" | "named", name)) if !name.is_empty() => Ok(text.to_owned()),
-        None if text == "local" => Ok(text.to_owned()),
+        None if matches!(text, "local" | "*") => Ok(text.to_owned()),
         _ => Err(format!(
-            "{text:?} is not a tenant: write local, kubernetes/NAMESPACE or named/NAME"
+            "{text:?} is not a tenant: write local, kubernetes/NAMESPACE, named/NAME or *"
         )),
     }
 }

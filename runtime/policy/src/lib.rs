@@ -4,16 +4,20 @@ mod address;
 mod file;
 mod name;
 mod rule;
+mod secret;
 #[cfg(test)]
 mod tests;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use wildmatch::WildMatch;
+
 pub use address::is_public;
 pub use file::{MAX_BYTES, Mistake};
 pub use name::{Name, Pattern};
 pub use rule::Ports;
+pub use secret::{MAX_VALUE, Secret};
 
 use rule::{Rule, Target};
 
@@ -21,26 +25,14 @@ use rule::{Rule, Target};
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     rules: Vec<Rule>,
-    /// Who may use it, if not everyone.
+    /// Patterns for who may use it.
     pub tenants: Option<Vec<String>>,
     /// In the sandbox's network. Without any, the host's are asked.
     pub resolvers: Vec<IpAddr>,
     pub secrets: Vec<Secret>,
     /// PEM files that the gateway trusts besides the host's.
     pub roots: Vec<PathBuf>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Secret {
-    pub env: String,
-    pub file: PathBuf,
-    hosts: Vec<Pattern>,
-}
-
-impl Secret {
-    pub fn is_for(&self, host: &Name) -> bool {
-        self.hosts.iter().any(|pattern| pattern.matches(host))
-    }
+    allows_encrypted_hello: bool,
 }
 
 impl Policy {
@@ -83,6 +75,32 @@ impl Policy {
 
     pub fn has_secret_for(&self, host: &Name) -> bool {
         self.secrets.iter().any(|secret| secret.is_for(host))
+    }
+
+    /// Whether `tenants` has it. Only `*` has a tenant that is not known.
+    pub fn lists_tenant(&self, tenant: Option<&str>) -> bool {
+        let matches = |pattern: &String| match tenant {
+            Some(tenant) => WildMatch::new(pattern).matches(tenant),
+            None => pattern == "*",
+        };
+        self.tenants.iter().flatten().any(matches)
+    }
+
+    /// An encrypted hello may hide any name, which is harmless where every name is allowed.
+    pub fn allows_encrypted_hello(&self, port: u16) -> bool {
+        let is_for_all = |rule: &Rule| {
+            matches!(rule.target, Target::Names(Pattern::Any)) && rule.ports.contains(port)
+        };
+        self.allows_encrypted_hello || self.rules.iter().any(is_for_all)
+    }
+
+    /// Whether it plainly gives nothing that `other` does not.
+    pub fn is_within(&self, other: &Self) -> bool {
+        let is_covered = |rule: &Rule| other.rules.iter().any(|it| it.covers(rule));
+        let has_same_terms = self.resolvers == other.resolvers
+            && self.allows_encrypted_hello <= other.allows_encrypted_hello;
+        self.secrets.is_empty()
+            && (self.rules.is_empty() || has_same_terms && self.rules.iter().all(is_covered))
     }
 
     fn ports_at(&self, address: IpAddr) -> impl Iterator<Item = Ports> {

@@ -76,16 +76,19 @@ impl Pattern {
         }
     }
 
+    /// Whether it matches every name that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        match other {
+            Self::Exactly(name) => self.matches(name),
+            Self::Below(parent) if !matches!(self, Self::Exactly(_)) => {
+                self == other || self.matches(parent)
+            }
+            Self::Below(_) | Self::Any => *self == Self::Any,
+        }
+    }
+
     /// Whether some name matches both.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Exactly(name), pattern) | (pattern, Self::Exactly(name)) => {
-                pattern.matches(name)
-            }
-            (Self::Below(one), Self::Below(other)) => {
-                one == other || one.is_below(other) || other.is_below(one)
-            }
-            (Self::Any, _) | (_, Self::Any) => true,
-        }
+        self.covers(other) || other.covers(self)
     }
 }

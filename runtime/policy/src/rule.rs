@@ -40,6 +40,15 @@ impl Ports {
 }
 
 impl Rule {
+    pub fn covers(&self, other: &Self) -> bool {
+        let has_target = match (&self.target, &other.target) {
+            (Target::Names(own), Target::Names(other)) => own.covers(other),
+            (Target::Range(own), Target::Range(other)) => own.contains(other),
+            _ => false,
+        };
+        has_target && self.ports.contains(other.ports.first) && self.ports.contains(other.ports.last)
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.contains("://") {
             return Err(format!("{text:?} is a URL: write HOST:PORT"));

@@ -132,3 +132,57 @@ fn mistakes_are_named_with_their_lines() {
     let mistake = allowing(&"'a.test:1',".repeat(4097)).unwrap_err();
     assert_eq!(mistake.reason, "more than 4096 entries");
 }
+
+#[test]
+fn tenants_are_patterns() {
+    let lists = |tenants: &str, tenant| {
+        let text = format!("version = 1\ntenants = [{tenants}]");
+        Policy::parse(text.as_bytes()).unwrap().lists_tenant(tenant)
+    };
+    assert!(lists("'*'", None) && lists("'*'", Some("named/a")));
+    assert!(lists("'local', 'kubernetes/team-*'", Some("kubernetes/team-a")));
+    assert!(!lists("'kubernetes/team-*'", Some("kubernetes/my-team-a")));
+    assert!(!lists("'kubernetes/*'", Some("named/a")) && !lists("'kubernetes/*'", None));
+    assert!(!lists("", Some("local")));
+}
+
+#[test]
+fn a_policy_is_within_another_only_if_it_adds_nothing() {
+    let wide = allowing("'*.a.test:1-9', 'b.test:1', '10.0.0.0/8:*'").unwrap();
+    let is_within = |rules| allowing(rules).unwrap().is_within(&wide);
+    assert!(is_within("") && is_within("'*.x.a.test:2', '*.a.test:9', 'b.test:1', '10.1.1.1:5'"));
+    for rule in ["'a.test:1'", "'*.b.test:1'", "'*:1'", "'x.a.test:9-10'", "'0.0.0.0/0:1'"] {
+        assert!(!is_within(rule), "{rule}");
+    }
+}
+
+#[test]
+fn a_secret_goes_only_in_its_headers() {
+    let with = |line: &str| Policy::parse(format!("{FORMAT_1}{line}").as_bytes());
+    let goes_in = |line, header| with(line).unwrap().secrets[0].goes_in(header);
+    assert!(goes_in("", "authorization") && goes_in("", "x-api-key"));
+    assert!(!goes_in("", "user-agent") && !goes_in("", "x-amz-meta-api-key"));
+    assert!(goes_in("headers = ['X-Key']", "x-key") && !goes_in("headers = ['X-Key']", "api-key"));
+    for list in ["[]", "['Host']", "['X-Key:']", "['x-*']"] {
+        assert_eq!(with(&format!("headers = {list}")).unwrap_err().line, 21);
+    }
+}
+
+#[test]
+fn a_secret_is_read_as_an_editor_saved_it_or_the_cause_is_named() {
+    assert_eq!(Secret::value_in("\u{feff} pâss word\r\n\r\n".as_bytes()), Ok("pâss word"));
+    for (file, cause) in [
+        (&b"\n"[..], "empty"),
+        (b"one\r\nX-Injected: two", "one line"),
+        (b"\xff\xfet\0", "UTF-16"),
+        (b"t\0o\0", "UTF-16"),
+        (b"p\xe2ss", "not UTF-8"),
+        (b"token\x1b[0m", "control character"),
+        ("token\u{a0}".as_bytes(), "no-break space (U+00A0)"),
+        ("to\u{200b}ken".as_bytes(), "invisible"),
+        ("“token”".as_bytes(), "quotation mark"),
+        (&[b'a'; MAX_VALUE + 1], "16 KiB"),
+    ] {
+        assert!(Secret::value_in(file).unwrap_err().contains(cause), "{cause}");
+    }
+}

@@ -86,6 +86,10 @@ impl Container {
         self.folder.path()
     }
 
+    pub(crate) fn bundle_dir(&self) -> &Path {
+        &self.record.bundle
+    }
+
     pub(crate) fn folder(&self) -> &Folder {
         &self.folder
     }

@@ -27,7 +27,7 @@ impl fmt::Display for Status {
     }
 }
 
-/// What `state` and `list` print: runc's fields in runc's order, and the tier.
+/// What `state` and `list` print: runc's fields in runc's order, and then runtier's own.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
@@ -43,6 +43,9 @@ pub struct State {
     pub annotations: BTreeMap<String, String>,
     pub owner: String,
     pub tier: Tier,
+    /// The policy in force, which `policy apply` may have made another than the annotation's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
 }
 
 impl Container {
@@ -90,6 +93,7 @@ impl Container {
                 .map(|folder| user_name(folder.uid()))
                 .unwrap_or_default(),
             tier: self.tier(),
+            policy: self.policy_in_force()?,
         })
     }
 }

@@ -1,19 +1,19 @@
 //! Which policy a new container comes under.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
-use runtier_container::namespaces::is_same;
+use runtier_container::Context;
 use runtier_container::spec::SpecExt;
 use serde::Deserialize;
 
 use super::guard::Part;
-use super::{Carried, Guard, Ledger, PolicyFile, Tie, registry};
+use super::{ANNOTATION, Carried, Guard, Identity, Ledger, PolicyFile, Tie, registry};
 use crate::pod::{Place, Role, tenant_of};
 use crate::{Config, Container, Error, Result, Runtime, Tier, is_unprivileged};
-
-pub const ANNOTATION: &str = "io.runtier.policy";
 
 /// `[policy]` in the configuration.
 #[derive(Clone, Debug, Deserialize)]
@@ -47,12 +47,19 @@ impl Settings {
         let (_, name) = self.default.range(..=tier).next_back()?;
         Some(name)
     }
+
+    /// Whether the policy with this name takes the place of a default, in the tier that it leads to.
+    pub(super) fn is_replaced_by(&self, name: &str, tier: Tier) -> bool {
+        let default = self.default_for(tier.max(Tier::Hardened));
+        default.is_some_and(|default| default != name)
+    }
 }
 
 impl Guard {
     /// Raises the tier if there is one. For a restore, `saved` has what the checkpoint carries, if anything.
     pub fn choose(
         spec: &Spec,
+        identity: &Identity,
         place: &mut Place,
         saved: Option<Option<Carried>>,
         runtime: &Runtime,
@@ -70,19 +77,30 @@ impl Guard {
                 // `policy apply` may have locked the guest down since its bundle was written.
                 let carried = saved.as_ref().and_then(Option::as_ref);
                 let kept = carried.filter(|it| asked.is_none_or(|name| it.goes_by(name)));
-                let name = kept.map(|it| it.policy.as_str()).or(asked);
-                let Some(name) = name.or(config.policy.default_for(place.choice.tier)) else {
+                let (switched, tier) = (identity.switched_to()?, place.choice.tier);
+                let default = config.policy.default_for(tier);
+                let wished = kept.map(|it| it.policy.as_str()).or(asked);
+                let Some(name) = switched.as_deref().or(wished).or(default) else {
                     return Ok(None);
                 };
+                let is_operators = switched.is_some() || default == Some(name);
+                let replaces_default = !is_operators && config.policy.is_replaced_by(name, tier);
                 let occupant = match (neighbour, path) {
                     (None, Some(path)) => occupant(runtime, path)?,
                     (neighbour, _) => neighbour,
                 };
                 check_ownership(name, place, occupant)?;
-                let policy = PolicyFile::named(name, config)?;
+                let policy = PolicyFile::named(name, config).map_err(|error| match switched {
+                    Some(_) => Error::Policy(format!(
+                        "{error}; `policy apply` chose it, which removing {} undoes",
+                        identity.switch_path().display()
+                    )),
+                    None => error,
+                })?;
                 let carried = (carried.cloned()).unwrap_or_else(|| Carried::new(saved.is_none()));
-                let ledger = Ledger::new(asked.unwrap_or(name), tenant_of(spec, config)?, carried);
-                Self::new(ledger.under(&policy)?, Part::Owner(policy.into()))
+                let first = asked.or(default).unwrap_or(name);
+                let ledger = Ledger::new(first, tenant_of(spec, config)?, carried);
+                Self::new(ledger.under(&policy, replaces_default)?, Part::Owner(policy.into()))
             }
         };
         let reason = format_args!("the policy {}", guard.ledger.carried.policy);
@@ -128,10 +146,26 @@ fn check_ownership(name: &str, place: &Place, occupant: Option<Container>) -> Re
 
 /// A live container in that namespace. It was not held to a policy's terms, and could lift the denial.
 fn occupant(runtime: &Runtime, network: &Path) -> Result<Option<Container>> {
-    let is_inside = |container: &Container| {
-        let process = container.process().ok().flatten();
-        let path = process.map(|process| format!("/proc/{}/ns/net", process.pid()));
-        path.is_some_and(|path| is_same(path.as_ref(), network))
+    let identify = |path: &Path| match path.metadata() {
+        // A process that has exited has no namespace.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        other => (other.map(|it| Some((it.dev(), it.ino()))))
+            .with_action(|| format!("identify {}", path.display())),
     };
-    Ok(runtime.list()?.into_iter().find(is_inside))
+    let Some(network) = identify(network)? else {
+        return Ok(None);
+    };
+    for (id, loaded) in runtime.load_each()? {
+        let container = match loaded {
+            Err(_) if runtime.is_emptied(&id) => continue,
+            other => other?,
+        };
+        if let Some(process) = container.process()?
+            && identify(format!("/proc/{}/ns/net", process.pid()).as_ref())? == Some(network)
+        {
+            return Ok(Some(container));
+        }
+    }
+    Ok(None)
 }

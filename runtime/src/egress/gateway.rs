@@ -10,12 +10,13 @@ use std::time::Duration;
 use runtier_container::channel::{Channel, at_socket};
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Child, Context, ProcessId};
-use runtier_gateway::orders::{Answer, Order, Part, VERSION};
-use runtier_network::firewall::{Doors, Firewall, Listeners};
+use runtier_gateway::orders::{Answer, Order, Part, VERSION, ranges_of};
+use runtier_network::firewall::{Doors, Firewall, Listeners, Refusals};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::Pid;
 
+use super::library::open_secret;
 use super::{Ledger, PolicyFile, trust};
 use crate::input::open_regular;
 use crate::{Container, Error, Result, executable};
@@ -27,20 +28,51 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 /// What has been set up for it in the namespace.
-pub struct Fittings {
-    pub doors: Doors,
-    pub listeners: Listeners,
-    pub refusals: OwnedFd,
-    pub firewall: Firewall,
+struct Fittings {
+    doors: Doors,
+    listeners: Listeners,
+    refusals: OwnedFd,
+    firewall: Firewall,
 }
 
 /// It waits for its first order. Dropping it kills it.
-pub struct Starting {
+struct Starting {
     child: Child,
     channel: Channel,
 }
 
-pub fn start() -> Result<Starting> {
+/// Puts the denial in `network` and starts the gateway, whose answer comes on the channel.
+pub fn launch(
+    owner: &mut Container,
+    network: &Namespace,
+    policy: &PolicyFile,
+    ledger: &Ledger,
+) -> Result<Channel> {
+    let tie = owner.tie().expect("it has a policy");
+    let (token, is_replacement) = (tie.token, tie.gateway.is_some());
+    // It gets going while we build the denial.
+    let starting = start()?;
+    let has_guest = owner.tier() == crate::Tier::Vm;
+    let fittings = network.visit(|| {
+        let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;
+        let refusals = Refusals::subscribe().action("listen to netfilter's log")?;
+        let firewall = Firewall::open().action("open a netfilter socket")?;
+        let ranges = ranges_of(&policy.rules);
+        (firewall.install(token, is_replacement, &doors, has_guest, ranges))
+            .action("add the nftables table \"runtier\" to the network namespace")?;
+        Ok(Fittings {
+            doors,
+            listeners,
+            refusals,
+            firewall,
+        })
+    })?;
+    let id = ProcessId::of(starting.child.pid())?;
+    owner.change_tie(|tie| tie.gateway = Some(id))?;
+    starting.begin(owner, network, fittings, policy, ledger)
+}
+
+fn start() -> Result<Starting> {
     let own = executable::path().action("find the runtime's program file")?;
     let program = own.with_file_name(PROGRAM);
     let (channel, other_end) = Channel::pair()?;
@@ -62,11 +94,7 @@ pub fn start() -> Result<Starting> {
 }
 
 impl Starting {
-    pub fn id(&self) -> Result<ProcessId> {
-        Ok(ProcessId::of(self.child.pid())?)
-    }
-
-    pub fn begin(
+    fn begin(
         self,
         owner: &Container,
         network: &Namespace,
@@ -77,7 +105,8 @@ impl Starting {
         let process = owner.process()?.ok_or(Error::NotRunning)?;
         let (orders, audit) = (socket()?, owner.open_audit()?);
         let listen = |path: String| {
-            rustix::io::ioctl_fionbio(&orders, true)?;
+            // One that was killed has left its own.
+            let _ = std::fs::remove_file(&path);
             net::bind(&orders, &SocketAddrUnix::new(path)?)?;
             Ok(net::listen(&orders, 16)?)
         };
@@ -86,6 +115,8 @@ impl Starting {
         let (container, doors) = (owner.id().to_owned(), fittings.doors);
         self.channel.send(&Part::Version(VERSION))?;
         self.channel.send(&Part::Begin { container, doors })?;
+        let log = owner.audit_path().expect("a policy brings a log");
+        self.channel.send(&Part::AuditPath(log.into()))?;
         let parts = [
             (Part::Network, network.as_fd()),
             (Part::Owner, process.as_fd()),
@@ -147,7 +178,7 @@ fn instruct(channel: &Channel, policy: &PolicyFile, ledger: &Ledger) -> Result<(
     };
     send(Part::Policy, copy().action("copy the policy")?)?;
     for path in policy.secret_files() {
-        send(Part::Secret, open_regular(path)?)?;
+        send(Part::Secret, open_secret(path)?)?;
     }
     if !policy.rules.secrets.is_empty() {
         trust::host_bundle().map_or(Ok(()), |bundle| send(Part::HostRoots, bundle))?;

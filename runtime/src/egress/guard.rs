@@ -5,16 +5,12 @@ use std::path::Path;
 
 use oci_spec::runtime::{LinuxNamespaceType::Network, Spec};
 use runtier_audit::PolicyInForce;
-use runtier_container::Context;
 use runtier_container::channel::Channel;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
-use runtier_gateway::orders::ranges_of;
-use runtier_network::firewall::{Doors, Firewall, Refusals};
 use rustix::process::Pid;
 
-use super::gateway::{self, Fittings};
-use super::{Ledger, PolicyFile, Tie, registry, trust};
+use super::{Identity, Ledger, PolicyFile, Tie, gateway, identity, registry, trust};
 use crate::{Config, Container, Error, Result};
 
 /// The policy that a new container comes under.
@@ -48,6 +44,13 @@ impl Guard {
         config
     }
 
+    /// A joiner has the owner's already.
+    pub fn issue_placeholders(&mut self, identity: &Identity) -> Result<()> {
+        // Now, since the disk may be full by the time of a switch.
+        let _ = identity::make_dir();
+        self.ledger.issue_placeholders(identity)
+    }
+
     pub fn in_force(&self) -> PolicyInForce {
         self.ledger.in_force()
     }
@@ -79,14 +82,14 @@ impl Guard {
     /// Adds the placeholders and the certificates to the spec of the container with this folder.
     pub fn amend(&self, spec: &mut Spec, dir: &Path) {
         if self.ledger.carried.has_trust_file {
-            trust::mount(spec, dir);
+            trust::amend(spec, dir, &self.ledger.trust());
         }
-        (spec.process_mut().iter_mut()).for_each(|process| self.ledger.set_variables(process));
+        (spec.process_mut().iter_mut()).for_each(|process| self.ledger.set_placeholders(process));
     }
 
     /// Makes what the amended spec needs. The container has been recorded.
     pub fn prepare(&self, container: &Container) -> Result<()> {
-        trust::fill(container, self.ledger.carried.authority.as_ref())?;
+        trust::fill(container, &self.ledger.trust())?;
         if let Part::Joiner(tie) = &self.part {
             registry::enter(container, tie.network.unwrap_or_default())?;
             // Until now, deleting the owner would have lifted the denial.
@@ -105,29 +108,9 @@ impl Guard {
             Part::Joiner(tie) if tie.network == Some(cookie) => return Ok(()),
             Part::Joiner(_) => return Err(Error::Policy("its network namespace changed".into())),
         };
-        let token = container
-            .change_tie(|tie| tie.network = Some(cookie))?
-            .token;
+        container.change_tie(|tie| tie.network = Some(cookie))?;
         registry::enter(container, cookie)?;
-        // It gets going while we build the denial.
-        let starting = gateway::start()?;
-        let has_guest = container.tier() == crate::Tier::Vm;
-        let fittings = network.visit(|| {
-            let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;
-            let refusals = Refusals::subscribe().action("listen to netfilter's log")?;
-            let firewall = Firewall::open().action("open a netfilter socket")?;
-            (firewall.install(token, &doors, has_guest, ranges_of(&policy.rules)))
-                .action("add the nftables table \"runtier\" to the network namespace")?;
-            Ok(Fittings {
-                doors,
-                listeners,
-                refusals,
-                firewall,
-            })
-        })?;
-        let id = starting.id()?;
-        container.change_tie(|tie| tie.gateway = Some(id))?;
-        let channel = starting.begin(container, &network, fittings, policy, &self.ledger)?;
+        let channel = gateway::launch(container, &network, policy, &self.ledger)?;
         // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
         (self.awaited).replace((!policy.rules.secrets.is_empty()).then_some(channel));
         Ok(())
@@ -138,7 +121,7 @@ impl Guard {
         let mut ledger = self.ledger.clone();
         if let Some(channel) = self.awaited.take() {
             gateway::take_answer(&channel, &mut ledger)?;
-            trust::fill(container, ledger.carried.authority.as_ref())?;
+            trust::fill(container, &ledger.trust())?;
         }
         match &self.part {
             Part::Owner(_) => ledger.save(container),

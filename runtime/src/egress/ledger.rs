@@ -1,15 +1,16 @@
 //! What is remembered of a namespace's policy, in its owner's folder. No secret's value is.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
 use oci_spec::runtime::Process;
 use runtier_audit::PolicyInForce;
-use runtier_container::sys::random;
 use runtier_gateway::orders::Authority;
 use serde::{Deserialize, Serialize};
 
-use super::{PolicyFile, trust};
+use super::trust::Trust;
+use super::{Identity, PolicyFile};
 use crate::{Container, Error, Result};
 
 const FILE: &str = "policy.json";
@@ -22,6 +23,8 @@ pub struct Ledger {
     /// The variables of the policy in force.
     variables: Vec<String>,
     pub secret_files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    roots: Vec<PathBuf>,
     pub carried: Carried,
     /// While a switch is under way, and after one that was interrupted.
     pub is_in_doubt: bool,
@@ -66,6 +69,7 @@ impl Ledger {
             digest: String::new(),
             variables: Vec::new(),
             secret_files: Vec::new(),
+            roots: Vec::new(),
             carried,
         }
     }
@@ -78,16 +82,15 @@ impl Ledger {
         owner.folder().write(FILE, self)
     }
 
+    /// Like [`Self::save`], for a ledger that is there already. A full disk does not stop it.
+    pub fn update(&self, owner: &Container) -> Result<()> {
+        owner.folder().rewrite(FILE, self)
+    }
+
     /// With `policy` in force, if the tenant may have it.
-    pub fn under(mut self, policy: &PolicyFile) -> Result<Self> {
+    pub fn under(mut self, policy: &PolicyFile, replaces_default: bool) -> Result<Self> {
+        policy.admit(self.tenant.as_deref(), replaces_default)?;
         let name = &policy.name;
-        if let Some(tenants) = &policy.rules.tenants
-            && !self.tenant.as_ref().is_some_and(|it| tenants.contains(it))
-        {
-            let who =
-                (self.tenant).map_or("an unknown tenant".into(), |it| format!("the tenant {it}"));
-            return Err(Error::Policy(format!("the policy {name} is not for {who}")));
-        }
         self.variables = (policy.rules.secrets.iter())
             .map(|it| it.env.clone())
             .collect();
@@ -96,10 +99,7 @@ impl Ledger {
                 "the policy {name} has secrets, and the guest was saved without a policy"
             )));
         }
-        for variable in &self.variables {
-            let placeholder = || format!("runtier-{:032x}", u128::from_ne_bytes(random()));
-            (self.carried.placeholders.entry(variable.clone())).or_insert_with(placeholder);
-        }
+        self.roots = policy.rules.roots.clone();
         self.secret_files = policy.secret_files().cloned().collect();
         (self.carried.policy, self.digest) = (name.clone(), policy.digest());
         Ok(self)
@@ -118,13 +118,26 @@ impl Ledger {
         current
     }
 
-    pub fn set_variables(&self, process: &mut Process) {
-        if self.variables.is_empty() {
-            return;
+    pub fn trust(&self) -> Trust<'_> {
+        Trust {
+            authority: self.carried.authority.as_ref(),
+            roots: &self.roots,
+            has_secrets: !self.variables.is_empty(),
         }
-        let trusting = trust::VARIABLES.map(|name| (name.to_owned(), trust::INSIDE.to_owned()));
-        let env = process.env_mut().get_or_insert_default();
-        for (name, value) in trusting.into_iter().chain(self.placeholders()) {
+    }
+
+    pub fn issue_placeholders(&mut self, identity: &Identity) -> Result<()> {
+        for variable in &self.variables {
+            if let Entry::Vacant(entry) = self.carried.placeholders.entry(variable.clone()) {
+                entry.insert(identity.placeholder(variable)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_placeholders(&self, process: &mut Process) {
+        for (name, value) in self.placeholders() {
+            let env = process.env_mut().get_or_insert_default();
             env.retain(|entry| entry.split('=').next() != Some(&name));
             env.push(format!("{name}={value}"));
         }

@@ -1,13 +1,17 @@
 //! The operator's policy files.
 
+use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use runtier_audit::sha256;
 use runtier_container::describe;
-use runtier_policy::{MAX_BYTES, Policy};
+use runtier_gateway::{MAX_FILE, roots_in};
+use runtier_policy::{MAX_BYTES, MAX_VALUE, Policy, Secret};
 
 use crate::input::open_regular;
+use crate::pod::LOCAL_TENANT;
 use crate::{Config, Error, Result};
 
 const OFFLINE: &str = "offline";
@@ -40,12 +44,7 @@ impl PolicyFile {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let mut text = Vec::new();
-        (open_regular(path)?
-            .take(MAX_BYTES as u64 + 1)
-            .read_to_end(&mut text))
-        .map_err(|error| Error::file(path, describe(&error)))?;
-        Self::of(path, text)
+        Self::of(path, read_at_most(path, MAX_BYTES)?)
     }
 
     fn of(path: &Path, text: Vec<u8>) -> Result<Self> {
@@ -63,13 +62,65 @@ impl PolicyFile {
         sha256(&self.text)
     }
 
-    /// What would keep `create` from opening the secrets and the roots that it names.
-    pub fn unusable_files(&self) -> impl Iterator<Item = Error> {
-        let files = self.secret_files().chain(&self.rules.roots);
-        files.filter_map(|path| open_regular(path).err())
+    /// Refuses a tenant that may not have it.
+    pub(super) fn admit(&self, tenant: Option<&str>, replaces_default: bool) -> Result<()> {
+        let why = match self.rules.tenants {
+            Some(_) if self.rules.lists_tenant(tenant) => return Ok(()),
+            Some(_) => "",
+            None if tenant == Some(LOCAL_TENANT) || self.name == OFFLINE => return Ok(()),
+            None if !self.rules.secrets.is_empty() => ": it has a secret, so it needs `tenants`",
+            None if replaces_default => ": it would replace a default, so it needs `tenants`",
+            None => return Ok(()),
+        };
+        let who = tenant.map_or("an unknown tenant".into(), |it| format!("the tenant {it}"));
+        let name = &self.name;
+        Err(Error::Policy(format!("the policy {name} is not for {who}{why}")))
+    }
+
+    /// All that `create` would refuse in the secrets and the roots that it names.
+    pub fn unusable_files(&self) -> Vec<Error> {
+        let mut problems = Vec::new();
+        for path in self.secret_files() {
+            let value = read_at_most(path, MAX_VALUE).and_then(|text| {
+                (Secret::value_in(&text).map(drop)).map_err(|reason| Error::file(path, reason))
+            });
+            problems.extend(value.err());
+            problems.extend(open_regular(path).ok().and_then(|it| check_private(&it, path).err()));
+        }
+        for path in &self.rules.roots {
+            let roots = read_at_most(path, MAX_FILE).and_then(|text| {
+                (roots_in(&text).map(drop)).map_err(|reason| Error::file(path, reason))
+            });
+            problems.extend(roots.err());
+        }
+        problems
     }
 
     pub(super) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.rules.secrets.iter().map(|secret| &secret.file)
     }
+}
+
+pub(super) fn open_secret(path: &Path) -> Result<File> {
+    let file = open_regular(path)?;
+    check_private(&file, path).map(|()| file)
+}
+
+fn check_private(file: &File, path: &Path) -> Result<()> {
+    let found = file.metadata().map_err(|error| Error::file(path, describe(&error)))?;
+    let access = match found.mode() & 0o006 {
+        0 => return Ok(()),
+        0o002 => "writable",
+        _ => "readable",
+    };
+    let reason = format!("the secret is {access} by all users: run `chmod 600` on it");
+    Err(Error::file(path, reason))
+}
+
+/// And one byte more, which shows that the file is too long.
+fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let read = open_regular(path)?.take(limit as u64 + 1).read_to_end(&mut text);
+    read.map_err(|error| Error::file(path, describe(&error)))?;
+    Ok(text)
 }

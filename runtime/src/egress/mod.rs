@@ -7,14 +7,17 @@ mod choice;
 mod commands;
 mod gateway;
 mod guard;
+mod identity;
 mod ledger;
 mod library;
 mod registry;
+mod switch;
 mod tie;
 mod trust;
 
-pub(crate) use choice::{ANNOTATION, Settings};
+pub(crate) use choice::Settings;
 pub(crate) use guard::Guard;
+pub(crate) use identity::{ANNOTATION, Identity};
 pub(crate) use ledger::Carried;
 pub use library::PolicyFile;
 pub(crate) use tie::Tie;

@@ -21,10 +21,11 @@ pub fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
 
 /// One of the containers in the namespace at `path`, if that has a policy.
 pub fn resident(path: Option<&Path>) -> Result<Option<Container>> {
-    let Some(path) = path.filter(|path| path.exists() && !is_unprivileged()) else {
+    let Some(path) = path.filter(|_| !is_unprivileged()) else {
         return Ok(None);
     };
-    if entries_of(DIR.as_ref())?.is_empty() {
+    let exists = (path.try_exists()).with_action(|| format!("open {}", path.display()));
+    if entries_of(DIR.as_ref())?.is_empty() || !exists? {
         return Ok(None);
     }
     let cookie = cookie_of(&Namespace::open(Network, path)?)?;

@@ -31,18 +31,38 @@ impl Tie {
         }
     }
 
+    /// One that `create` has finished with.
+    pub(super) fn settled_owner(&self) -> Result<Container> {
+        let owner = self.owner()?.ok_or_else(has_ended)?;
+        if owner.status()? == Status::Creating {
+            let reason = format!("{} is still being created", owner.id());
+            return Err(Error::Policy(reason));
+        }
+        Ok(owner)
+    }
+
     /// With its gateway running.
     pub(super) fn live_owner(&self) -> Result<Container> {
-        let owner = self.owner()?;
-        let gateway = owner.as_ref().and_then(|owner| owner.tie()?.gateway);
-        match (owner, gateway.map(ProcessId::open).transpose()?.flatten()) {
-            (Some(owner), Some(_)) if owner.status()? == Status::Creating => {
-                Err(Error::Policy(format!("{} is still being created", owner.id())))
-            }
-            (Some(owner), Some(_)) => Ok(owner),
-            _ => Err(Error::Policy(
-                "the policy's gateway has stopped: delete every container in this network namespace".into(),
-            )),
+        let owner = self.settled_owner()?;
+        if owner.process()?.is_none() {
+            Err(has_ended())
+        } else if owner.has_gateway()? {
+            Ok(owner)
+        } else {
+            let reason = "the policy's gateway has stopped: `runtier policy apply` starts it again";
+            Err(Error::Policy(reason.into()))
         }
     }
+}
+
+impl Container {
+    pub(super) fn has_gateway(&self) -> Result<bool> {
+        let gateway = self.tie().and_then(|tie| tie.gateway);
+        Ok(gateway.map(ProcessId::open).transpose()?.flatten().is_some())
+    }
+}
+
+fn has_ended() -> Error {
+    let reason = "the policy's gateway has stopped: delete every container in this network namespace";
+    Error::Policy(reason.into())
 }

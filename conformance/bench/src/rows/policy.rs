@@ -39,7 +39,7 @@ pub fn vm() -> Result<Vec<Figure>> {
 fn measure([open, policed, trusted]: [Runtime; 3], rounds: usize) -> Result<Vec<Figure>> {
     fs::create_dir_all("policies")?;
     fs::write("policies/bench.toml", RULES)?;
-    fs::write("token", "token")?;
+    sh("echo token >token; chmod 600 token")?;
     let secret = format!(
         "env = 'TOKEN'\nfile = {:?}\nhosts = ['server.test']",
         fs::canonicalize("token")?

@@ -7,6 +7,7 @@ pub mod policy_escapes;
 pub mod policy_secrets;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::workloads::debian;
 use crate::harness::{Bundle, Case, Container, Internet, Network, Value, json, parse, read};
@@ -39,7 +40,7 @@ impl<'a> World<'a> {
     }
 
     fn with_secret(&self, allow: &str) -> String {
-        let file = self.case.file("secrets/token", &format!("{TOKEN}\n"));
+        let file = secret(self.case, "token", format!("{TOKEN}\n"));
         format!(
             "[egress]\nallow = {allow}\n[tls]\nroots = ['{}']
             [[secret]]\nenv = 'API_TOKEN'\nfile = '{file}'
@@ -89,6 +90,13 @@ fn policy(case: &Case, name: &str, text: &str) -> String {
         &format!("policies/{name}.toml"),
         &format!("version = 1\n{text}\n"),
     )
+}
+
+fn secret(case: &Case, name: &str, contents: impl AsRef<[u8]>) -> String {
+    let file = case.file(&format!("secrets/{name}"), "");
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+    fs::write(&file, contents).unwrap();
+    file
 }
 
 fn apply(case: &Case, id: &str, name: &str) -> crate::harness::Outcome {

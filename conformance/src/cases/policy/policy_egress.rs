@@ -255,7 +255,6 @@ fn pod_has_one_policy_and_nothing_gets_out_without_its_gateway(case: &Case) {
     member(case, &pod, "true")
         .run()
         .fails_naming(&["gateway has stopped"]);
-    apply(case, &server.id, "agent").fails_naming(&["gateway has stopped"]);
 
     // The denial stays for as long as any container is there.
     let connects = || {

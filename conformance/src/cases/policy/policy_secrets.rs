@@ -22,7 +22,7 @@ const CLIENTS: &str = r#"
     [ "$(curl -sS -u "me:$API_TOKEN" -w '%header{x-seen}' $api/mirror)" = "Basic $(printf me:$API_TOKEN | base64)" ] || echo shown
     curl -s $api/hang-up; echo $?
     git -c http.extraHeader="$bearer" ls-remote --heads $api/repo | cut -f2
-    node -e 'require("https").get(process.argv[1], {headers: {"x-key": process.env.API_TOKEN}},
+    node -e 'require("https").get(process.argv[1], {headers: {"x-api-key": process.env.API_TOKEN}},
         reply => reply.pipe(process.stdout))' $api/node
     python3 -S /client.py
     curl -sS -H "$bearer" https://other.example.test/elsewhere http://api.example.test/clear
@@ -36,7 +36,7 @@ const CLIENTS: &str = r#"
 const PYTHON: &str = r#"
 import os, socket, ssl, urllib.request
 def get(path):
-    headers = {"X-Key": os.environ["API_TOKEN"]}
+    headers = {"X-Api-Key": os.environ["API_TOKEN"]}
     return urllib.request.urlopen(urllib.request.Request("https://api.example.test" + path, headers=headers))
 stream = get("/stream")
 print(stream.readline().decode().strip(), len(get("/large").read()))
@@ -176,7 +176,7 @@ fn files_have(path: &Path, text: &str) -> bool {
     }
 }
 
-const CALL: &str = "curl -sS -H \"X-Key: $API_TOKEN\" https://api.example.test";
+const CALL: &str = "curl -sS -H \"X-Api-Key: $API_TOKEN\" https://api.example.test";
 
 fn later_policy_brings_secrets_that_no_mount_may_show(case: &Case) {
     let world = World::new(case);

@@ -47,15 +47,21 @@ impl Firewall {
         nftables::open_socket().map(Self)
     }
 
-    /// All or nothing, and `EEXIST` if the namespace has a denial already. `token` tells it from that one.
+    /// All or nothing, and `EEXIST` if the namespace has a denial already, unless this is the
+    /// replacement of the one with the same `token`.
     pub fn install(
         &self,
         token: u64,
+        is_replacement: bool,
         doors: &Doors,
         has_guest: bool,
         openings: impl Iterator<Item = Opening>,
     ) -> io::Result<()> {
         let mut batch = Batch::new();
+        if is_replacement {
+            batch.remove_chain(&signature(token));
+            batch.remove_table();
+        }
         batch.add_table();
         for chain in [&signature(token), OPEN, STEER, REFUSE] {
             batch.add_chain(chain, None);

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
 use runtier::PolicyFile;
 
@@ -9,8 +9,13 @@ use crate::cli::globals::Globals;
 
 #[derive(Subcommand)]
 pub enum Policy {
-    /// Validate a policy's file, and print its digest
-    Check { file: PathBuf },
+    /// Validate a policy and the files that it names, and print its digest
+    Check {
+        /// Leave out the secrets and the roots, as on another host than the policy is for
+        #[arg(long)]
+        skip_files: bool,
+        file: PathBuf,
+    },
     /// Switch a running sandbox to a policy, and close the connections that it forbids
     Apply { id: String, name: String },
 }
@@ -18,11 +23,12 @@ pub enum Policy {
 impl Policy {
     pub fn run(self, globals: &Globals) -> Result<i32> {
         match self {
-            Self::Check { file } => {
+            Self::Check { skip_files, file } => {
                 let policy = PolicyFile::read(&file)?;
-                // A policy may well be checked on another machine than it is for.
-                for problem in policy.unusable_files() {
-                    log::warn!("create would fail on this host: {problem}");
+                let problems = if skip_files { Vec::new() } else { policy.unusable_files() };
+                if !problems.is_empty() {
+                    let causes: Vec<_> = problems.iter().map(ToString::to_string).collect();
+                    bail!("{}", causes.join("; "));
                 }
                 print(format_args!(
                     "{} is valid; its digest is {}",

@@ -1,8 +1,6 @@
 //! Where each container's audit log is, and the runtime's own records in it.
 
-use std::fs::{DirBuilder, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use runtier_audit::{Event, Log, sha256};
@@ -82,14 +80,6 @@ pub(crate) fn exec_of(process: &oci_spec::runtime::Process) -> Event {
 }
 
 fn open(path: &Path) -> Result<File> {
-    let mut options = File::options();
-    options.read(true).write(true).create(true).mode(0o600);
-    let opened = match (options.open(path), path.parent()) {
-        (Err(error), Some(dir)) if error.kind() == ErrorKind::NotFound => {
-            (DirBuilder::new().recursive(true).mode(0o700).create(dir))
-                .and_then(|()| options.open(path))
-        }
-        (other, _) => other,
-    };
+    let opened = runtier_audit::open(path);
     Ok(opened.with_action(|| format!("open the audit log {}", path.display()))?)
 }

@@ -94,7 +94,9 @@ impl Runtime {
     /// Every container, by ID. One whose state cannot be read is left out with a warning.
     pub fn list(&self) -> Result<Vec<Container>> {
         let readable = |(id, loaded): (String, Result<Container>)| {
-            loaded.inspect_err(|error| log::warn!("load container {id}: {error}")).ok()
+            loaded
+                .inspect_err(|error| log::warn!("load container {id}: {error}"))
+                .ok()
         };
         Ok(self.load_each()?.into_iter().filter_map(readable).collect())
     }
@@ -108,7 +110,11 @@ impl Runtime {
         };
         let mut found = BTreeMap::new();
         for entry in entries {
-            let id = entry.with_action(action)?.file_name().to_string_lossy().into_owned();
+            let id = entry
+                .with_action(action)?
+                .file_name()
+                .to_string_lossy()
+                .into_owned();
             match self.load(&id) {
                 Err(Error::NotFound | Error::InvalidId(_)) => {}
                 loaded => drop(found.insert(id, loaded)),

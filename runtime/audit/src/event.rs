@@ -29,6 +29,14 @@ pub enum Event {
     Checkpoint,
     /// The container that the policy came with has exited, and the gateway with it.
     Stop,
+    /// Its connections were reset, and the counts that it had not yet written are lost.
+    GatewayDeath {
+        cause: String,
+    },
+    /// The file was removed, emptied or renamed, with this many records, and the log goes on here.
+    LogReplaced {
+        records: u64,
+    },
     Delete,
     Policy(PolicyInForce),
     Dns {
@@ -53,7 +61,7 @@ pub enum Event {
         host: String,
         method: String,
     },
-    /// How many records of each kind a flood has displaced since the last of these.
+    /// How many records of each kind a flood or a full disk has displaced since the last of these.
     Suppressed {
         allowed: u64,
         denied: u64,
@@ -67,7 +75,7 @@ pub struct PolicyInForce {
     pub digest: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(tag = "decision", content = "reason", rename_all = "kebab-case")]
 pub enum Decision {
     Allowed,

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 pub use chain::{Break, Chain, ascii};
 pub use event::{Decision, Event, PolicyInForce};
-pub use log::Log;
+pub use log::{Log, open};
 
 /// In hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {

@@ -1,15 +1,21 @@
-//! Receiving an order, with the descriptors that come before it.
+//! An order on its way, with the descriptors that come before it.
 
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use runtier_container::channel::Channel;
 use runtier_network::firewall::Doors;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::RecvFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::orders::{Order, Part, VERSION};
+
+pub const MAX_FILE: usize = 16 << 20;
 
 pub type Failure = Box<dyn std::error::Error>;
 
@@ -18,12 +24,9 @@ pub type Failure = Box<dyn std::error::Error>;
 pub struct Delivery(Vec<(Part, Option<OwnedFd>)>);
 
 impl Delivery {
-    pub async fn receive(channel: &Channel) -> Result<(Order, Self), Failure> {
-        let ready = watched(channel.as_fd().try_clone_to_owned()?)?;
+    pub fn receive(channel: &Channel) -> Result<(Order, Self), Failure> {
         let mut delivery = Self::default();
         loop {
-            let peek = |fd: &_| Ok(rustix::net::recv(fd, &mut [0; 1], PEEK)?);
-            ready.async_io(Interest::READABLE, peek).await?;
             match channel.receive()?.ok_or("the runtime has gone away")? {
                 (Part::Order(order), _) => return Ok((order, delivery)),
                 (Part::Version(other), _) if other != VERSION => {
@@ -32,6 +35,59 @@ impl Delivery {
                 part => delivery.0.push(part),
             }
         }
+    }
+
+    pub fn send(&self, order: &Order, channel: &Channel) -> Result<(), Failure> {
+        for (part, fd) in &self.0 {
+            (fd.iter()).try_for_each(|fd| channel.send_with(part, fd.as_fd()))?;
+        }
+        Ok(channel.send(&Part::Order(order.clone()))?)
+    }
+
+    /// Takes out the files, as they are now: a later worker must enforce what this one does.
+    pub fn copy_files(&mut self) -> io::Result<Self> {
+        let mut copies = Self::default();
+        for (part, file) in
+            self.take(|it| matches!(it, Part::Policy | Part::Secret | Part::Roots(_)))
+        {
+            let mut copy = File::from(memfd_create("order", MemfdFlags::CLOEXEC)?);
+            io::copy(&mut File::from(file).take(MAX_FILE as u64), &mut copy)?;
+            copies.0.push((part, Some(copy.into())));
+        }
+        // They are large, and no part of the policy.
+        (copies.0).extend(
+            self.all(&Part::HostRoots)
+                .map(|it| (Part::HostRoots, Some(it))),
+        );
+        Ok(copies)
+    }
+
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
+    pub fn replace(&mut self, part: Part, fd: OwnedFd) {
+        self.0.retain(|(old, _)| *old != part);
+        self.0.push((part, Some(fd)));
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.0
+            .iter()
+            .filter_map(|(_, fd)| Some(fd.as_ref()?.as_fd()))
+    }
+
+    pub fn borrow(&self, wanted: &Part) -> Option<BorrowedFd<'_>> {
+        let (_, fd) = self.0.iter().find(|(part, _)| part == wanted)?;
+        fd.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn audit_path(&self) -> Option<PathBuf> {
+        self.0.iter().find_map(|(part, _)| match part {
+            Part::AuditPath(path) => Some(path.clone()),
+            _ => None,
+        })
     }
 
     /// The container and the doors, which only the first order has.
@@ -61,4 +117,15 @@ pub fn watched(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
-const PEEK: RecvFlags = RecvFlags::PEEK.union(RecvFlags::DONTWAIT);
+pub async fn has_message(socket: &AsyncFd<OwnedFd>) -> io::Result<()> {
+    let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+    let peek = |fd: &_| Ok(rustix::net::recv(fd, &mut [0; 1], flags)?);
+    socket.async_io(Interest::READABLE, peek).await.map(drop)
+}
+
+/// From the start, since every worker shares the file's offset.
+pub fn read(file: &File) -> io::Result<Vec<u8>> {
+    let length = usize::try_from(file.metadata()?.len()).map_or(MAX_FILE, |it| it.min(MAX_FILE));
+    let mut bytes = vec![0; length];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+}

@@ -11,8 +11,8 @@ use seccompiler::{
 };
 
 const NOBODY: u32 = 65534;
-/// A connection takes two sockets, a copy of one, and two pipes.
-const DESCRIPTORS: u64 = 8 * crate::tcp::MAX_CONNECTIONS as u64 + 1024;
+/// A connection takes two sockets and two pipes, and a lookup up to two sockets.
+const DESCRIPTORS: u64 = 10 << 10;
 
 const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_accept4,
@@ -26,6 +26,7 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_epoll_wait,
     libc::SYS_exit,
     libc::SYS_exit_group,
+    libc::SYS_fallocate,
     libc::SYS_fcntl,
     libc::SYS_flock,
     libc::SYS_fstat,
@@ -63,7 +64,6 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
 
 /// Binds the calling thread. It keeps `CAP_NET_ADMIN`, to mark its sockets and open destinations.
 pub fn confine() -> io::Result<()> {
-    std::env::set_current_dir("/")?;
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let limit = most.map(|most| most.min(DESCRIPTORS));
     let (current, maximum) = (limit, limit);

@@ -1,12 +1,15 @@
 //! The addresses that allowed names have resolved to, and the firewall's openings for them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::File;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::FileExt;
 
 use runtier_network::firewall::{Doors, Firewall};
 use runtier_policy::{Name, Policy, Ports};
 
+use crate::delivery::read;
 use crate::orders::{opening, ranges_of};
 
 /// Pairs of a name and an address. Past it, the older half is forgotten.
@@ -21,10 +24,13 @@ pub struct Known {
     pairs: usize,
     answers: u64,
     opened: HashSet<(IpAddr, Ports)>,
+    /// A line for each pair, for the next worker: clients do not look a name up again.
+    saved: File,
+    saved_length: u64,
 }
 
 impl Known {
-    pub fn new(firewall: Firewall, doors: Doors) -> Self {
+    pub fn new(firewall: Firewall, doors: Doors, saved: File) -> Self {
         Self {
             firewall,
             doors,
@@ -32,7 +38,33 @@ impl Known {
             pairs: 0,
             answers: 0,
             opened: HashSet::new(),
+            saved,
+            saved_length: 0,
         }
+    }
+
+    /// Goes on from where the last worker died.
+    pub fn recall(&mut self, policy: &Policy) -> io::Result<()> {
+        let pair = |line: &str| {
+            let (address, name) = line.strip_suffix('\n')?.split_once(' ')?;
+            Some((address.parse().ok()?, Name::parse(name)?))
+        };
+        let text = String::from_utf8_lossy(&read(&self.saved)?).into_owned();
+        for (address, name) in text.split_inclusive('\n').filter_map(pair) {
+            self.insert(address, name);
+        }
+        self.save_all()?;
+        self.reopen(policy)
+    }
+
+    /// Those that have all of these names, the latest answer first.
+    pub fn addresses_of(&self, wanted: &BTreeSet<Name>) -> Vec<IpAddr> {
+        let mut found: Vec<_> = (self.names.iter())
+            .filter(|(_, names)| wanted.iter().all(|name| names.contains_key(name)))
+            .filter_map(|(address, names)| Some((names[wanted.first()?], *address)))
+            .collect();
+        found.sort_unstable();
+        found.iter().rev().map(|(_, address)| *address).collect()
     }
 
     /// Those under which `policy` lets the sandbox go there.
@@ -44,12 +76,13 @@ impl Known {
 
     pub fn learn(&mut self, name: &Name, addresses: &[IpAddr], policy: &Policy) -> io::Result<()> {
         for address in addresses {
-            self.answers += 1;
-            let names = self.names.entry(*address).or_default();
-            self.pairs += usize::from(names.insert(name.clone(), self.answers).is_none());
+            if self.insert(*address, name.clone()) {
+                self.save(&line(*address, name))?;
+            }
         }
         if self.pairs > MAX_PAIRS {
             self.forget_older_half();
+            self.save_all()?;
             return self.reopen(policy);
         }
         let wanted = addresses.iter().flat_map(|to| ways(name, *to, policy));
@@ -73,6 +106,30 @@ impl Known {
         Ok(())
     }
 
+    /// Whether it is new.
+    fn insert(&mut self, address: IpAddr, name: Name) -> bool {
+        self.answers += 1;
+        let names = self.names.entry(address).or_default();
+        let is_new = names.insert(name, self.answers).is_none();
+        self.pairs += usize::from(is_new);
+        is_new
+    }
+
+    fn save(&mut self, lines: &str) -> io::Result<()> {
+        (self.saved).write_all_at(lines.as_bytes(), self.saved_length)?;
+        self.saved_length += lines.len() as u64;
+        Ok(())
+    }
+
+    fn save_all(&mut self) -> io::Result<()> {
+        let lines: String = (self.names.iter())
+            .flat_map(|(address, names)| names.keys().map(|name| line(*address, name)))
+            .collect();
+        self.saved.set_len(0)?;
+        self.saved_length = 0;
+        self.save(&lines)
+    }
+
     fn forget_older_half(&mut self) {
         let mut times: Vec<u64> =
             (self.names.values().flat_map(BTreeMap::values).copied()).collect();
@@ -84,6 +141,10 @@ impl Known {
             !names.is_empty()
         });
     }
+}
+
+fn line(address: IpAddr, name: &Name) -> String {
+    format!("{address} {name}\n")
 }
 
 /// A private address is open as far as its range is, and no further.

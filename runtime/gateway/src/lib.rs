@@ -1,21 +1,26 @@
-//! The gateway: one process for each network namespace that has a policy.
+//! The gateway: a supervisor and a worker for each network namespace that has a policy.
 //!
 //! The namespace's firewall sends it the sandbox's DNS queries, and its connections to destinations
 //! that may be allowed. It decides each, records it, and makes the real connection itself. It is a
 //! program of its own so that no secret is ever in the runtime, of which the VMM is a fork.
 
 mod authority;
-mod control;
 mod delivery;
 mod dns;
 mod http;
 mod jail;
 mod journal;
 mod known;
+mod options;
 pub mod orders;
+mod route;
 mod rules;
+mod slots;
 mod sockets;
+mod stream;
+mod supervisor;
 mod tcp;
+mod worker;
 
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
@@ -25,20 +30,22 @@ use runtier_container::sys::random;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
 
-pub use control::run;
-pub use rules::{MAX_FILE, roots_in};
+pub use delivery::MAX_FILE;
+pub use rules::roots_in;
+pub use supervisor::run;
 
 /// What reads a sandbox's bytes, for the fuzz target.
 #[cfg(feature = "rig")]
 pub mod rig {
     pub use crate::dns::Query;
-    pub use crate::http::{Credential, Swaps};
+    pub use crate::http::{Credential, Mask, Masker, Swaps};
     pub use crate::tcp::greeting::{Greeting, Progress, progress};
 }
 
 use journal::Journal;
 use known::Known;
 use rules::Rules;
+use slots::Slots;
 use sockets::Sockets;
 
 /// What the tasks share. They all run on one thread.
@@ -47,6 +54,8 @@ struct Gateway {
     known: RefCell<Known>,
     journal: Journal,
     sockets: Sockets,
+    connections: Slots,
+    lookups: Slots,
 }
 
 impl Gateway {

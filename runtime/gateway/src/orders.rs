@@ -45,7 +45,7 @@ pub enum Part {
     Order(Order),
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub policy: String,
     /// By variable.

@@ -1,10 +1,7 @@
 //! A policy with all that its order brought.
 
 use std::cell::LazyCell;
-use std::fs::File;
-use std::io::Read;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use runtier_audit::{PolicyInForce, sha256};
@@ -14,11 +11,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::authority::Signer;
-use crate::delivery::{Delivery, Failure};
+use crate::delivery::{Delivery, Failure, read};
 use crate::http::Credential;
 use crate::orders::{Authority, Order, Part};
-
-pub const MAX_FILE: usize = 16 << 20;
 
 pub struct Rules {
     pub title: PolicyInForce,
@@ -40,23 +35,24 @@ pub struct Tls {
 
 impl Rules {
     pub fn of(mut order: Order, delivery: &mut Delivery) -> Result<Self, Failure> {
-        let text = read(delivery.one(&Part::Policy)?)?;
+        let text = read(&delivery.one(&Part::Policy)?.into())?;
         let policy = Policy::parse(&text)?;
         let mut files = delivery.all(&Part::Secret);
         let mut credentials = Vec::new();
         for secret in &policy.secrets {
             let parts = files.next().zip(order.placeholders.remove(&secret.env));
             let (file, placeholder) = parts.ok_or("the order lacks a secret")?;
-            let credential = Credential::new(&secret.env, placeholder, &read(file)?);
+            let credential = Credential::new(secret, placeholder, &read(&file.into())?);
             let place = secret.file.display();
             credentials.push(credential.map_err(|reason| format!("{place}: {reason}"))?);
         }
-        let tls = match credentials.is_empty() {
-            true => None,
-            false => Some(Tls {
+        let tls = if credentials.is_empty() {
+            None
+        } else {
+            Some(Tls {
                 signer: order.authority.map_or_else(Signer::new, Signer::of)?,
                 upstream: upstream(delivery)?,
-            }),
+            })
         };
         let title = PolicyInForce {
             policy: order.policy,
@@ -76,22 +72,16 @@ impl Rules {
     }
 
     pub fn credentials_for(&self, host: &Name) -> impl Iterator<Item = &Credential> {
-        let each = self.policy.secrets.iter().zip(&self.credentials);
-        each.filter_map(|(secret, credential)| secret.is_for(host).then_some(credential))
+        self.credentials.iter().filter(|it| it.secret.is_for(host))
     }
-}
-
-fn read(file: OwnedFd) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::from(file).take(MAX_FILE as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
     let mut roots = RootCertStore::empty();
     for (part, file) in delivery.take(|part| matches!(part, Part::Roots(_))) {
         if let Part::Roots(path) = part {
-            let found = roots_in(&read(file)?).map_err(|why| format!("{}: {why}", path.display()))?;
+            let found = roots_in(&read(&file.into())?)
+                .map_err(|why| format!("{}: {why}", path.display()))?;
             roots.extend(found.roots);
         }
     }
@@ -99,7 +89,7 @@ fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
     let config = ClientConfig::builder_with_provider(crate::cryptography());
     let config = config.with_safe_default_protocol_versions()?;
     Ok(LazyCell::new(Box::new(move || {
-        if let Some(found) = hosts.and_then(|file| roots_in(&read(file).ok()?).ok()) {
+        if let Some(found) = hosts.and_then(|file| roots_in(&read(&file.into()).ok()?).ok()) {
             roots.extend(found.roots);
         }
         let mut config = config.with_root_certificates(roots).with_no_client_auth();
@@ -113,5 +103,7 @@ pub fn roots_in(text: &[u8]) -> Result<RootCertStore, &'static str> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text).flatten());
-    (!roots.is_empty()).then_some(roots).ok_or("it holds no PEM certificate")
+    (!roots.is_empty())
+        .then_some(roots)
+        .ok_or("it holds no PEM certificate")
 }

@@ -1,11 +1,11 @@
 //! The gateway's own connections.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
 
 use runtier_network::firewall::GATEWAY_MARK;
 use rustix::io::Errno;
@@ -13,13 +13,16 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, move_into_link_name_space};
 use tokio::net::{TcpStream, UdpSocket};
 
-use crate::{jail, random};
+use crate::stream::{self, Stream};
+use crate::{jail, options, random};
 
 /// Above Linux's usual range. A guest has the same address as we have and picks its ports by
 /// itself, so otherwise its connection and ours to the same server could look like one.
 const PORTS: RangeInclusive<u16> = 61000..=65535;
-const KEEP_ALIVE: Duration = Duration::from_secs(30);
-const ATTEMPTS: usize = 32;
+/// Below that range, for when the others are all in TIME_WAIT. Servers listen here, so they come second.
+const MORE_PORTS: RangeInclusive<u16> = 10000..=32767;
+/// At a port by chance, and in all.
+const ATTEMPTS: [usize; 2] = [8, 256];
 
 #[derive(Clone, Copy)]
 pub enum Side {
@@ -34,6 +37,8 @@ type Wish = (AddressFamily, SocketType);
 pub struct Sockets {
     wishes: Sender<Wish>,
     from_host: Receiver<io::Result<OwnedFd>>,
+    /// In `MORE_PORTS`. Taken in turn, the next is the one that has rested longest.
+    turn: Cell<u16>,
 }
 
 impl Sockets {
@@ -47,20 +52,19 @@ impl Sockets {
         })?;
         move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
         confined.recv().map_err(io::Error::other)??;
-        Ok(Self { wishes, from_host })
+        Ok(Self {
+            wishes,
+            from_host,
+            turn: Cell::default(),
+        })
     }
 
-    pub async fn tcp(&self, side: Side, to: SocketAddr) -> io::Result<TcpStream> {
+    pub async fn tcp(&self, side: Side, to: SocketAddr) -> io::Result<Stream> {
         let socket = self.connecting(side, SocketType::STREAM, to)?;
-        let stream = TcpStream::from_std(socket.into())?;
-        stream.writable().await?;
-        stream.take_error()?.map_or(Ok(()), Err)?;
-        stream.set_nodelay(true)?;
-        // The client's own probes end here, and a NAT would forget an idle connection.
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)?;
-        sockopt::set_tcp_keepintvl(&stream, KEEP_ALIVE)?;
-        Ok(stream)
+        stream::prepare(&socket)?;
+        let stream = Stream::new(TcpStream::from_std(socket.into())?)?;
+        stream.tcp().writable().await?;
+        stream.tcp().take_error()?.map_or(Ok(stream), Err)
     }
 
     pub fn udp(&self, side: Side, to: SocketAddr) -> io::Result<UdpSocket> {
@@ -72,18 +76,18 @@ impl Sockets {
             SocketAddr::V4(_) => (AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into()),
             SocketAddr::V6(_) => (AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into()),
         };
-        for _ in 0..ATTEMPTS {
+        for attempt in 0..ATTEMPTS[1] {
             let (socket, bound) = match side {
                 Side::Host => {
                     (self.wishes.send((family, kind))).map_err(io::Error::other)?;
                     (self.from_host.recv().map_err(io::Error::other)??, Ok(()))
                 }
                 Side::Sandbox => {
-                    let socket = marked(socket((family, kind))?)?;
+                    let socket = socket((family, kind))?;
+                    options::set_mark(&socket, GATEWAY_MARK)?;
                     // With UDP it would let the workload bind the same port and forge the answer.
                     sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
-                    let spread = PORTS.end() - PORTS.start() + 1;
-                    let port = PORTS.start() + u16::from_ne_bytes(random()) % spread;
+                    let port = self.port(attempt < ATTEMPTS[0] || kind == SocketType::DGRAM);
                     let bound = rustix::net::bind(&socket, &SocketAddr::new(any, port));
                     (socket, bound)
                 }
@@ -96,19 +100,18 @@ impl Sockets {
         }
         Err(Errno::ADDRNOTAVAIL.into())
     }
+
+    fn port(&self, is_by_chance: bool) -> u16 {
+        let length = |ports: RangeInclusive<u16>| ports.end() - ports.start() + 1;
+        if is_by_chance {
+            return PORTS.start() + u16::from_ne_bytes(random()) % length(PORTS);
+        }
+        self.turn.set((self.turn.get() + 1) % length(MORE_PORTS));
+        MORE_PORTS.start() + self.turn.get()
+    }
 }
 
 fn socket((family, kind): Wish) -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     Ok(rustix::net::socket_with(family, kind, flags, None)?)
-}
-
-fn marked(socket: OwnedFd) -> io::Result<OwnedFd> {
-    let (fd, mark) = (socket.as_raw_fd(), GATEWAY_MARK);
-    let value = (&raw const mark).cast();
-    // SAFETY: the kernel reads four bytes, which is the size of the mark.
-    match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_MARK, value, 4) } {
-        0 => Ok(socket),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

@@ -133,10 +133,13 @@ fn secret(entry: &SecretEntry, policy: &Policy) -> Result<Secret, Flaw> {
     if entry.hosts.get_ref().is_empty() {
         return Err((entry.hosts.span(), "a secret needs a host".into()));
     }
-    let headers = entry.headers.as_ref().map(|list| match &list.get_ref()[..] {
-        [] => Err((list.span(), "a secret needs a header".into())),
-        names => each(names, MAX_OTHERS, header),
-    });
+    let headers = entry
+        .headers
+        .as_ref()
+        .map(|list| match &list.get_ref()[..] {
+            [] => Err((list.span(), "a secret needs a header".into())),
+            names => each(names, MAX_OTHERS, header),
+        });
     Ok(Secret {
         headers: headers.transpose()?,
         env: one(&entry.env, |name| variable(name, policy))?,

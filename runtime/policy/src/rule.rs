@@ -46,7 +46,9 @@ impl Rule {
             (Target::Range(own), Target::Range(other)) => own.contains(other),
             _ => false,
         };
-        has_target && self.ports.contains(other.ports.first) && self.ports.contains(other.ports.last)
+        has_target
+            && self.ports.contains(other.ports.first)
+            && self.ports.contains(other.ports.last)
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {

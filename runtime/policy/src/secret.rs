@@ -53,9 +53,7 @@ impl Secret {
 
     /// The value in a file as an editor saves it, or why there is none. No reason quotes the value.
     pub fn value_in(file: &[u8]) -> Result<&str, String> {
-        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1.., 0, 1.., 0, ..] | [0, 1.., 0, 1.., ..] =
-            file
-        {
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..] = file {
             return Err("the secret is UTF-16: save it as UTF-8".into());
         }
         if file.len() > MAX_VALUE {

@@ -140,7 +140,10 @@ fn tenants_are_patterns() {
         Policy::parse(text.as_bytes()).unwrap().lists_tenant(tenant)
     };
     assert!(lists("'*'", None) && lists("'*'", Some("named/a")));
-    assert!(lists("'local', 'kubernetes/team-*'", Some("kubernetes/team-a")));
+    assert!(lists(
+        "'local', 'kubernetes/team-*'",
+        Some("kubernetes/team-a")
+    ));
     assert!(!lists("'kubernetes/team-*'", Some("kubernetes/my-team-a")));
     assert!(!lists("'kubernetes/*'", Some("named/a")) && !lists("'kubernetes/*'", None));
     assert!(!lists("", Some("local")));
@@ -151,7 +154,13 @@ fn a_policy_is_within_another_only_if_it_adds_nothing() {
     let wide = allowing("'*.a.test:1-9', 'b.test:1', '10.0.0.0/8:*'").unwrap();
     let is_within = |rules| allowing(rules).unwrap().is_within(&wide);
     assert!(is_within("") && is_within("'*.x.a.test:2', '*.a.test:9', 'b.test:1', '10.1.1.1:5'"));
-    for rule in ["'a.test:1'", "'*.b.test:1'", "'*:1'", "'x.a.test:9-10'", "'0.0.0.0/0:1'"] {
+    for rule in [
+        "'a.test:1'",
+        "'*.b.test:1'",
+        "'*:1'",
+        "'x.a.test:9-10'",
+        "'0.0.0.0/0:1'",
+    ] {
         assert!(!is_within(rule), "{rule}");
     }
 }
@@ -170,7 +179,10 @@ fn a_secret_goes_only_in_its_headers() {
 
 #[test]
 fn a_secret_is_read_as_an_editor_saved_it_or_the_cause_is_named() {
-    assert_eq!(Secret::value_in("\u{feff} pâss word\r\n\r\n".as_bytes()), Ok("pâss word"));
+    assert_eq!(
+        Secret::value_in("\u{feff} pâss word\r\n\r\n".as_bytes()),
+        Ok("pâss word")
+    );
     for (file, cause) in [
         (&b"\n"[..], "empty"),
         (b"one\r\nX-Injected: two", "one line"),
@@ -183,6 +195,9 @@ fn a_secret_is_read_as_an_editor_saved_it_or_the_cause_is_named() {
         ("“token”".as_bytes(), "quotation mark"),
         (&[b'a'; MAX_VALUE + 1], "16 KiB"),
     ] {
-        assert!(Secret::value_in(file).unwrap_err().contains(cause), "{cause}");
+        assert!(
+            Secret::value_in(file).unwrap_err().contains(cause),
+            "{cause}"
+        );
     }
 }

@@ -100,7 +100,10 @@ impl Guard {
                 let carried = (carried.cloned()).unwrap_or_else(|| Carried::new(saved.is_none()));
                 let first = asked.or(default).unwrap_or(name);
                 let ledger = Ledger::new(first, tenant_of(spec, config)?, carried);
-                Self::new(ledger.under(&policy, replaces_default)?, Part::Owner(policy.into()))
+                Self::new(
+                    ledger.under(&policy, replaces_default)?,
+                    Part::Owner(policy.into()),
+                )
             }
         };
         let reason = format_args!("the policy {}", guard.ledger.carried.policy);

@@ -74,7 +74,9 @@ impl PolicyFile {
         };
         let who = tenant.map_or("an unknown tenant".into(), |it| format!("the tenant {it}"));
         let name = &self.name;
-        Err(Error::Policy(format!("the policy {name} is not for {who}{why}")))
+        Err(Error::Policy(format!(
+            "the policy {name} is not for {who}{why}"
+        )))
     }
 
     /// All that `create` would refuse in the secrets and the roots that it names.
@@ -85,7 +87,11 @@ impl PolicyFile {
                 (Secret::value_in(&text).map(drop)).map_err(|reason| Error::file(path, reason))
             });
             problems.extend(value.err());
-            problems.extend(open_regular(path).ok().and_then(|it| check_private(&it, path).err()));
+            problems.extend(
+                open_regular(path)
+                    .ok()
+                    .and_then(|it| check_private(&it, path).err()),
+            );
         }
         for path in &self.rules.roots {
             let roots = read_at_most(path, MAX_FILE).and_then(|text| {
@@ -107,7 +113,9 @@ pub(super) fn open_secret(path: &Path) -> Result<File> {
 }
 
 fn check_private(file: &File, path: &Path) -> Result<()> {
-    let found = file.metadata().map_err(|error| Error::file(path, describe(&error)))?;
+    let found = file
+        .metadata()
+        .map_err(|error| Error::file(path, describe(&error)))?;
     let access = match found.mode() & 0o006 {
         0 => return Ok(()),
         0o002 => "writable",
@@ -120,7 +128,9 @@ fn check_private(file: &File, path: &Path) -> Result<()> {
 /// And one byte more, which shows that the file is too long.
 fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let mut text = Vec::new();
-    let read = open_regular(path)?.take(limit as u64 + 1).read_to_end(&mut text);
+    let read = open_regular(path)?
+        .take(limit as u64 + 1)
+        .read_to_end(&mut text);
     read.map_err(|error| Error::file(path, describe(&error)))?;
     Ok(text)
 }

@@ -22,8 +22,8 @@ impl Container {
         let identity = Identity::of(owner.id(), owner.bundle_dir(), owner.spec());
         let before = Ledger::of(&owner)?;
         let policy = PolicyFile::named(name, config)?;
-        let replaces_default =
-            config.policy.is_replaced_by(name, owner.tier()) && !only_tightens(&policy, &before, config);
+        let replaces_default = config.policy.is_replaced_by(name, owner.tier())
+            && !only_tightens(&policy, &before, config);
         let mut ledger = before.clone().under(&policy, replaces_default)?;
         ledger.issue_placeholders(&identity)?;
 

@@ -58,11 +58,16 @@ impl Tie {
 impl Container {
     pub(super) fn has_gateway(&self) -> Result<bool> {
         let gateway = self.tie().and_then(|tie| tie.gateway);
-        Ok(gateway.map(ProcessId::open).transpose()?.flatten().is_some())
+        Ok(gateway
+            .map(ProcessId::open)
+            .transpose()?
+            .flatten()
+            .is_some())
     }
 }
 
 fn has_ended() -> Error {
-    let reason = "the policy's gateway has stopped: delete every container in this network namespace";
+    let reason =
+        "the policy's gateway has stopped: delete every container in this network namespace";
     Error::Policy(reason.into())
 }

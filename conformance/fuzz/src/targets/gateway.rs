@@ -1,11 +1,12 @@
 //! What a sandbox says to its policy's gateway: a greeting, a DNS query, or headers for a secret's host.
+//! Also what that host replies.
 
 use std::sync::Arc;
 
 use hyper::header::{AUTHORIZATION, COOKIE, HOST, HeaderValue};
 use hyper::{HeaderMap, Response};
-use runtier_gateway::rig::{Credential, Greeting, Progress, Query, Swaps, progress};
-use runtier_policy::Name;
+use runtier_gateway::rig::{Credential, Greeting, Mask, Masker, Progress, Query, Swaps, progress};
+use runtier_policy::{Name, Policy};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use simple_dns::{CLASS, Packet, Question, RCODE, TYPE};
 
@@ -15,10 +16,11 @@ const SECRET: &str = "only-the-gateway-knows-this";
 const PLAIN_DATAGRAM: usize = 512;
 
 pub fn run(input: &mut Input<'_>) -> bool {
-    match input.below(3) {
+    match input.below(4) {
         0 => greeting(input.byte().into(), input.rest()),
         1 => query(input.rest()),
-        _ => headers(input.rest()),
+        2 => headers(input.rest()),
+        _ => body(input.byte().into(), input.rest()),
     }
 }
 
@@ -26,6 +28,7 @@ pub fn run(input: &mut Input<'_>) -> bool {
 fn greeting(cut: usize, said: &[u8]) -> bool {
     let name_in = |said| match progress(said) {
         Progress::Known(Greeting::Tls(name) | Greeting::Http(name)) => name,
+        Progress::Known(Greeting::EncryptedHello(name)) => Some(name),
         _ => None,
     };
     let Some(name) = name_in(said) else {
@@ -70,14 +73,42 @@ fn headers(lines: &[u8]) -> bool {
         }
     }
     let sent: HeaderMap = reply.headers().clone();
-    let credential = Credential::new("TOKEN", "placeholder".into(), SECRET.as_bytes()).unwrap();
     let mut swaps = Swaps::default();
-    let is_used = credential.put_into(reply.headers_mut(), &mut swaps);
-    assert_eq!(reply.headers().get(HOST), sent.get(HOST));
+    let is_used = credential().put_into(reply.headers_mut(), &mut swaps);
+    for name in [HOST, COOKIE] {
+        assert_eq!(reply.headers().get_all(&name), sent.get_all(&name));
+    }
     assert_eq!(is_used, *reply.headers() != sent);
-    swaps.undo_in(&mut reply);
+    swaps.undo_in(reply.headers_mut());
     assert!(!reply.headers().values().any(|it| has_secret(it.as_bytes())));
     is_used
+}
+
+/// A reply loses the secret and nothing else, however it is cut up. A zero stands for the secret.
+fn body(size: usize, text: &[u8]) -> bool {
+    let pieces: Vec<_> = text.split(|byte| *byte == 0).collect();
+    let (text, mask) = (pieces.join(SECRET.as_bytes()), Mask::default());
+    credential().forms.iter().for_each(|form| mask.add(form));
+    let (mut masker, mut masked) = (Masker::new(mask.clone()), Vec::new());
+    for piece in text.chunks(size + 1) {
+        masked.extend(masker.push(piece));
+        masked.extend(masker.hurry());
+    }
+    masked.extend(masker.finish());
+    assert_eq!((masked.len(), &masked), (text.len(), &mask.apply(&text)));
+    assert!(
+        !masked
+            .windows(SECRET.len())
+            .any(|it| it == SECRET.as_bytes())
+    );
+    pieces.len() > 1
+}
+
+fn credential() -> Credential {
+    let text =
+        "version = 1\n[[secret]]\nenv = 'TOKEN'\nfile = '/token'\nhosts = ['api.example.com']";
+    let policy = Policy::parse(text.as_bytes()).unwrap();
+    Credential::new(&policy.secrets[0], "placeholder".into(), SECRET.as_bytes()).unwrap()
 }
 
 pub fn samples() -> Vec<Vec<u8>> {
@@ -90,6 +121,7 @@ pub fn samples() -> Vec<Vec<u8>> {
         [&[1], &query.build_bytes_vec().unwrap()[..]].concat(),
         b"\x02Bearer placeholder\nplaceholder.example.com\na=placeholder".into(),
         b"\x02Basic bWU6cGxhY2Vob2xkZXI=".into(),
+        b"\x03\x05you sent \0, and only-the".into(),
     ]
 }
 

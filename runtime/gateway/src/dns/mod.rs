@@ -7,25 +7,28 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use runtier_audit::{Decision, Event};
 use runtier_policy::Name;
+use rustix::net::{SendFlags, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
+use tokio::net::UdpSocket;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 pub use query::Query;
 
 use crate::Gateway;
+use crate::stream::Stream;
 use query::MAX_QUERY;
 
-const MAX_WAITING: usize = 128;
+/// Past it, the one that has waited longest fails.
+pub const MAX_WAITING: usize = 1024;
+/// For a burst of about that many. The kernel doubles it.
+const BACKLOG_BYTES: usize = 512 << 10;
 const PLAIN_DATAGRAM: usize = 512;
 const IDLE: Duration = Duration::from_secs(30);
 /// Others get an empty answer. That of HTTPS could have a client hide the server's name.
@@ -39,61 +42,61 @@ const FORWARDED: [TYPE; 6] = [
 ];
 
 pub fn listen(gateway: &Rc<Gateway>, sockets: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
-    let places = Arc::new(Semaphore::new(MAX_WAITING));
     for socket in sockets {
+        sockopt::set_socket_recv_buffer_size_force(&socket, BACKLOG_BYTES)?;
         let socket = Rc::new(UdpSocket::from_std(socket.into())?);
-        spawn_local(serve_datagrams(gateway.clone(), socket, places.clone()));
+        spawn_local(serve_datagrams(gateway.clone(), socket));
     }
     Ok(())
 }
 
-async fn serve_datagrams(gateway: Rc<Gateway>, socket: Rc<UdpSocket>, places: Arc<Semaphore>) {
-    while let Ok(place) = places.clone().acquire_owned().await {
+async fn serve_datagrams(gateway: Rc<Gateway>, socket: Rc<UdpSocket>) {
+    loop {
         let mut query = Vec::with_capacity(MAX_QUERY);
         let Ok((_, client)) = socket.recv_buf_from(&mut query).await else {
             continue;
         };
         let (gateway, socket) = (gateway.clone(), socket.clone());
         spawn_local(async move {
-            if let Some(reply) = answer(&gateway, &query, client, PLAIN_DATAGRAM).await {
-                let _ = socket.send_to(&reply, client).await;
+            if let Some(reply) = answer(gateway, query, client, PLAIN_DATAGRAM).await {
+                // Waiting for room would let replies pile up.
+                let _ = rustix::net::sendto(&*socket, &reply, SendFlags::DONTWAIT, &client);
             }
-            drop(place);
         });
     }
 }
 
-pub async fn serve_stream(gateway: &Gateway, mut stream: TcpStream) -> io::Result<()> {
-    let client = stream.peer_addr()?;
+pub async fn serve_stream(gateway: &Rc<Gateway>, mut stream: Stream) -> io::Result<()> {
+    let client = stream.tcp().peer_addr()?;
     while let Ok(Ok(query)) = timeout(IDLE, read_message(&mut stream)).await {
-        let reply = answer(gateway, &query, client, u16::MAX.into()).await;
+        // By itself, so that it is recorded even if the client leaves.
+        let reply = spawn_local(answer(gateway.clone(), query, client, u16::MAX.into())).await?;
         write_message(&mut stream, &reply.ok_or(io::ErrorKind::InvalidData)?).await?;
     }
     Ok(())
 }
 
-async fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+async fn read_message(stream: &mut Stream) -> io::Result<Vec<u8>> {
     let mut message = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut message).await?;
     Ok(message)
 }
 
-async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+async fn write_message(stream: &mut Stream, message: &[u8]) -> io::Result<()> {
     let length = u16::try_from(message.len()).map_err(io::Error::other)?;
     let framed = [&length.to_be_bytes(), message].concat();
     stream.write_all(&framed).await
 }
 
 async fn answer(
-    gateway: &Gateway,
-    query: &[u8],
+    gateway: Rc<Gateway>,
+    query: Vec<u8>,
     client: SocketAddr,
     room: usize,
 ) -> Option<Vec<u8>> {
-    let query = Query::parse(query)?;
+    let query = Query::parse(&query)?;
     let question = query.question();
-    let (decision, code, answers) = decide(gateway, question, client).await;
-    let recorded = gateway.journal.record(&Event::Dns {
+    let event = |decision, answers: &[ResourceRecord<'_>]| Event::Dns {
         decision,
         name: query.spelling(),
         kind: match question.qtype {
@@ -101,11 +104,24 @@ async fn answer(
             other => format!("{other:?}"),
         },
         addresses: answers.iter().filter_map(address_in).take(16).collect(),
-    });
-    match recorded {
-        Ok(()) => query.reply(code, answers, room),
-        Err(_) => query.reply(RCODE::ServerFailure, Vec::new(), room),
+    };
+    // The name itself leaves the sandbox, so there must be room for its record first.
+    let slot = gateway.lookups.take()?;
+    if gateway
+        .journal
+        .admit(&event(Decision::Allowed, &[]))
+        .is_err()
+    {
+        return query.reply(RCODE::ServerFailure, Vec::new(), room);
     }
+    slot.make_evictable();
+    let (decision, code, answers) = tokio::select! {
+        biased;
+        outcome = decide(&gateway, question, client) => outcome,
+        () = slot.evicted() => (Decision::Allowed, RCODE::ServerFailure, Vec::new()),
+    };
+    gateway.journal.report(event(decision, &answers));
+    query.reply(code, answers, room)
 }
 
 type Outcome = (Decision, RCODE, Vec<ResourceRecord<'static>>);

@@ -4,16 +4,17 @@ use std::io;
 use std::time::Duration;
 
 use runtier_policy::Name;
-use rustls::server::Acceptor;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::hello::{self, Hello};
 use crate::http::{MAX_HEAD, MAX_HEADERS, host_in};
+use crate::stream::Stream;
 
+const TLS_ALERT: u8 = 21;
 const TLS_HANDSHAKE: u8 = 22;
 /// Each is parsed from the start again.
-const MAX_PIECES: usize = 256;
+pub const MAX_PIECES: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(300);
 /// For bytes that could yet become a request line, but may be all that another protocol has to say.
 const HESITATION: Duration = Duration::from_millis(500);
@@ -21,22 +22,23 @@ const HESITATION: Duration = Duration::from_millis(500);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Greeting {
     Tls(Option<Name>),
+    /// TLS with this name on the outside.
+    EncryptedHello(Name),
     Http(Option<Name>),
+    /// HTTP, past the limits on a head.
+    Oversized,
     Other,
 }
 
 pub enum Progress {
     Known(Greeting),
+    /// It is TLS or HTTP, and its name is still to come.
     Begun,
     Unclear,
 }
 
 /// Leaves what it has read in `said`, even if it is cancelled.
-pub async fn read(
-    client: &mut TcpStream,
-    said: &mut Vec<u8>,
-    is_web: bool,
-) -> io::Result<Greeting> {
+pub async fn read(mut client: Stream, said: &mut Vec<u8>, is_web: bool) -> io::Result<Greeting> {
     let mut patience = PATIENCE;
     for _ in 0..MAX_PIECES {
         said.reserve(4096);
@@ -50,7 +52,6 @@ pub async fn read(
         }
         patience = match progress(said) {
             Progress::Known(greeting) => return Ok(greeting),
-            _ if said.len() > MAX_HEAD => return Ok(Greeting::Http(None)),
             Progress::Unclear if !is_web => HESITATION,
             Progress::Begun | Progress::Unclear => PATIENCE,
         };
@@ -58,29 +59,38 @@ pub async fn read(
     Ok(Greeting::Http(None))
 }
 
+/// Whatever some server would take for TLS or HTTP counts as that, however malformed it is.
 pub fn progress(said: &[u8]) -> Progress {
-    match said {
-        // Other protocols begin with a length, which may be 22.
-        [TLS_HANDSHAKE] => Progress::Unclear,
-        [TLS_HANDSHAKE, 3, ..] => tls(said),
+    let progress = match said {
+        [20..=23, 3, ..] => tls(said),
+        // A record of a version that does not exist, with a hello or a warning in it.
+        [TLS_HANDSHAKE | TLS_ALERT, 0..16, _, high, low, 1, ..] if [high, low] != [&0, &0] => {
+            Progress::Known(Greeting::Tls(None))
+        }
+        // A hello in the form of SSL 2, which has no room for a name.
+        [0x80..=0xff, _, 1, 3, ..] => Progress::Known(Greeting::Tls(None)),
+        // Other protocols begin with a length, which may look the same.
+        [20..=23] | [0x80..=0xff] | [0x80..=0xff, _] | [0x80..=0xff, _, 1] => Progress::Unclear,
+        [TLS_HANDSHAKE | TLS_ALERT, 0..16, ..] if said.len() < 6 => Progress::Unclear,
         _ => http(said),
+    };
+    match progress {
+        Progress::Begun | Progress::Unclear if said.len() > MAX_HEAD => {
+            Progress::Known(Greeting::Oversized)
+        }
+        _ => progress,
     }
 }
 
-fn tls(mut said: &[u8]) -> Progress {
-    let mut acceptor = Acceptor::default();
-    while !said.is_empty() {
-        if acceptor.read_tls(&mut said).is_err() {
-            return Progress::Known(Greeting::Tls(None));
-        }
-        let name = match acceptor.accept() {
-            Ok(None) => continue,
-            Ok(Some(hello)) => hello.client_hello().server_name().and_then(Name::parse),
-            Err(_) => None,
-        };
-        return Progress::Known(Greeting::Tls(name));
+fn tls(said: &[u8]) -> Progress {
+    match hello::parse(said) {
+        None => Progress::Begun,
+        Some(Hello {
+            name: Some(name),
+            may_hide_name: true,
+        }) => Progress::Known(Greeting::EncryptedHello(name)),
+        Some(Hello { name, .. }) => Progress::Known(Greeting::Tls(name)),
     }
-    Progress::Begun
 }
 
 fn http(said: &[u8]) -> Progress {
@@ -95,9 +105,30 @@ fn http(said: &[u8]) -> Progress {
             Progress::Known(Greeting::Http(host_in(hosts.map(|it| it.value))))
         }
         (Ok(_), true) => Progress::Begun,
-        (Ok(_), false) => Progress::Unclear,
+        (Err(httparse::Error::TooManyHeaders), _) => Progress::Known(Greeting::Oversized),
         (Err(_), true) => Progress::Known(Greeting::Http(None)),
-        (Err(_), false) => Progress::Known(Greeting::Other),
+        (_, false) => lenient_http(said),
+    }
+}
+
+/// For a first line that is no proper request line, or not yet.
+fn lenient_http(said: &[u8]) -> Progress {
+    let text = said.trim_ascii_start().to_ascii_uppercase();
+    let line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|it| !it.is_empty());
+    let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
+    if !words.next().unwrap_or_default().iter().all(is_token) {
+        Progress::Known(Greeting::Other)
+    } else if line.len() == text.len() {
+        Progress::Unclear
+    } else if words.any(|it| it.starts_with(b"HTTP/1") || it.starts_with(b"HTTP/0"))
+        || (line.starts_with(b"GET ") && line[4..].trim_ascii_start().starts_with(b"HTTP://"))
+    {
+        Progress::Known(Greeting::Http(None))
+    } else {
+        Progress::Known(Greeting::Other)
     }
 }
 
@@ -149,13 +180,17 @@ mod tests {
             "GET / HTTP/1.1\r\nHost: a.test@b.test\r\n\r\n",
             "GET / HTTP/1.1\r\nHost : a.test\r\n\r\n",
             "GET / HTTP/1.0\r\n\r\n",
+            "GET  /  HTTP/1.1\r\nHost: b.test\r\n\r\n",
+            "\r\n GET\t/ http/1.2\r\n",
+            "GET http://b.test/\r\n",
         ] {
             assert_eq!(known(said.as_bytes()), Some(Greeting::Http(None)), "{said}");
         }
         for said in [
             &b"SSH-2.0-OpenSSH_9.2\r\n"[..],
             b"\0\0\0\x08\x04\xd2\x16/",
-            b"\x16\0\0\0",
+            b"\x16\0\0\0\0\x01",
+            b"GET key\r\n",
         ] {
             assert_eq!(known(said), Some(Greeting::Other));
         }

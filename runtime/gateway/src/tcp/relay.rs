@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
+
+use crate::stream::Stream;
 
 const PIPE_BYTES: usize = 256 << 10;
 const MAX_SPARE: usize = 4;
@@ -17,16 +17,14 @@ thread_local! {
     static SPARE: RefCell<Vec<(OwnedFd, OwnedFd)>> = RefCell::default();
 }
 
-/// Until both sides have finished, or either fails.
-pub async fn between(one: &TcpStream, other: &TcpStream) -> io::Result<()> {
-    tokio::try_join!(one_way(one, other), one_way(other, one)).map(drop)
-}
-
-async fn one_way(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+/// Until `from` has finished, or either fails.
+pub async fn one_way(from: &Stream, to: &Stream) -> io::Result<()> {
+    let (source, sink) = (from.tcp(), to.tcp());
     loop {
         let fill = || {
             let pipe = SPARE.with_borrow_mut(Vec::pop).map_or_else(new_pipe, Ok)?;
-            match shift(from, &pipe.1, PIPE_BYTES) {
+            // What is in the pipe stays there while the other side stalls.
+            match shift(source, &pipe.1, PIPE_BYTES.min(to.output().size())) {
                 Ok(length) => Ok((pipe, length)),
                 Err(error) => {
                     put_back(pipe);
@@ -34,17 +32,18 @@ async fn one_way(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
                 }
             }
         };
-        let (pipe, mut length) = from.async_io(Interest::READABLE, fill).await?;
-        let has_ended = length == 0;
-        while length > 0 {
-            length -= (to.async_io(Interest::WRITABLE, || shift(&pipe.0, to, length))).await?;
+        let (pipe, length) = source.async_io(Interest::READABLE, fill).await?;
+        let mut left = length;
+        while left > 0 {
+            left -= (sink.async_io(Interest::WRITABLE, || shift(&pipe.0, sink, left))).await?;
         }
         put_back(pipe);
-        if has_ended {
-            // The other side may have closed already, and what it sent must still arrive.
-            let _ = rustix::net::shutdown(to, Shutdown::Write);
+        if length == 0 {
+            to.shut();
             return Ok(());
         }
+        from.input().passed(length);
+        to.output().passed(length);
     }
 }
 

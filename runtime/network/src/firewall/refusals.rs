@@ -24,12 +24,22 @@ pub struct Refusal {
     pub port: Option<u16>,
 }
 
-#[derive(Default)]
 pub struct Refusals {
-    expected: u32,
+    expected: Option<u32>,
+}
+
+impl Default for Refusals {
+    fn default() -> Self {
+        Self { expected: Some(0) }
+    }
 }
 
 impl Refusals {
+    /// For a socket that someone else has been reading.
+    pub fn resumed() -> Self {
+        Self { expected: None }
+    }
+
     /// The socket to take them from, in the caller's namespace.
     pub fn subscribe() -> io::Result<OwnedFd> {
         let (bind, copy_packet, numbered) = (1, 2, 1_u16);
@@ -58,8 +68,8 @@ impl Refusals {
                 (PAYLOAD, _) => refusal = Refusal::of(attribute.value()),
                 (SEQUENCE, Some(number)) => {
                     let number = u32::from_be_bytes(*number);
-                    lost = number.wrapping_sub(self.expected);
-                    self.expected = number.wrapping_add(1);
+                    lost = number.wrapping_sub(self.expected.unwrap_or(number));
+                    self.expected = Some(number.wrapping_add(1));
                 }
                 _ => {}
             }

@@ -25,7 +25,11 @@ impl Policy {
         match self {
             Self::Check { skip_files, file } => {
                 let policy = PolicyFile::read(&file)?;
-                let problems = if skip_files { Vec::new() } else { policy.unusable_files() };
+                let problems = if skip_files {
+                    Vec::new()
+                } else {
+                    policy.unusable_files()
+                };
                 if !problems.is_empty() {
                     let causes: Vec<_> = problems.iter().map(ToString::to_string).collect();
                     bail!("{}", causes.join("; "));

@@ -1,0 +1,135 @@
+//! The process that talks to the sandbox: its start, its later orders, and its end.
+
+use std::cell::RefCell;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+
+use runtier_audit::{Event, Log};
+use runtier_container::channel::Channel;
+use runtier_container::sys;
+use runtier_network::firewall::{Firewall, Refusals};
+use tokio::sync::watch;
+use tokio::task::LocalSet;
+
+use crate::delivery::{Delivery, Failure, has_message, watched};
+use crate::orders::{Answer, Authority, Order, Part};
+use crate::slots::Slots;
+use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
+
+pub struct Start<'a> {
+    pub order: Order,
+    pub parts: Delivery,
+    pub addresses: BorrowedFd<'a>,
+    pub orders: Channel,
+    pub logs: Channel,
+    /// That of the worker before.
+    pub death: Option<Event>,
+    /// Whether the worker before had another order.
+    pub is_switch: bool,
+    pub is_first: bool,
+}
+
+/// In a fork of the supervisor. It exits with 0 only when its work is over.
+pub fn run(start: Start<'_>) -> ! {
+    let own = [start.addresses, start.orders.as_fd(), start.logs.as_fd()];
+    let kept: Vec<_> = start.parts.descriptors().chain(own).collect();
+    // SAFETY: the rest belong to the supervisor's frames, to which this process never returns.
+    if unsafe { sys::close_from(0, &kept) }.is_err() {
+        sys::exit(1);
+    }
+    // A panic's message must not land in a socket that has taken the number.
+    for _ in 0..3 {
+        std::mem::forget(std::fs::File::open("/dev/null"));
+    }
+    let _ = rustix::thread::set_name(c"runtier-gateway");
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let Ok(tasks) = builder.enable_all().build() else {
+        sys::exit(1)
+    };
+    let Ok(supervisor) = start.orders.as_fd().try_clone_to_owned() else {
+        sys::exit(1)
+    };
+    let local = LocalSet::new();
+    let outcome = local.block_on(&tasks, serve(start));
+    if let Err(failure) = &outcome {
+        let _ = Channel::from(supervisor).send(&Answer::Err(failure.to_string()));
+    }
+    sys::exit(outcome.is_err().into())
+}
+
+async fn serve(start: Start<'_>) -> Result<(), Failure> {
+    let Start { mut parts, .. } = start;
+    let (container, doors) = parts.beginning().ok_or("the first order does not begin")?;
+    let sockets = Sockets::enter(parts.one(&Part::Network)?)?;
+    jail::confine()?;
+
+    let rules = Rules::of(start.order, &mut parts)?;
+    let (authority, title) = (rules.authority(), rules.title.clone());
+    let firewall = Firewall::from(parts.one(&Part::Firewall)?);
+    let mut known = Known::new(
+        firewall,
+        doors,
+        start.addresses.try_clone_to_owned()?.into(),
+    );
+    let mut refusals = Refusals::default();
+    if !start.is_first {
+        known.recall(&rules.policy)?;
+        refusals = Refusals::resumed();
+    }
+    let log = Log::new(parts.one(&Part::Audit)?.into(), &container);
+    let gateway = Rc::new(Gateway {
+        rules: watch::Sender::new(Rc::new(rules)),
+        known: RefCell::new(known),
+        journal: Journal::new(log, start.logs),
+        sockets,
+        connections: Slots::new(tcp::MAX_CONNECTIONS),
+        lookups: Slots::new(dns::MAX_WAITING),
+    });
+    tcp::listen(&gateway, parts.all(&Part::Tcp))?;
+    dns::listen(&gateway, parts.all(&Part::Udp))?;
+    let refused = watched(parts.one(&Part::Refusals)?)?;
+    let owner = watched(parts.one(&Part::Owner)?)?;
+    let journal = &gateway.journal;
+    let switch = start.is_switch.then_some(Event::Policy(title));
+    (start.death.into_iter().chain(switch)).for_each(|event| journal.state(event));
+    start.orders.send(&Answer::Ok(authority))?;
+
+    let end = async {
+        let event = tokio::select! {
+            biased;
+            _ = owner.readable() => Event::Stop,
+            _ = take_orders(&gateway, &start.orders) => Event::GatewayDeath {
+                cause: "its supervisor has gone: apply a policy to start another".into(),
+            },
+        };
+        // Each has a record to finish.
+        tokio::join!(gateway.connections.close(), gateway.lookups.close());
+        event
+    };
+    Ok(journal.keep(refusals, &refused, end).await?)
+}
+
+/// Until the supervisor is gone, after which no switch could reach us.
+async fn take_orders(gateway: &Gateway, supervisor: &Channel) -> Result<(), Failure> {
+    let ready = watched(supervisor.as_fd().try_clone_to_owned()?)?;
+    loop {
+        has_message(&ready).await?;
+        let (order, delivery) = Delivery::receive(supervisor)?;
+        let answer = switch(gateway, order, delivery);
+        supervisor.send(&answer.map_err(|failure| failure.to_string()))?;
+    }
+}
+
+/// Each connection looks at the new rules before it passes on another byte.
+fn switch(
+    gateway: &Gateway,
+    order: Order,
+    mut delivery: Delivery,
+) -> Result<Option<Authority>, Failure> {
+    let rules = Rules::of(order, &mut delivery)?;
+    gateway.known.borrow_mut().reopen(&rules.policy)?;
+    gateway.journal.switch(rules.title.clone());
+    let authority = rules.authority();
+    gateway.rules.send_replace(Rc::new(rules));
+    Ok(authority)
+}

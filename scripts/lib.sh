@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the project's scripts share: messages, root, packages and the cache.
+# What the project's scripts share: messages, root, the cache and packages.
 
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/runtier
@@ -39,28 +39,6 @@ quietly() {
     }
 }
 
-update_package_lists() {
-    # One unreachable third-party source must not stop us; a missing package fails later, by name.
-    quietly as_root apt-get update || say "Some package lists could not be updated"
-}
-
-# need_packages NAME...: installs those that are missing.
-need_packages() {
-    local name missing=()
-    if ! command -v dpkg-query >/dev/null; then
-        say "This is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
-        return
-    fi
-    for name; do
-        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
-    done
-    ((${#missing[@]})) || return 0
-    say "Installing with apt: ${missing[*]}"
-    update_package_lists
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends \
-        -o DPkg::Lock::Timeout=600 "${missing[@]}" >&2 </dev/null
-}
-
 # fingerprint FILE...: a short hash of the contents, for the name of a cache entry.
 fingerprint() { cat "$@" | sha256sum | cut -c1-12; }
 
@@ -91,12 +69,5 @@ cached() {
 # has_hardware_kvm: a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
 has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
-# debian_mirror: the one that apt uses here, or else debootstrap's default.
-debian_mirror() {
-    local mirror
-    # shellcheck disable=SC2016 # apt expands these
-    mirror=$(apt-get indextargets --format '$(LABEL) $(REPO_URI)' |
-        awk '$1 == "Debian" && $2 ~ /^https?:/ && !found++ { print $2 }')
-    [[ -n $mirror ]] || mirror=$(sed -n 's/^DEF_MIRROR="\(.*\)"/\1/p' /usr/sbin/debootstrap)
-    echo "${mirror:?found no Debian mirror}"
-}
+# shellcheck source=scripts/packages.sh
+source "$CHECKOUT/scripts/packages.sh"

@@ -24,17 +24,11 @@ use_release() {
 
 # unpack DIR PACKAGE...: the packages and all that they depend on.
 unpack() {
-    local target=$1 package folder
+    local target=$1
     shift
     private_apt install -y --download-only --no-install-recommends "$@"
-    for folder in bin sbin lib lib64; do
-        mkdir -p "$target/usr/$folder"
-        ln -s "usr/$folder" "$target/$folder"
-    done
-    for package in "$APT_STATE"/archives/*.deb; do
-        dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$target"
-        rm "$package"
-    done
+    extract_packages "$target" "$APT_STATE"/archives/*.deb
+    rm "$APT_STATE"/archives/*.deb
 }
 
 # make_root DIR PACKAGE...: a root that isolate can enter, with the usual shell tools and the packages.

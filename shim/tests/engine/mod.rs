@@ -27,7 +27,8 @@ pub fn enter_private_host() -> &'static str {
     for folder in ["bin", "dev", "proc"] {
         fs::create_dir_all(Path::new(IMAGE).join(folder)).unwrap();
     }
-    fs::copy("/bin/busybox", format!("{IMAGE}/bin/sh")).expect("these tests need busybox-static");
+    let busybox = std::env::var_os("BUSYBOX").unwrap_or("/bin/busybox".into());
+    fs::copy(busybox, format!("{IMAGE}/bin/sh")).expect("these tests need busybox-static");
     IMAGE
 }
 

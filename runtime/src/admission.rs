@@ -8,7 +8,7 @@ use runtier_container::Confinement;
 use runtier_container::cgroup::check_harmless_properties;
 use rustix::process::Pid;
 
-use crate::egress::{Guard, Identity};
+use crate::egress::{Guard, Identity, PolicyFile};
 use crate::hardened::{self, Facts};
 use crate::pod::{Place, Role};
 use crate::vm::Checkpoint;
@@ -124,5 +124,13 @@ pub(crate) fn examine(
     if placement.systemd {
         check_harmless_properties(spec)?;
     }
-    Ok(Facts::gather(spec, id, state_root, placement, config)?)
+    let secret_files = PolicyFile::all_secret_files(config)?;
+    Ok(Facts::gather(
+        spec,
+        id,
+        state_root,
+        placement,
+        config,
+        &secret_files,
+    )?)
 }

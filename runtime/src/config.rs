@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use runtier_container::describe;
 use serde::Deserialize;
+use toml::{Table, Value};
 
 use crate::{Error, Result, Tier};
 
@@ -20,6 +21,9 @@ pub struct Config {
     pub(crate) vm: VmConfig,
     pub(crate) policy: crate::egress::Settings,
     pub(crate) audit: crate::audit::Settings,
+    /// Where the host's own file keeps logs and templates, if another file is read over it.
+    #[serde(skip)]
+    pub(crate) hosts_folders: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -53,33 +57,60 @@ impl VmConfig {
 impl Config {
     pub const DEFAULT_PATH: &str = "/etc/runtier/config.toml";
 
-    /// For a file that takes the place of the host's: leaving a key out must not lift a policy or end the audit.
-    pub fn keep_guards_of(&mut self, hosts: Self) {
-        self.policy.fall_back_on(hosts.policy);
-        self.audit.always |= hosts.audit.always;
-        if self.audit.dir == Self::default().audit.dir {
-            self.audit.dir = hosts.audit.dir;
-        }
+    /// Reads the host's file, which may be absent, and `own` over it.
+    pub fn load(own: Option<&Path>) -> Result<Self> {
+        Self::layered(Path::new(Self::DEFAULT_PATH), own)
     }
 
-    /// Reads `path`, or else the default file, which alone may be absent.
-    pub fn load(path: Option<&Path>) -> Result<Self> {
-        let file = path.unwrap_or(Path::new(Self::DEFAULT_PATH));
-        let text = match crate::input::read_limited(file) {
-            Err(error)
-                if error.kind() == ErrorKind::NotFound && path.is_none() && !file.is_symlink() =>
-            {
-                return Ok(Self::default());
-            }
-            other => other.map_err(|error| Error::file(file, describe(&error)))?,
+    /// A key that `own` leaves out must not lift one of the host's guards, so it keeps its value.
+    fn layered(hosts: &Path, own: Option<&Path>) -> Result<Self> {
+        let is_absent =
+            (hosts.symlink_metadata()).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+        let (base, mut table) = if is_absent {
+            Default::default()
+        } else {
+            Self::read(hosts)?
         };
+        let Some(own) = own.filter(|own| *own != hosts || is_absent) else {
+            return Ok(base);
+        };
+        // These take guards away, so a file has them only if it says so.
+        table.remove("trust_tenant_annotation");
+        for (section, key) in [("hardened", "loosen"), ("vm", "allow_any_source")] {
+            if let Some(Value::Table(section)) = table.get_mut(section) {
+                section.remove(key);
+            }
+        }
+        overlay(&mut table, Self::read(own)?.1);
+        let mut config: Self = table.try_into().map_err(|error| Error::file(own, error))?;
+        config.min_tier = config.min_tier.max(base.min_tier);
+        config.audit.always |= base.audit.always;
+        config.hosts_folders = vec![base.audit.dir, base.vm.template_dir().into()];
+        Ok(config)
+    }
+
+    fn read(file: &Path) -> Result<(Self, Table)> {
+        let text =
+            crate::input::read_limited(file).map_err(|it| Error::file(file, describe(&it)))?;
         let text = String::from_utf8(text).map_err(|_| Error::file(file, "not UTF-8 text"))?;
-        toml::from_str(&text).map_err(|error| {
+        let parse = || Ok((toml::from_str(&text)?, toml::from_str(&text)?));
+        parse().map_err(|error: toml::de::Error| {
             let line = error
                 .span()
                 .map_or(1, |span| text[..span.start].matches('\n').count() + 1);
             Error::file(file, format_args!("line {line}: {}", error.message()))
         })
+    }
+}
+
+/// Tables are merged, lists joined, and other values replaced.
+fn overlay(base: &mut Table, top: Table) {
+    for (key, value) in top {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(old)), Value::Table(new)) => overlay(old, new),
+            (Some(Value::Array(old)), Value::Array(new)) => old.extend(new),
+            (_, value) => drop(base.insert(key, value)),
+        }
     }
 }
 
@@ -90,7 +121,7 @@ mod tests {
     fn load(text: &str) -> Result<Config> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        Config::load(Some(file.path()))
+        Config::layered(file.path(), None)
     }
 
     #[test]
@@ -102,14 +133,26 @@ mod tests {
     }
 
     #[test]
-    fn a_handlers_file_keeps_the_hosts_policies_and_audit() {
-        let mut config = load("policy.default.vm = 'own'").unwrap();
-        config.keep_guards_of(
-            load("audit.always = true\npolicy.default = { hardened = 'a', vm = 'b' }").unwrap(),
-        );
+    fn a_file_over_the_hosts_keeps_its_guards_and_not_its_exceptions() {
+        let hosts = "min_tier = 'hardened'\nengine = 'containerd'\naudit.always = true
+            policy.default = { hardened = 'a', vm = 'b' }
+            vm = { max_cpus = 2, max_memory_mib = 512, allow_any_source = true }
+            hardened = { require_user_namespace = true, engine_sockets = ['/a'], loosen = ['bpf'] }";
+        let own = "min_tier = 'plain'\naudit.always = false\npolicy.default.vm = 'own'
+            vm.max_cpus = 4\nhardened.engine_sockets = ['/b']";
+        let [hosts, own] = [hosts, own].map(|text| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, text).map(|()| file).unwrap()
+        });
+        let config = Config::layered(hosts.path(), Some(own.path())).unwrap();
         let defaults = Tier::ALL.map(|tier| config.policy.default_for(tier));
         assert_eq!(defaults, [None, Some("a"), Some("own")]);
-        assert!(config.audit.always);
+        assert_eq!(config.min_tier, Some(Tier::Hardened));
+        assert!(config.audit.always && config.engine.is_some());
+        let Config { vm, hardened, .. } = config;
+        assert_eq!((vm.max_cpus, vm.max_memory_mib), (Some(4), Some(512)));
+        assert!(hardened.require_user_namespace && hardened.engine_sockets.len() == 2);
+        assert!(hardened.loosen.is_empty() && !vm.allow_any_source);
     }
 
     #[test]

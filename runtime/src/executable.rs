@@ -20,6 +20,42 @@ use crate::Result;
 const SELF: &str = "/proc/self/exe";
 /// Carries the program's path across [`seal`], after which /proc no longer shows it.
 const INSTALLED_AT: &str = "_RUNTIER_INSTALLED_AT";
+/// The same for the path that it was started by.
+const STARTED_AS: &str = "_RUNTIER_STARTED_AS";
+/// The kernel follows no more than these.
+const MAX_LINKS: usize = 40;
+
+/// What it was called, the path that it was started by, and each link from there to its file.
+pub fn names() -> io::Result<Vec<PathBuf>> {
+    let called = std::env::args_os().next().map(PathBuf::from);
+    Ok(called
+        .into_iter()
+        .chain(links_from(&started_as())?)
+        .collect())
+}
+
+/// `path`, and every name that it leads to.
+pub fn links_from(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut names = vec![path.to_owned()];
+    while let Some(link) = names.last().filter(|_| names.len() <= MAX_LINKS) {
+        match link.read_link() {
+            Ok(target) => names.push(link.with_file_name("").join(target)),
+            // It is no link, or a descriptor that has been closed.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT)) => {
+                break;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(names)
+}
+
+fn started_as() -> PathBuf {
+    match std::env::var_os(STARTED_AS) {
+        Some(path) if is_sealed() => path.into(),
+        _ => OsString::from_vec(rustix::param::linux_execfn().to_bytes().into()).into(),
+    }
+}
 
 /// Where the program is installed.
 pub fn path() -> io::Result<PathBuf> {
@@ -51,9 +87,13 @@ pub fn seal() -> Result<()> {
     let text = |string: OsString| {
         CString::new(string.into_vec()).expect("the kernel passed it as a C string")
     };
-    let inherited = std::env::vars_os().filter(|(name, _)| name != INSTALLED_AT);
+    let inherited =
+        std::env::vars_os().filter(|(name, _)| name != INSTALLED_AT && name != STARTED_AS);
     let env: Vec<CString> = inherited
-        .chain([(INSTALLED_AT.into(), installed.into())])
+        .chain([
+            (INSTALLED_AT.into(), installed.into()),
+            (STARTED_AS.into(), started_as().into()),
+        ])
         .map(|(name, value)| text([name, value].join("=".as_ref())))
         .collect();
     let args: Vec<CString> = std::env::args_os().map(text).collect();

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use runtier_container::cgroup::Cgroup;
 use runtier_container::{Context, ProcessId};
+use rustix::mount::{UnmountFlags, unmount};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +94,8 @@ impl Folder {
         }
         let lock = self.lock()?;
         // Before we had the lock, one caller may have deleted the folder and another claimed it.
-        if self.0.join(RECORD_FILE).exists() {
+        let record = self.0.join(RECORD_FILE);
+        if (record.try_exists()).with_action(|| format!("look for {}", record.display()))? {
             Err(Error::Exists)
         } else {
             Ok(lock)
@@ -204,10 +206,8 @@ impl Folder {
         let is_ours = |name: &str| {
             [RECORD_FILE, SPEC_FILE, CONFINEMENT_FILE].contains(&name.trim_start_matches('.'))
         };
-        fs::read_dir(&self.0).is_ok_and(|entries| {
-            entries
-                .flatten()
-                .all(|entry| entry.file_name().to_str().is_some_and(is_ours))
+        fs::read_dir(&self.0).is_ok_and(|mut entries| {
+            entries.all(|entry| entry.is_ok_and(|it| it.file_name().to_str().is_some_and(is_ours)))
         })
     }
 
@@ -228,7 +228,11 @@ impl Folder {
                 .iter()
                 .any(|name| entry.file_name() == *name)
             {
-                let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+                let _ = fs::remove_file(entry.path()).or_else(|_| {
+                    // The covers of certificates are in a tmpfs.
+                    let _ = unmount(entry.path(), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+                    fs::remove_dir_all(entry.path())
+                });
             }
         }
         Ok(fs::remove_dir_all(&self.0).with_action(|| format!("remove {}", self.0.display()))?)

@@ -1,29 +1,19 @@
 //! The lowest tier that a shim runs containers in.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use runtier::{Choice, Config, Tier};
+use runtier::{Choice, Config, Tier, executable};
 
 pub const PROGRAM: &str = "containerd-shim-runtier-v2";
-/// The kernel follows no more than these.
-const MAX_LINKS: usize = 40;
 
 /// The highest tier that any of this program's names stands for.
 pub fn of_program() -> Result<Tier> {
-    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let executed = OsStr::from_bytes(rustix::param::linux_execfn().to_bytes());
-    Ok(of_name(&called)?.max(of_links(executed.as_ref())?))
+    highest(executable::names()?)
 }
 
-/// An operator's own link to the vm tier's name is as good as that name.
-fn of_links(path: &Path) -> Result<Tier> {
-    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    std::iter::successors(Some(path.to_owned()), follow)
-        .take(MAX_LINKS)
-        .try_fold(Tier::Plain, |floor, name| Ok(floor.max(of_name(&name)?)))
+fn highest(names: Vec<PathBuf>) -> Result<Tier> {
+    (names.iter()).try_fold(Tier::Plain, |floor, name| Ok(floor.max(of_name(name)?)))
 }
 
 /// A misspelt tier is an error, since it would otherwise run as `plain`.
@@ -36,22 +26,12 @@ fn of_name(path: &Path) -> Result<Tier> {
         .map_err(|reason| anyhow!("the program name {name}: {reason}"))
 }
 
-/// The configuration, and the floor for a new container. A handler's own file cannot lower the
-/// floor of the host's.
+/// The configuration, and the floor for a new container.
 pub fn policy(of_shim: Tier, file: Option<&Path>) -> Result<(Config, Choice)> {
-    let hosts = Config::load(None)?;
+    let config = Config::load(file)?;
     let floor = Choice::default()
-        .at_least(hosts.min_tier, "min_tier in the configuration")
+        .at_least(config.min_tier, "min_tier in the configuration")
         .at_least(Some(of_shim), "the shim's name");
-    let config = match file {
-        Some(file) => {
-            let mut own = Config::load(Some(file))?;
-            own.keep_guards_of(hosts);
-            own
-        }
-        None => hosts,
-    };
-    let floor = floor.at_least(config.min_tier, "min_tier in the handler's ConfigPath");
     Ok((config, floor))
 }
 

@@ -15,6 +15,9 @@ pub struct Confinement {
     /// A tier's own BPF program, or nothing. It goes in before `filters`, which may forbid loading it.
     #[serde(default)]
     pub base_filter: Vec<u64>,
+    /// Every mount is `nosuid`.
+    #[serde(default)]
+    pub ignores_file_capabilities: bool,
     /// Landlock: no signals to, and no abstract sockets of, any but the process and its descendants.
     #[serde(default)]
     pub scope_signals: bool,

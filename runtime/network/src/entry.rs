@@ -57,7 +57,14 @@ impl Entry {
         take(routes, |body| Self::route(parse_route(body)?));
         // A kernel without policy routing has no rules to list.
         let rules = netlink.dump(libc::RTM_GETRULE, &RuleHeader::default());
-        take(rules.unwrap_or_default(), Self::rule);
+        match rules {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EOPNOTSUPP | libc::EAFNOSUPPORT)
+                ) => {}
+            other => take(other?, Self::rule),
+        }
         all.sort_by_key(|entry| entry.kind);
         Ok(all)
     }
@@ -96,6 +103,12 @@ impl Entry {
             _ => None,
         });
         candidates.min().map(|(_, ip)| ip)
+    }
+
+    /// Whether it is a default route, or one of the two halves that a VPN overrides that with.
+    pub fn is_default_route(&self) -> bool {
+        matches!(self.kind, Kind::DirectRoute | Kind::Route)
+            && parse_route(&self.body).is_some_and(|it| it.header.destination_prefix_length <= 1)
     }
 
     fn renumbered(&self, index_of: impl Fn(u32) -> u32) -> io::Result<Vec<u8>> {

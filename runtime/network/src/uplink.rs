@@ -9,6 +9,7 @@ use runtier_container::{Context, Error, Result};
 use rustix::io::Errno;
 
 use crate::entry::Entry;
+use crate::firewall::ForeignRules;
 use crate::netlink::Netlink;
 use crate::netlink::link::{Interface, Link};
 use crate::netlink::tc::Direction;
@@ -32,6 +33,7 @@ pub enum Restraint {
 pub struct Uplink {
     netlink: Netlink,
     sysctls: Sysctls,
+    foreign_rules: ForeignRules,
     map: InterfaceMap,
     tap: u32,
     links: BTreeMap<u16, Link>,
@@ -71,6 +73,7 @@ impl Uplink {
         let uplink = Self {
             netlink,
             sysctls: Sysctls::open().action("open /proc/sys/net")?,
+            foreign_rules: ForeignRules::open().action("open the namespace's firewall")?,
             map,
             tap,
             links: BTreeMap::new(),
@@ -91,7 +94,13 @@ impl Uplink {
             found.is_up && !found.has_master && ![LO, tap].contains(&found.link.index)
         };
         let in_use = interfaces.into_iter().filter(in_use);
-        let (usable, others): (Vec<_>, Vec<_>) = in_use.partition(|found| found.is_ethernet);
+        let (mut usable, others): (Vec<_>, Vec<_>) = in_use.partition(|found| found.is_ethernet);
+        let mut entries = Entry::all(&self.netlink).action("list the addresses and routes")?;
+        let mut adopted = self.check_nothing_is_bypassed(&others, &entries);
+        if adopted.is_err() {
+            // A guest that is running loses its links for as long as that lasts.
+            usable.clear();
+        }
         for Interface { link, .. } in others {
             if self.passed_over.insert(link.index) {
                 log::warn!("the guest does not get {}: it is not Ethernet", link.name);
@@ -106,13 +115,11 @@ impl Uplink {
         }
         let sysctls = self.sysctls.of_namespace();
         // One bad link must not leave the guest with the addresses that the namespace has given up.
-        let mut adopted = Ok(());
         for Interface { mut link, .. } in usable {
             link.sysctls = self.sysctls.of_link(&link.name, &sysctls);
             adopted = adopted.and(self.adopt(link));
         }
 
-        let mut entries = Entry::all(&self.netlink).action("list the addresses and routes")?;
         let is_known =
             |index: &u32| *index == LO || self.links.values().any(|it| it.index == *index);
         entries.retain(|entry| entry.links.iter().all(is_known));
@@ -132,6 +139,26 @@ impl Uplink {
             entries,
             sysctls,
         })
+    }
+
+    /// The guest's frames go straight to the Ethernet links, past the namespace's rules and tunnels.
+    fn check_nothing_is_bypassed(&self, left_out: &[Interface], entries: &[Entry]) -> Result<()> {
+        let is_tunnel = |it: &&Interface| {
+            (entries.iter())
+                .any(|entry| entry.links.contains(&it.link.index) && entry.is_default_route())
+        };
+        let table = self
+            .foreign_rules
+            .find()
+            .action("read the namespace's firewall")?;
+        let obstacle = match (table, left_out.iter().find(is_tunnel)) {
+            (Some(table), _) => format!("has a firewall of its own, in the table {table:?}"),
+            (_, Some(tunnel)) => format!("sends its traffic through {}", tunnel.link.name),
+            _ => return Ok(()),
+        };
+        Err(Error::Refused(format!(
+            "the vm tier cannot provide a network namespace that {obstacle}: a guest would bypass that"
+        )))
     }
 
     fn adopt(&mut self, link: Link) -> Result<()> {

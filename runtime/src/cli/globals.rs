@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use runtier::{Choice, Config, Container, Placement, Runtime, Tier, is_unprivileged};
 
@@ -69,13 +69,15 @@ impl Globals {
         Ok(Config::load(self.config.as_deref())?)
     }
 
-    /// The configuration, and the highest of the floors that it, the flag and the program's name set.
+    /// The configuration, and the highest of the floors that it, the flag and the program's names set.
     pub fn config_and_floor(&self) -> Result<(Config, Choice)> {
         let config = self.config()?;
-        let floor = Choice::default()
+        let mut floor = Choice::default()
             .at_least(config.min_tier, "min_tier in the configuration")
-            .at_least(self.min_tier.iter().copied().max(), "--min-tier")
-            .for_program(&super::program_name())?;
+            .at_least(self.min_tier.iter().copied().max(), "--min-tier");
+        for path in runtier::executable::names().context("follow the links to this program")? {
+            floor = floor.for_program(&path.file_name().unwrap_or_default().to_string_lossy())?;
+        }
         Ok((config, floor))
     }
 

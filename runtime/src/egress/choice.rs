@@ -33,15 +33,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn fall_back_on(&mut self, other: Self) {
-        if self.dir == Self::default().dir {
-            self.dir = other.dir;
-        }
-        for (tier, name) in other.default {
-            self.default.entry(tier).or_insert(name);
-        }
-    }
-
     /// A tier without one has that of the tier below, so that asking for a higher one gains nothing.
     pub fn default_for(&self, tier: Tier) -> Option<&str> {
         let (_, name) = self.default.range(..=tier).next_back()?;
@@ -71,7 +62,7 @@ impl Guard {
             Role::Member(membership) => Some(membership.sandbox().clone()),
             _ => registry::resident(path)?,
         };
-        let guard = match neighbour.as_ref().and_then(Container::tie) {
+        let mut guard = match neighbour.as_ref().and_then(Container::tie) {
             Some(tie) => Self::joining(tie, asked, place)?,
             None => {
                 // `policy apply` may have locked the guest down since its bundle was written.
@@ -106,6 +97,7 @@ impl Guard {
                 )
             }
         };
+        guard.plan_covers(spec, saved.is_some());
         let reason = format_args!("the policy {}", guard.ledger.carried.policy);
         place.choice = (place.choice.clone()).at_least(Some(Tier::Hardened), reason);
         Ok(Some(guard))

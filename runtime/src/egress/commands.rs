@@ -45,6 +45,9 @@ impl Container {
     /// Its processes have gone. The last container to leave a namespace lifts the denial.
     pub(crate) fn leave_policy(&self) -> Result<()> {
         let Some(tie) = self.tie() else { return Ok(()) };
+        if let Err(error) = trust::write_back(self) {
+            log::warn!("{error}");
+        }
         tie.gateway.map_or(Ok(()), gateway::stop)?;
         let Some(cookie) = tie.network else {
             return Ok(());

@@ -18,6 +18,7 @@ use crate::{Config, Container, Error, Result};
 pub(crate) struct Guard {
     pub(super) ledger: Ledger,
     part: Part,
+    covers: Vec<trust::Cover>,
     /// A gateway that has yet to say whether it can use the secrets.
     awaited: RefCell<Option<Channel>>,
 }
@@ -34,7 +35,20 @@ impl Guard {
         Self {
             ledger,
             part,
+            covers: Vec::new(),
             awaited,
+        }
+    }
+
+    /// A guest that is restored has the covers that it was saved with.
+    pub(super) fn plan_covers(&mut self, spec: &Spec, is_restored: bool) {
+        self.covers = if is_restored {
+            self.ledger.carried.covers.clone()
+        } else {
+            trust::plan(spec, &self.ledger.trust())
+        };
+        if let Part::Owner(_) = self.part {
+            self.ledger.carried.covers.clone_from(&self.covers);
         }
     }
 
@@ -82,20 +96,28 @@ impl Guard {
     /// Adds the placeholders and the certificates to the spec of the container with this folder.
     pub fn amend(&self, spec: &mut Spec, dir: &Path) {
         if self.ledger.carried.has_trust_file {
-            trust::amend(spec, dir, &self.ledger.trust());
+            trust::amend(spec, dir, &self.covers, &self.ledger.trust());
         }
         (spec.process_mut().iter_mut()).for_each(|process| self.ledger.set_placeholders(process));
     }
 
     /// Makes what the amended spec needs. The container has been recorded.
     pub fn prepare(&self, container: &Container) -> Result<()> {
-        trust::fill(container, &self.ledger.trust())?;
+        trust::prepare(container, &self.covers)?;
+        if !self.awaits_authority() {
+            trust::fill(container, &self.ledger.trust())?;
+        }
         if let Part::Joiner(tie) = &self.part {
             registry::enter(container, tie.network.unwrap_or_default())?;
             // Until now, deleting the owner would have lifted the denial.
             tie.live_owner()?;
         }
         Ok(())
+    }
+
+    fn awaits_authority(&self) -> bool {
+        let trust = self.ledger.trust();
+        trust.has_secrets && trust.authority.is_none()
     }
 
     /// Puts the denial in the namespace of `pid`, and starts the gateway. Nothing of the workload has run.
@@ -121,6 +143,8 @@ impl Guard {
         let mut ledger = self.ledger.clone();
         if let Some(channel) = self.awaited.take() {
             gateway::take_answer(&channel, &mut ledger)?;
+        }
+        if self.awaits_authority() {
             trust::fill(container, &ledger.trust())?;
         }
         match &self.part {

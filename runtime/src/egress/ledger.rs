@@ -9,7 +9,7 @@ use runtier_audit::PolicyInForce;
 use runtier_gateway::orders::Authority;
 use serde::{Deserialize, Serialize};
 
-use super::trust::Trust;
+use super::trust::{Cover, Trust};
 use super::{Identity, PolicyFile};
 use crate::{Container, Error, Result};
 
@@ -42,6 +42,9 @@ pub struct Carried {
     pub(super) authority: Option<Authority>,
     /// A guest that was saved without a policy cannot gain the mount.
     pub(super) has_trust_file: bool,
+    /// The owner's, since a guest can neither gain nor lose a mount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) covers: Vec<Cover>,
 }
 
 impl Carried {
@@ -56,6 +59,7 @@ impl Carried {
             placeholders: BTreeMap::new(),
             authority: None,
             has_trust_file,
+            covers: Vec::new(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The operator's policy files.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -93,13 +93,38 @@ impl PolicyFile {
                     .and_then(|it| check_private(&it, path).err()),
             );
         }
-        for path in &self.rules.roots {
-            let roots = read_at_most(path, MAX_FILE).and_then(|text| {
-                (roots_in(&text).map(drop)).map_err(|reason| Error::file(path, reason))
-            });
-            problems.extend(roots.err());
-        }
+        problems.extend(
+            self.rules
+                .roots
+                .iter()
+                .filter_map(|path| read_roots(path).err()),
+        );
         problems
+    }
+
+    /// Those of every policy in the folder. One that is invalid must not stop every container.
+    pub(crate) fn all_secret_files(config: &Config) -> Result<Vec<PathBuf>> {
+        let (dir, mut files) = (&config.policy.dir, Vec::new());
+        let entries = match dir.read_dir() {
+            // A rootless runtime's containers can read no more than it can.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::PermissionDenied
+                ) =>
+            {
+                return Ok(files);
+            }
+            other => other.and_then(Iterator::collect::<std::io::Result<Vec<_>>>),
+        };
+        for entry in entries.map_err(|error| Error::file(dir, describe(&error)))? {
+            if entry.path().extension().is_some_and(|it| it == "toml")
+                && let Ok(policy) = Self::read(&entry.path())
+            {
+                files.extend(policy.secret_files().cloned());
+            }
+        }
+        Ok(files)
     }
 
     pub(super) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -123,6 +148,13 @@ fn check_private(file: &File, path: &Path) -> Result<()> {
     };
     let reason = format!("the secret is {access} by all users: run `chmod 600` on it");
     Err(Error::file(path, reason))
+}
+
+/// A file of `tls.roots`.
+pub(super) fn read_roots(path: &Path) -> Result<Vec<u8>> {
+    let text = read_at_most(path, MAX_FILE)?;
+    roots_in(&text).map_err(|reason| Error::file(path, reason))?;
+    Ok(text)
 }
 
 /// And one byte more, which shows that the file is too long.

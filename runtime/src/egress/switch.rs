@@ -79,11 +79,12 @@ fn enforce(owner: &mut Container, policy: &PolicyFile, ledger: &mut Ledger) -> R
 
 /// The namespace's containers, unless one of them has mounted one of these secrets.
 fn members_that_keep(tie: &Tie, secret_files: &[PathBuf]) -> Result<Vec<Container>> {
+    let members = registry::members(tie.network.unwrap_or_default());
     // One that cannot be read must not prevent a lockdown.
     if secret_files.is_empty() {
-        return Ok(Vec::new());
+        return Ok(members.unwrap_or_default());
     }
-    let members = registry::members(tie.network.unwrap_or_default())?;
+    let members = members?;
     for member in &members {
         hardened::keeps_secrets(member, secret_files)?;
     }

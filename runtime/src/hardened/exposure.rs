@@ -1,5 +1,6 @@
 //! Judges what the root and the binds show of the host.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::guarded::Guarded;
@@ -28,11 +29,11 @@ pub fn source_field(index: usize) -> String {
 
 /// At most one for each rule and field.
 pub fn refusals(views: &[View], guarded: &[Guarded]) -> Vec<Finding> {
-    let mut found: Vec<Finding> = Vec::new();
+    let (mut found, mut known) = (Vec::new(), BTreeSet::new());
     for view in views {
         let exposed = guarded.iter().filter_map(|each| view.exposes(each));
         for (rule, detail) in exposed.chain(view.kernel_files()) {
-            if !(found.iter()).any(|known| known.rule == rule && known.field == view.field) {
+            if known.insert((rule as usize, &view.field)) {
                 found.push(Finding::new(rule, &view.field, detail));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::cgroup::{Cgroup, Placement};
@@ -39,6 +39,7 @@ pub(crate) struct Facts {
     /// The runtime's own ceiling on processes, if the container can have no pids cgroup.
     pub(super) nproc_without_cgroup: Option<u64>,
     pub(super) has_landlock_scopes: bool,
+    pub(super) is_rootless: bool,
 }
 
 impl Facts {
@@ -49,6 +50,7 @@ impl Facts {
         state_root: &Path,
         placement: Placement,
         config: &Config,
+        secret_files: &[PathBuf],
     ) -> Result<Self> {
         let mut host_namespaces = Vec::new();
         for kind in NAMESPACES {
@@ -64,10 +66,11 @@ impl Facts {
         Ok(Self {
             host_namespaces,
             views: views(spec, &host_mounts)?,
-            guarded: guarded::locate(&host_mounts, state_root, config)?,
+            guarded: guarded::locate(&host_mounts, state_root, config, secret_files)?,
             host_mounts,
             nproc_without_cgroup: lacks_pids_cgroup(spec, id, placement).then(nproc),
             has_landlock_scopes: Confinement::can_scope(),
+            is_rootless: placement.rootless || crate::is_unprivileged(),
         })
     }
 }
@@ -83,7 +86,19 @@ pub(crate) fn is_host_namespace(path: &Path, kind: Kind) -> Result<bool> {
     };
     let own = of("self").action("inspect the runtime's namespaces")?;
     let initial = asked.0 == own.0 && asked.1 < FIRST_DYNAMIC_INODE;
-    Ok(initial || asked == own || of("1").is_ok_and(|init| asked == init))
+    let init = match of("1") {
+        // What is hidden from the runtime cannot be named by it either.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::PermissionDenied
+            ) =>
+        {
+            None
+        }
+        other => Some(other.action("inspect the namespaces of process 1")?),
+    };
+    Ok(initial || asked == own || Some(asked) == init)
 }
 
 fn views(spec: &Spec, table: &MountTable) -> Result<Vec<View>> {

@@ -1,8 +1,9 @@
 //! The host's files that no mount may hand over.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use runtier_container::{Result, seccomp};
+use runtier_container::{Context, Result, seccomp};
 
 use super::Rule;
 use super::mount_table::{Inode, MountTable, Place};
@@ -72,7 +73,13 @@ pub struct Guarded {
     pub with_parts: bool,
 }
 
-pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<Vec<Guarded>> {
+/// `secret_files` are those of all policies.
+pub fn locate(
+    table: &MountTable,
+    state_root: &Path,
+    config: &Config,
+    secret_files: &[PathBuf],
+) -> Result<Vec<Guarded>> {
     let sockets = (ENGINE_SOCKETS.map(PathBuf::from).into_iter())
         .chain(
             config
@@ -88,12 +95,20 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
             crate::store::NETWORKS_DIR.into(),
         ]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
-    // For a container without a policy, these count only once the operator has brought them about.
+    // These hold other tenants' memory, traffic and keys, whatever this file or the host's calls them.
+    let usual = Config::default();
+    let mut private = config.hosts_folders.clone();
+    for config in [config, &usual] {
+        private.extend([config.vm.template_dir().into(), config.audit.dir.clone()]);
+    }
+    private.push(crate::store::IDENTITIES_DIR.into());
+    // A read-only /etc is granted until the operator keeps secrets there.
     let of_policy = config.hardened.secret_files.as_ref();
-    let mut private = Vec::new();
-    private.extend((of_policy.is_some() || Path::new(SECRETS).exists()).then(|| SECRETS.into()));
-    private.extend((of_policy.is_some() || config.audit.always).then(|| config.audit.dir.clone()));
-    private.extend(of_policy.into_iter().flatten().cloned());
+    let has_secrets = table.place_of(SECRETS.as_ref())?.1.is_some();
+    private.extend((of_policy.is_some() || has_secrets).then(|| SECRETS.into()));
+    private.extend(of_policy.into_iter().flatten().chain(secret_files).cloned());
+    private.sort();
+    private.dedup();
     let groups = [
         (Rule::HostRoot, fixed(&["/"]), false),
         (Rule::KernelFiles, fixed(&DEVICE_FOLDERS), false),
@@ -109,6 +124,7 @@ pub fn locate(table: &MountTable, state_root: &Path, config: &Config) -> Result<
             true,
         ),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),
+        (Rule::Secrets, fixed(&ENGINE_FOLDERS), false),
         (Rule::Secrets, private, true),
     ];
     let mut all = user_sockets(table)?;
@@ -140,12 +156,11 @@ pub fn each(
 /// Nothing below a user's folder is looked up: a link there could get every container refused.
 fn user_sockets(table: &MountTable) -> Result<Vec<Guarded>> {
     let mut all = Vec::new();
-    for user in Path::new("/run/user")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    let users = match Path::new("/run/user").read_dir() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(all),
+        other => other.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+    };
+    for user in users.action("list /run/user")? {
         let (folder, _) = table.place_of(&user.path())?;
         all.extend(USER_SOCKETS.map(|name| Guarded {
             rule: Rule::EngineSockets,

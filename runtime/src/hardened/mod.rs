@@ -7,6 +7,7 @@ mod amend;
 mod bpf;
 mod exposure;
 mod facts;
+mod file_capabilities;
 mod filter;
 mod guarded;
 mod mount_table;
@@ -45,6 +46,7 @@ pub(crate) struct Accepted {
     pub changes: Vec<Finding>,
     /// The rules of the stacked filter.
     filtered: Vec<Rule>,
+    ignores_file_capabilities: bool,
     scope_signals: bool,
     scope_abstract_sockets: bool,
 }
@@ -53,6 +55,7 @@ impl Accepted {
     pub fn confinement(&self) -> Result<Confinement> {
         Ok(Confinement {
             base_filter: filter::assemble(&self.filtered)?,
+            ignores_file_capabilities: self.ignores_file_capabilities,
             scope_signals: self.scope_signals,
             scope_abstract_sockets: self.scope_abstract_sockets,
             ..Confinement::of(&self.spec)?
@@ -80,11 +83,13 @@ pub(crate) fn judge(
         spec: spec.clone(),
         changes: Vec::new(),
         filtered: Vec::new(),
+        ignores_file_capabilities: false,
         scope_signals: false,
         scope_abstract_sockets: false,
     };
     if shares_kernel {
         accepted.changes = tighten::apply(&mut accepted.spec, facts, settings);
+        accepted.keep_programs_working(spec, facts);
         accepted.add_filter(settings);
         if facts.has_landlock_scopes && settings.enforces(Rule::Landlock) {
             accepted.add_scopes(facts);

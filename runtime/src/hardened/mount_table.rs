@@ -1,5 +1,6 @@
 //! Where a file really is, whatever links and bind mounts lead to it.
 
+use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -36,7 +37,11 @@ pub struct Mounted {
 }
 
 #[derive(Debug, Default)]
-pub struct MountTable(pub Vec<Mounted>);
+pub struct MountTable {
+    /// By their points, so that those below a path are together.
+    pub mounts: Vec<Mounted>,
+    indexes: HashMap<u64, usize>,
+}
 
 impl MountTable {
     /// The mounts that `process`, a pid or "self", can see.
@@ -63,7 +68,11 @@ impl MountTable {
             },
             writable: mount.writable,
         });
-        Ok(Self(mounts.collect()))
+        let mut mounts: Vec<_> = mounts.collect();
+        mounts.sort_by(|one, other| one.point.cmp(&other.point));
+        let indexes = (mounts.iter().enumerate()).map(|(index, mount)| (mount.id, index));
+        let indexes = indexes.collect();
+        Ok(Self { mounts, indexes })
     }
 
     /// What a bind of `path` would mount, or `None` if there is no such file.
@@ -83,7 +92,10 @@ impl MountTable {
         let stat = statx(file, "", AtFlags::EMPTY_PATH, wanted).with_action(action)?;
         let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let point = real.with_action(action)?;
-        let found = self.0.iter().find(|mount| mount.id == stat.stx_mnt_id);
+        let found = self
+            .indexes
+            .get(&stat.stx_mnt_id)
+            .map(|at| &self.mounts[*at]);
         let found = found.and_then(|mount| Some((mount, point.strip_prefix(&mount.point).ok()?)));
         let Some((mount, below)) = found else {
             return Err(Error::Refused(format!(
@@ -114,14 +126,19 @@ impl MountTable {
 
     /// The mounts that a recursive bind of `top` takes along.
     pub fn below(&self, top: &Mounted) -> Vec<&Mounted> {
-        let inside: Vec<_> = (self.0.iter())
-            .filter(|mount| mount.point.starts_with(&top.point) && mount.id != top.id)
-            .collect();
+        let first = self.mounts.partition_point(|mount| mount.point < top.point);
+        let inside = self.mounts[first..]
+            .iter()
+            .take_while(|it| it.point.starts_with(&top.point));
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for mount in inside.filter(|mount| mount.id != top.id) {
+            children.entry(mount.parent).or_default().push(mount);
+        }
         let (mut found, mut parents) = (Vec::new(), vec![top.id]);
         while let Some(parent) = parents.pop() {
-            for child in inside.iter().filter(|mount| mount.parent == parent) {
+            for child in children.remove(&parent).unwrap_or_default() {
                 parents.push(child.id);
-                found.push(*child);
+                found.push(child);
             }
         }
         found

@@ -1,5 +1,7 @@
 //! The changes to the spec.
 
+use std::collections::BTreeSet;
+
 use oci_spec::runtime::{
     Capabilities, Capability, LinuxCapabilities, LinuxDeviceCgroup, LinuxDeviceType, LinuxPids,
     LinuxResources, PosixRlimit, PosixRlimitBuilder, PosixRlimitType, Process, Spec,
@@ -71,11 +73,15 @@ pub fn apply(spec: &mut Spec, facts: &Facts, settings: &Settings) -> Vec<Finding
             });
         }
     }
+    let devices = facts
+        .views
+        .iter()
+        .filter(|view| view.writable && view.is_harmless_device());
+    let devices: BTreeSet<_> = devices.map(|view| &view.field).collect();
     for (index, mount) in spec.mounts_mut().iter_mut().flatten().enumerate() {
         let field = source_field(index);
-        let mut views = facts.views.iter().filter(|view| view.field == field);
         // The device still works, but root can no longer change its mode for the whole host.
-        if views.any(|view| view.writable && view.is_harmless_device()) {
+        if devices.contains(&field) {
             step(Rule::KernelFiles, &field, &mut || {
                 (mount.options_mut().get_or_insert_default()).push("rro".into());
                 Some("is bound read-only".into())

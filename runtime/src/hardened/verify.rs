@@ -4,6 +4,7 @@
 //! CVE-2021-30465. It cannot change what the kernel then says is mounted. In the vm tier the process
 //! is the supervisor, whose mounts are the guest's share.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
@@ -24,9 +25,11 @@ pub(crate) fn verify(container: &Container, facts: &Facts, settings: &Settings) 
 
     // The runtime binds the folder of the notify socket and the trusted certificates from here.
     let (own_folder, _) = facts.host_mounts.place_of(container.dir())?;
-    let mounts = MountTable::of(process.pid())?.0.into_iter();
+    let mounts = MountTable::of(process.pid())?.mounts.into_iter();
+    let judged = (facts.views.iter()).map(|it| (&*it.place.device, &*it.place.path, it.writable));
+    let judged: HashSet<_> = judged.collect();
     let views: Vec<_> = mounts
-        .filter(|mount| !was_judged(mount, facts) && !is_runtimes_own(mount, facts))
+        .filter(|mount| !was_judged(mount, &judged) && !is_runtimes_own(mount, facts))
         .filter(|mount| mount.writable || !own_folder.contains(&mount.place))
         .map(view_of)
         .collect();
@@ -45,7 +48,7 @@ pub(crate) fn keeps_secrets(container: &Container, files: &[PathBuf]) -> Result<
     };
     let guarded = guarded::each(&MountTable::of("self")?, Rule::Secrets, files.into(), true)?;
     let views: Vec<_> = MountTable::of(process.pid())?
-        .0
+        .mounts
         .into_iter()
         .map(view_of)
         .collect();
@@ -96,20 +99,20 @@ fn joined_namespaces(
 }
 
 /// Whether it shows no more than a source that was accepted.
-fn was_judged(mount: &Mounted, facts: &Facts) -> bool {
-    (facts.views.iter())
-        .any(|view| view.place.contains(&mount.place) && (view.writable || !mount.writable))
+fn was_judged(mount: &Mounted, judged: &HashSet<(&str, &Path, bool)>) -> bool {
+    let has = |path, writable| judged.contains(&(&mount.place.device, path, writable));
+    (mount.place.path.ancestors()).any(|path| has(path, true) || has(path, mount.writable))
 }
 
 /// Whether it is one of the kernel's file systems just as every container gets it.
 fn is_runtimes_own(mount: &Mounted, facts: &Facts) -> bool {
     let inside = &mount.place.path;
     let in_place = |top| (mount.point.strip_prefix(top).ok()) == inside.strip_prefix("/").ok();
-    let mut host = facts.host_mounts.0.iter();
-    let fresh = host.all(|known| known.place.device != mount.place.device);
+    let fresh =
+        || (facts.host_mounts.mounts.iter()).all(|it| it.place.device != mount.place.device);
     match mount.kind.as_str() {
-        "proc" => fresh && in_place("/proc"),
-        "devpts" => fresh,
+        "proc" => fresh() && in_place("/proc"),
+        "devpts" => fresh(),
         "sysfs" => !mount.writable && in_place("/sys"),
         "cgroup" | "cgroup2" => !mount.writable && mount.point.starts_with(CGROUP_ROOT),
         // A user namespace borrows the host's nodes, and masks files with its /dev/null.

@@ -40,27 +40,33 @@ impl Place {
                 lacks_sandbox: false,
             })
         };
-        let is_above = |id: &String| runtime.load(id).is_ok_and(|pod| pod.tier() > choice.tier);
+        let find = |id: &str| match runtime.load(id) {
+            Err(Error::NotFound | Error::InvalidId(_)) => Ok(None),
+            other => other.map(Some),
+        };
         let (id, may_stand_alone) = match Claim::of(spec, config.engine) {
             // Outside its guest, a member's path to "the pod's pid namespace" leads to the host's.
-            Claim::Contradictory(named)
-                if choice.tier == Tier::Vm || named.iter().any(is_above) =>
-            {
+            Claim::Contradictory(named) => {
+                let pods = named
+                    .iter()
+                    .map(|id| find(id))
+                    .collect::<Result<Vec<_>>>()?;
+                let is_above = pods.iter().flatten().any(|pod| pod.tier() > choice.tier);
+                if choice.tier != Tier::Vm && !is_above {
+                    return place(choice, Role::Alone);
+                }
                 let reason = "containerd's and CRI-O's pod annotations disagree: set `engine` in \
                               the configuration to say whose count";
                 return Err(Error::Pod(reason.into()));
             }
-            Claim::Alone | Claim::Contradictory(_) => return place(choice, Role::Alone),
+            Claim::Alone => return place(choice, Role::Alone),
             Claim::Sandbox => return place(choice, Role::Sandbox),
             Claim::Member {
                 sandbox,
                 may_stand_alone,
             } => (sandbox, may_stand_alone),
         };
-        let sandbox = match runtime.load(&id) {
-            Err(Error::NotFound | Error::InvalidId(_)) => None,
-            other => Some(other?),
-        };
+        let sandbox = find(&id)?;
         let pods_tier = sandbox.as_ref().map(|sandbox| sandbox.tier());
         let choice = choice.at_least(pods_tier, format_args!("its pod's sandbox {id}"));
         if choice.tier != Tier::Vm {

@@ -108,6 +108,9 @@ impl Create<'_> {
         if let Some(console) = terminal::attach(setup.process, parent)? {
             rootfs.bind_console(&console)?;
         }
+        if self.confinement.ignores_file_capabilities {
+            rootfs.ignore_file_capabilities()?;
+        }
         rootfs.seal()?;
 
         let program = setup.finish()?;

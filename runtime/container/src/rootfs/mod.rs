@@ -99,6 +99,11 @@ impl<'a> Rootfs<'a> {
             .action("mount /dev/console")
     }
 
+    pub fn ignore_file_capabilities(&self) -> Result<()> {
+        let change = MountChange::setting(libc::MOUNT_ATTR_NOSUID);
+        (change.apply(&self.root, true)).action("make every mount nosuid")
+    }
+
     /// Writes the sysctls, then hides and write-protects what the spec lists.
     pub fn seal(self) -> Result<()> {
         let (spec, root) = (self.spec, &self.root);

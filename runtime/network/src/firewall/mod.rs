@@ -5,6 +5,7 @@
 //! Whatever else would leave is refused, unless it is a reply or the gateway's own.
 
 mod doors;
+mod foreign;
 mod nftables;
 mod refusals;
 
@@ -16,6 +17,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 
 pub use doors::{Doors, Listeners};
+pub(crate) use foreign::ForeignRules;
+pub(crate) use nftables::open_socket;
 pub use refusals::{Refusal, Refusals};
 
 use crate::tap;

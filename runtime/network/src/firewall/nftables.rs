@@ -12,7 +12,7 @@ use netlink_packet_core::{
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink, recv, send, sockopt};
 
-const TABLE: &str = "runtier";
+pub const TABLE: &str = "runtier";
 const SUBSYSTEM: u16 = 10;
 const BOTH_FAMILIES: u8 = 1;
 const NESTED: u16 = 1 << 15;

@@ -30,7 +30,11 @@ impl Netlink {
 
     /// The body of every message of this kind. `filter` is a header, usually all zeroes.
     pub fn dump(&self, kind: u16, filter: &impl Emitable) -> io::Result<Vec<Vec<u8>>> {
-        self.ask(kind, NLM_F_DUMP, &bytes_of(filter))
+        self.dump_raw(kind, &bytes_of(filter))
+    }
+
+    pub fn dump_raw(&self, kind: u16, filter: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        self.ask(kind, NLM_F_DUMP, filter)
     }
 
     fn ask(&self, kind: u16, flags: u16, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
@@ -62,6 +66,12 @@ impl Netlink {
                 rest = rest.get(next..).unwrap_or_default();
             }
         }
+    }
+}
+
+impl From<OwnedFd> for Netlink {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }
 

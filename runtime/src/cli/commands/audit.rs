@@ -1,7 +1,8 @@
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -76,6 +77,14 @@ impl Audit {
             let Some(changes) = changes.as_ref().filter(|_| !is_deleted) else {
                 return Ok(0);
             };
+            // The log goes on in a new file if this one is removed, renamed or emptied.
+            let (open, position) = (log.get_ref().metadata()?, log.stream_position()?);
+            let is_other = |named: Metadata| named.ino() != open.ino() || named.len() < position;
+            if path.metadata().is_ok_and(is_other) {
+                log = BufReader::new(File::open(&path)?);
+                inotify::add_watch(changes, &path, WatchFlags::MODIFY)?;
+                continue;
+            }
             inotify::Reader::new(changes, &mut [MaybeUninit::uninit(); 4096]).next()?;
         }
     }
@@ -109,6 +118,7 @@ impl Audit {
 
 fn watch(path: &Path) -> rustix::io::Result<OwnedFd> {
     let changes = inotify::init(CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&changes, path.with_file_name(""), WatchFlags::CREATE)?;
     inotify::add_watch(&changes, path, WatchFlags::MODIFY).map(|_| changes)
 }
 

@@ -30,7 +30,7 @@ impl Tapped {
     /// Takes the caller's namespace, and returns the tap for the VMM.
     pub fn open(restraint: Restraint) -> Result<(Self, OwnedFd)> {
         let (uplink, loopback, tap) = Uplink::open(restraint)?;
-        let changes = Changes::watch()?;
+        let changes = Changes::watch(restraint != Restraint::Policy)?;
         let tapped = Self {
             uplink,
             loopback,

@@ -1,0 +1,181 @@
+//! Having a sandbox's programs trust the gateway's authority and the operator's roots.
+//!
+//! The image must stay as it is, so each store of certificates gets a *cover*: a copy with ours
+//! added, mounted over it. Programs that bring their own store are pointed at one by a variable.
+
+mod certificate;
+mod covers;
+mod image;
+mod keystore;
+mod tree;
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use oci_spec::runtime::{Process, Spec};
+use runtier_container::Context;
+use runtier_gateway::orders::Authority;
+
+pub use covers::{Cover, write_back};
+
+use super::library::read_roots;
+use crate::container::read_only_bind;
+use crate::input::{open_regular, read_limited};
+use crate::{Container, Result};
+use certificate::Certificate;
+use image::Image;
+
+/// Engines mount a tmpfs at /dev, so the image gains no mount point.
+const INSIDE: &str = "/dev/runtier-ca.pem";
+const FILE: &str = "ca.pem";
+const VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+];
+
+/// What the policy in force asks a sandbox to trust.
+pub struct Trust<'a> {
+    /// The gateway's, from its answer to the first policy with a secret.
+    pub authority: Option<&'a Authority>,
+    /// The files in `tls.roots`.
+    pub roots: &'a [PathBuf],
+    pub has_secrets: bool,
+}
+
+impl Trust<'_> {
+    fn is_empty(&self) -> bool {
+        !self.has_secrets && self.roots.is_empty()
+    }
+
+    fn certificates(&self) -> Result<Vec<Certificate>> {
+        let own = self.authority.map(|it| it.certificate.as_bytes());
+        let mut all = Certificate::all_in(own.unwrap_or_default());
+        for path in self.roots {
+            all.extend(Certificate::all_in(&read_roots(path)?));
+        }
+        Ok(all)
+    }
+}
+
+/// The covers for a new container.
+pub fn plan(spec: &Spec, trust: &Trust<'_>) -> Vec<Cover> {
+    if trust.is_empty() {
+        return Vec::new();
+    }
+    let chosen = |name| value_of(spec.process().as_ref()?, name);
+    let java = chosen("JAVA_HOME");
+    covers::plan(
+        &Image::of(spec),
+        VARIABLES.into_iter().filter_map(chosen),
+        java,
+    )
+}
+
+/// The file is there under every policy, since a later one may bring secrets.
+pub fn amend(spec: &mut Spec, dir: &Path, covers: &[Cover], trust: &Trust<'_>) {
+    let mount = read_only_bind(dir.join(FILE), INSIDE);
+    spec.mounts_mut().get_or_insert_default().push(mount);
+    covers::mount(spec, dir, covers);
+    if let Some(process) = spec.process_mut().as_mut().filter(|_| !trust.is_empty()) {
+        for name in VARIABLES {
+            if value_of(process, name).is_none() {
+                point_at_file(process, name);
+            }
+        }
+    }
+}
+
+/// For an exec in `container`. A file of the user's that has no cover is added to ours.
+pub fn extend_to(process: &mut Process, container: &Container, trust: &Trust<'_>) -> Result<()> {
+    if trust.is_empty() {
+        return Ok(());
+    }
+    let image = Image::of(container.spec()).without(container.dir());
+    for name in VARIABLES {
+        if let Some(path) = value_of(process, name) {
+            let has_ours = path == Path::new(INSIDE) || covers::has(container, &image, &path);
+            let Some(text) = (!has_ours).then(|| image.read(&path)).flatten() else {
+                continue;
+            };
+            append(container, &Certificate::all_in(&text), None)?;
+        }
+        point_at_file(process, name);
+    }
+    Ok(())
+}
+
+/// Makes all that the amended spec mounts.
+pub fn prepare(container: &Container, covers: &[Cover]) -> Result<()> {
+    let path = container.dir().join(FILE);
+    let made = File::create(&path).and_then(|it| it.set_permissions(Permissions::from_mode(0o644)));
+    made.with_action(|| format!("create {}", path.display()))?;
+    covers::make(container, covers)
+}
+
+/// Adds our certificates where they are missing. The variables replace the image's own bundle, so
+/// the file has that too.
+pub fn fill(container: &Container, trust: &Trust<'_>) -> Result<()> {
+    if trust.is_empty() {
+        return Ok(());
+    }
+    let ours = trust.certificates()?;
+    let image = Image::of(container.spec()).without(container.dir());
+    let bundle = || {
+        let own = covers::BUNDLES
+            .iter()
+            .find_map(|path| image.read(path.as_ref()));
+        own.or_else(|| {
+            covers::BUNDLES
+                .iter()
+                .find_map(|path| read_limited(path.as_ref()).ok())
+        })
+    };
+    append(container, &ours, Some(&bundle))?;
+    covers::fill(container, &ours)
+}
+
+pub fn host_bundle() -> Option<File> {
+    (covers::BUNDLES.iter()).find_map(|path| open_regular(path.as_ref()).ok())
+}
+
+/// In place, since the file may be mounted. An empty one first gets `bundle`.
+fn append(
+    container: &Container,
+    certificates: &[Certificate],
+    bundle: Option<&dyn Fn() -> Option<Vec<u8>>>,
+) -> Result<()> {
+    let path = container.dir().join(FILE);
+    let write = || {
+        let mut file = File::options().append(true).open(&path)?;
+        file.lock()?;
+        let old = fs::read(&path)?;
+        let first = bundle.filter(|_| old.is_empty()).and_then(|it| it());
+        let text = certificate::with(first.as_deref().unwrap_or(&old), certificates);
+        if text.len() as u64 > 2 * image::MAX_FILE {
+            return Err(std::io::ErrorKind::FileTooLarge.into());
+        }
+        // Half a certificate would spoil the whole file.
+        (file.write_all(&text[old.len()..])).inspect_err(|_| drop(file.set_len(old.len() as u64)))
+    };
+    Ok(write().with_action(|| format!("write {}", path.display()))?)
+}
+
+/// As a path in the container. An empty value counts as none.
+fn value_of(process: &Process, name: &str) -> Option<PathBuf> {
+    let mut entries = process.env().iter().flatten().rev();
+    let value = entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?;
+    (!value.is_empty()).then(|| process.cwd().join(value))
+}
+
+fn point_at_file(process: &mut Process, name: &str) {
+    let env = process.env_mut().get_or_insert_default();
+    env.retain(|entry| entry.split('=').next() != Some(name));
+    env.push(format!("{name}={INSIDE}"));
+}

@@ -120,6 +120,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "a policy raises the tier to hardened",
     },
     Difference {
+        cases: "slow_policy_",
+        not_for: &[Runc, Plain],
+        reason: "a policy raises the tier to hardened",
+    },
+    Difference {
         cases: "policy_choice::",
         not_for: &[Vm],
         reason: "the choice is made before there is a guest",
@@ -258,6 +263,7 @@ const ESCAPES: &[&str] = &[
     "slow_hostile_guest::",
     "slow_floods::",
     "policy_escapes::",
+    "slow_policy_floods::",
 ];
 
 /// Cases whose workload needs cgroup v2, which a guest has on any host.

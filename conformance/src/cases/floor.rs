@@ -7,6 +7,8 @@ use crate::harness::{Bundle, Case, Launch, PRINT_BOOT_ID, assert_expected_kernel
 cases![
     flag_raises_the_tier,
     program_name_raises_the_tier,
+    every_name_in_a_chain_of_links_raises_the_tier,
+    named_configuration_file_cannot_drop_the_hosts_guards,
     named_configuration_file_raises_the_tier,
     default_configuration_file_raises_the_tier,
 ];
@@ -46,6 +48,25 @@ fn flag_raises_the_tier(case: &Case) {
 fn program_name_raises_the_tier(case: &Case) {
     let program = lab(&format!("prefix/bin/runtier-{}", case.subject));
     assert_raised(case, &program, &["--min-tier", "plain"]);
+}
+
+fn every_name_in_a_chain_of_links_raises_the_tier(case: &Case) {
+    let named = lab(&format!("prefix/bin/runtier-{}", case.subject));
+    std::os::unix::fs::symlink(named, case.path("middle")).unwrap();
+    std::os::unix::fs::symlink("middle", case.path("secure-runtime")).unwrap();
+    assert_raised(case, &case.path("secure-runtime"), &[]);
+}
+
+fn named_configuration_file_cannot_drop_the_hosts_guards(case: &Case) {
+    case.mount(&["-t", "tmpfs", "-o", "mode=755", "tmpfs", "/etc"]);
+    fs::create_dir("/etc/runtier").unwrap();
+    let (engine, floor) = (case.folder("engine"), floor_setting(case));
+    let hosts = format!("{floor}hardened.engine_sockets = ['{engine}/api.sock']");
+    fs::write("/etc/runtier/config.toml", hosts).unwrap();
+    let short = case.file("short.toml", "hardened.pids_limit = 99");
+    let bundle = asking_for_plain(case).bind(&engine, "/mnt", "ro");
+    (bundle.command(&["--config", &short, "run"]).finish())
+        .fails_naming(&["(rule engine-sockets)"]);
 }
 
 fn named_configuration_file_raises_the_tier(case: &Case) {

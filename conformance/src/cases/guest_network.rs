@@ -2,11 +2,12 @@
 
 use super::hardened::granting;
 use super::workloads::debian;
-use crate::harness::{Case, Frames, Launch, Network, ip};
+use crate::harness::{Case, Frames, IDLE, Launch, Network, ip, json, wait_until};
 
 cases![
     guest_speaks_only_from_its_own_addresses,
     advertisement_has_the_guests_own_source_and_target,
+    namespace_with_a_firewall_or_a_tunnel_is_refused,
 ];
 
 fn guest_speaks_only_from_its_own_addresses(case: &Case) {
@@ -61,4 +62,51 @@ socket.socket().connect_ex(("10.0.0.1", 9))
     granting(bundle, &["CAP_NET_RAW"]).run().succeeds();
     let passed = frames.carried(["source", "target", "genuine"]);
     assert_eq!(passed, [false, false, true]);
+}
+
+fn namespace_with_a_firewall_or_a_tunnel_is_refused(case: &Case) {
+    let tools = debian(case, &["true"]).without("/annotations/io.runtier.tier");
+    let mut tools = granting(tools, &["CAP_NET_ADMIN", "CAP_NET_RAW"]);
+    let mut prepare = |network: &Network, script: &str| {
+        tools.spec["linux"]["namespaces"] = json!([{"type": "mount"}, {"type": "uts"}, {"type": "network", "path": network.path()}]);
+        tools.spec["process"]["args"] = json!(["sh", "-ec", script]);
+        tools.run().succeeds();
+    };
+    let guest = |network: &Network| case.shell(IDLE).joining("network", &network.path());
+    let output = "nft 'table inet vpn { chain out { type filter hook output priority 0;";
+    for script in [
+        &format!("{output} policy drop; }}; }}'"),
+        &format!("{output} ip daddr 10.0.0.1 reject; }}; }}'"),
+        "iptables-nft -A OUTPUT -o eth0 -j DROP",
+        "iptables-nft -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 9040",
+        "iptables-legacy -P OUTPUT DROP",
+        "ip6tables-legacy -N own; ip6tables-legacy -A own -j REJECT",
+    ] {
+        let network = Network::new();
+        prepare(&network, script);
+        (guest(&network).script("true").run()).fails_naming(&["has a firewall of its own"]);
+    }
+    let network = Network::new();
+    network.ip("tuntap add tun0 mode tun\nlink set tun0 up\nroute add 0.0.0.0/1 dev tun0");
+    (guest(&network).script("true").run()).fails_naming(&["sends its traffic through tun0"]);
+
+    // Docker's own rules hold nothing that a guest's links carry.
+    let network = Network::new();
+    network.plug(0);
+    let dockers = "for tool in iptables-nft iptables-legacy; do $tool -P FORWARD DROP; $tool -t nat -N DOCKER_OUTPUT
+        $tool -t nat -A OUTPUT -d 127.0.0.11 -j DOCKER_OUTPUT
+        $tool -t nat -A DOCKER_OUTPUT -p udp -j DNAT --to-destination 127.0.0.11:4053; done";
+    prepare(&network, dockers);
+    let container = guest(&network).start();
+    let reaches = || {
+        container
+            .exec("nc -w 2 10.0.0.1 9 2>&1 | grep -q 'Connection refused'")
+            .code
+            == 0
+    };
+    assert!(reaches());
+    prepare(&network, "iptables-nft -P OUTPUT DROP");
+    assert!(!reaches());
+    prepare(&network, "iptables-nft -P OUTPUT ACCEPT");
+    wait_until("the guest has its link again", reaches);
 }

@@ -74,7 +74,10 @@ use hardened::{
     hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
 };
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
-use policy::{policy_audit, policy_choice, policy_egress, policy_escapes, policy_secrets};
+use policy::{
+    policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_replies,
+    policy_secrets, policy_switches, policy_trust, slow_policy_floods,
+};
 
 macro_rules! topics {
     ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
@@ -107,6 +110,7 @@ pub fn all() -> Vec<Definition> {
         guest_hostile,
         slow_hostile_guest,
         slow_floods,
+        slow_policy_floods,
         guest_files,
         guest_bounds,
         guest_size,
@@ -118,6 +122,10 @@ pub fn all() -> Vec<Definition> {
         policy_choice,
         policy_egress,
         policy_secrets,
+        policy_replies,
+        policy_trust,
+        policy_gateway,
+        policy_switches,
         policy_audit,
         policy_escapes,
         engine_specs,

@@ -29,7 +29,7 @@ pub use console::{ConsoleSocket, receive_descriptor};
 pub use container::Container;
 pub use dice::Dice;
 pub use frames::Frames;
-pub use internet::{Internet, Journal, serve_dns};
+pub use internet::{Internet, Journal, pem, serve_dns};
 pub use network::{Network, http_get, ip};
 pub use process::{Launch, Outcome, Process};
 pub use reaper::exit_code_of;

@@ -10,6 +10,7 @@ use crate::harness::{Bundle, Case, IDLE, Launch, json, lines};
 cases![
     no_new_privs_is_set,
     all_five_capability_sets_are_capped,
+    ping_works_without_raw_sockets,
     kernel_files_are_masked,
     kernel_settings_are_read_only,
     bound_null_device_works_but_cannot_be_changed,
@@ -48,6 +49,23 @@ fn all_five_capability_sets_are_capped(case: &Case) {
     let open = "5 0000000008802020\nmade\n64:41,2,3,1: ok\n";
     let closed = "5 0000000000000020\n64:41,2,3,1: errno 1\n";
     assert_changed(case, bundle, "capabilities", open, closed);
+}
+
+fn ping_works_without_raw_sockets(case: &Case) {
+    let script = "ping -c 1 127.0.0.1 | grep -o '1 received'
+        /raw-python -S -c 'import socket; socket.socket(2, 3, 1)' 2>&1 | grep -o PermissionError
+        setarch -R cat /proc/self/personality";
+    let setup = "cp /usr/bin/python3 /raw-python; setcap cap_net_raw+ep /raw-python cap_net_raw+ep /usr/bin/ping";
+    let bundle = crate::cases::workloads::debian(case, &["sh", "-c", setup]);
+    let mut bundle = granting(bundle, &["CAP_NET_RAW", "CAP_SETFCAP", "CAP_KILL"]);
+    run_plain(&mut bundle).succeeds();
+    for user in [0, 1000] {
+        bundle = bundle.script(script).set("/process/user/uid", user);
+        assert_eq!(
+            bundle.run().succeeds(),
+            "1 received\nPermissionError\n00040000\n"
+        );
+    }
 }
 
 fn kernel_files_are_masked(case: &Case) {

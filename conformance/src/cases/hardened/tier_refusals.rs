@@ -15,6 +15,8 @@ fn host_namespaces_and_binds_are_refused(case: &Case) {
     let sources = [
         ("/", "host-root"),
         ("/proc", "kernel-files"),
+        ("/var/lib", "secrets"),
+        ("/var/lib/runtier", "secrets"),
         (&engine, "engine-sockets"),
     ];
     for (source, rule) in sources {

@@ -4,7 +4,12 @@ pub mod policy_audit;
 pub mod policy_choice;
 pub mod policy_egress;
 pub mod policy_escapes;
+pub mod policy_gateway;
+pub mod policy_replies;
 pub mod policy_secrets;
+pub mod policy_switches;
+pub mod policy_trust;
+pub mod slow_policy_floods;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -55,12 +60,24 @@ impl<'a> World<'a> {
 
     /// Its image trusts the servers' authority.
     fn debian(&self, policy: &str, script: &str) -> Bundle<'a> {
-        let bundle = self.place(debian(self.case, &["sh", "-c", script]), policy);
+        let bundle = self.untrusting(policy, script);
         self.case.file(
             "merged/etc/ssl/certs/ca-certificates.crt",
             &read(&self.internet.roots),
         );
         bundle
+    }
+
+    /// Debian as it comes.
+    fn untrusting(&self, policy: &str, script: &str) -> Bundle<'a> {
+        self.place(debian(self.case, &["sh", "-c", script]), policy)
+    }
+
+    fn probing(&self, policy: &str, script: &str) -> Bundle<'a> {
+        let probes = include_str!("../programs/gateway_probes.py");
+        let probes = self.case.file("probes.py", probes);
+        self.debian(policy, script)
+            .bind(&probes, "/probes.py", "ro")
     }
 
     fn place(&self, bundle: Bundle<'a>, policy: &str) -> Bundle<'a> {
@@ -128,7 +145,14 @@ fn assert_recorded(case: &Case, id: &str, expected: &[Value]) {
     }
 }
 
-/// The case adopts it when `create` ends.
+/// The worker's parent. The case adopts it when `create` ends.
+fn supervisor_of(container: &Container) -> i32 {
+    let status = read(&format!("/proc/{}/status", gateway_of(container)));
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:\t"));
+    parent.unwrap().parse().unwrap()
+}
+
+/// The worker.
 fn gateway_of(container: &Container) -> i32 {
     let is_its = |pid: &i32| {
         let link = |pid: i32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();

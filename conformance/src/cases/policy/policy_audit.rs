@@ -19,6 +19,7 @@ fn log_follows_a_life_outlives_it_and_shows_tampering(case: &Case) {
     follower.wait_for(r#"exec       args=["sh","-c",": '\n\u001b[2J\u202e event=delete'"] uid=0"#);
 
     let gateway = gateway_of(&container);
+    let supervisor = super::supervisor_of(&container);
     let of = |pid: i32, name: &str| format!("/proc/{pid}/{name}");
     crate::harness::wait_until("the gateway is confined", || {
         read(&of(gateway, "status")).contains("Seccomp:\t2")
@@ -34,7 +35,7 @@ fn log_follows_a_life_outlives_it_and_shows_tampering(case: &Case) {
     container.apply(&["resume"]).succeeds();
     container.kill("KILL").succeeds();
     drop(container);
-    assert_eq!(exit_code_of(gateway), 0);
+    assert_eq!(exit_code_of(supervisor), 0);
     assert_eq!(follower.finish().succeeds().lines().count(), 8);
     let all = records(case, &bundle.id);
     let events: Vec<_> = all

@@ -1,16 +1,18 @@
 //! Which policy a container gets, and who may have it.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::thread;
 
-use super::{POLICY, apply, assert_recorded, configure, policy};
+use super::{POLICY, apply, assert_recorded, configure, policy, secret};
 use crate::cases::hardened::granting;
 use crate::cases::pods::{member, namespace_of, sandbox};
 use crate::harness::{Case, IDLE, Launch, Network, json, lab, parse, read, wait_until};
 
 cases![
     policy_raises_the_tier_and_the_operator_decides_who_has_which,
+    policy_without_tenants_gives_others_no_secret_and_no_way_round_a_default,
+    check_finds_what_create_would_refuse_in_a_secret,
     missing_or_invalid_policy_fails_create,
     network_that_has_no_policy_cannot_gain_one,
     loosened_rules_hold_under_a_policy,
@@ -74,6 +76,71 @@ fn policy_raises_the_tier_and_the_operator_decides_who_has_which(case: &Case) {
         .set(NAMESPACE, "others");
     wide.run().fails_naming(&refusal);
     wide.set(NAMESPACE, "trusted").run().succeeds();
+}
+
+fn with_secret(file: &str) -> String {
+    format!(
+        "[egress]\nallow = ['a.test:443']\n[[secret]]\nenv = 'T'\nfile = '{file}'\nhosts = ['a.test']"
+    )
+}
+
+fn policy_without_tenants_gives_others_no_secret_and_no_way_round_a_default(case: &Case) {
+    configure(case, "");
+    let rules = with_secret(&secret(case, "token", "value"));
+    policy(case, "secret", &rules);
+    policy(case, "wide", "[egress]\nallow = ['*:*']");
+    let run = |name: &str, namespace: &str| {
+        (case
+            .shell("true")
+            .set(POLICY, name)
+            .set(NAMESPACE, namespace))
+        .run()
+    };
+    run("secret", "team-a").fails_naming(&["it has a secret, so it needs `tenants`"]);
+    run("wide", "team-a").succeeds();
+
+    let default = "\ndefault.hardened = 'offline'\n[audit]";
+    case.configure(&read(&case.path("operator.toml")).replace("\n[audit]", default));
+    run("wide", "team-a").fails_naming(&["it would replace a default, so it needs `tenants`"]);
+    case.shell("true").set(POLICY, "secret").run().succeeds();
+    policy(
+        case,
+        "secret",
+        &format!("tenants = ['kubernetes/team-*']\n{rules}"),
+    );
+    run("secret", "team-a").succeeds();
+    run("secret", "others").fails_naming(&["not for the tenant kubernetes/others"]);
+    policy(case, "secret", &format!("tenants = ['*']\n{rules}"));
+    run("secret", "others").succeeds();
+}
+
+fn check_finds_what_create_would_refuse_in_a_secret(case: &Case) {
+    configure(case, "");
+    let path = secret(case, "token", "\u{feff}value\r\n");
+    let file = policy(case, "secret", &with_secret(&path));
+    let bundle = case.shell("true").set(POLICY, "secret");
+    case.runtime(&["policy", "check", &file]).succeeds();
+    bundle.run().succeeds();
+    let refused = |cause: &str| {
+        let checked = case.runtime(&["policy", "check", &file]);
+        assert!(
+            checked.code != 0 && checked.stderr.contains(cause),
+            "{checked:?}"
+        );
+        bundle.run().fails_naming(&[&path, cause]);
+    };
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
+    refused("readable by all");
+    for (contents, cause) in [
+        (&b"\n"[..], "is empty"),
+        (b"one\ntwo\n", "one line"),
+        (b"\xff\xfev\0a\0", "UTF-16"),
+        (b"v\0a\0l\0", "UTF-16"),
+        ("value\u{a0}".as_bytes(), "a no-break space"),
+    ] {
+        secret(case, "token", contents);
+        refused(cause);
+    }
 }
 
 fn missing_or_invalid_policy_fails_create(case: &Case) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{POLICY, World, apply, assert_recorded, gateway_of, policy};
+use super::{POLICY, World, apply, assert_recorded, policy, records, supervisor_of};
 use crate::cases::pods::{member, sandbox};
 use crate::harness::{
     Case, IDLE, Journal, Launch, Network, exit_code_of, http_get, json, lines, serve_dns,
@@ -241,9 +241,14 @@ fn pod_has_one_policy_and_nothing_gets_out_without_its_gateway(case: &Case) {
     (client.set(POLICY, "agent").run()).fails_naming(&["has trusted"]);
 
     let mut inbound = TcpStream::connect("10.0.0.2:8080").unwrap();
-    let gateway = gateway_of(&pod);
+    let gateway = supervisor_of(&pod);
     kill_process(Pid::from_raw(gateway).unwrap(), Signal::KILL).unwrap();
     assert_eq!(exit_code_of(gateway), 137);
+    wait_until("the worker has left too", || {
+        records(case, &pod.id)
+            .iter()
+            .any(|it| it["event"] == "gateway-death")
+    });
     let before = world.internet.queries.entries();
     let script = "for to in 192.0.2.10 192.0.2.11; do nc $to 5432 2>&1 | grep -o refused; done
         ! nslookup -timeout=1 -retry=1 -type=a api.example.test 192.0.2.53 >/dev/null 2>&1";
@@ -255,6 +260,11 @@ fn pod_has_one_policy_and_nothing_gets_out_without_its_gateway(case: &Case) {
     member(case, &pod, "true")
         .run()
         .fails_naming(&["gateway has stopped"]);
+    apply(case, &pod.id, "trusted").succeeds();
+    assert_eq!(
+        server.exec("nc 192.0.2.10 5432 </dev/null").succeeds(),
+        "banner\n"
+    );
 
     // The denial stays for as long as any container is there.
     let connects = || {

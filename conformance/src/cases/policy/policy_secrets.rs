@@ -48,8 +48,8 @@ raw = socket.create_connection(("api.example.test", 443))
 upgraded = context.wrap_socket(raw, server_hostname="api.example.test")
 upgraded.sendall(b"GET /socket HTTP/1.1\r\nHost: api.example.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 status = upgraded.recv(999).split()[1].decode()
-upgraded.sendall(b"frame\n")
-print(status, upgraded.recv(999).decode().strip())
+upgraded.sendall(b"\x81\x06frame\n")
+print(status, upgraded.recv(999)[2:].decode().strip())
 "#;
 
 fn server_gets_the_token_and_the_sandbox_never_has_it(case: &Case) {
@@ -210,15 +210,17 @@ fn later_policy_brings_secrets_that_no_mount_may_show(case: &Case) {
     showing("agent", "audit")
         .run()
         .fails_naming(&["(rule secrets)"]);
-    // That logs exist takes nothing from a container without a policy, unless it could change them.
-    let unpoliced = |access| {
+    let unpoliced = |folder| {
         case.shell("true")
-            .bind(&case.path("audit"), "/mnt", access)
+            .bind(&case.path(folder), "/mnt", "ro")
             .run()
     };
-    unpoliced("ro").succeeds();
-    unpoliced("rw").fails_naming(&["(rule system-files)"]);
+    unpoliced("audit").fails_naming(&["(rule secrets)"]);
+    unpoliced("secrets").fails_naming(&["(rule secrets)"]);
+    // Until a policy names it, it is a file like any other.
+    fs::remove_file(case.path("policies/trusted.toml")).unwrap();
     let container = showing("agent", "secrets").start();
+    case.file("policies/trusted.toml", &rules);
     apply(case, &container.id, "trusted").fails_naming(&["(rule secrets)"]);
     drop(container);
     fs::remove_file(&file).unwrap();

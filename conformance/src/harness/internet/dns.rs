@@ -22,7 +22,11 @@ pub fn serve(address: &'static str, queries: &Journal) {
     thread::spawn(move || {
         let mut query = [0; 512];
         while let Ok((length, client)) = socket.recv_from(&mut query) {
-            let _ = socket.send_to(&answer(address, &query[..length], &journal, 512), client);
+            let reply = answer(address, &query[..length], &journal, 512);
+            // The servers of this zone never answer.
+            if !query[13..].starts_with(b"dead") {
+                let _ = socket.send_to(&reply, client);
+            }
         }
     });
     let (listener, journal) = (TcpListener::bind(address).unwrap(), queries.clone());
@@ -46,13 +50,16 @@ fn answer(resolver: &str, query: &[u8], queries: &Journal, room: usize) -> Vec<u
     queries.note(format!("{resolver} {name}"));
     let elsewhere = ELSEWHERE.iter().find(|(label, _)| name.starts_with(label));
     let v4 = |text: &str| RData::A(text.parse::<Ipv4Addr>().unwrap().into());
+    let v6 = |text: &str| RData::AAAA(text.parse::<Ipv6Addr>().unwrap().into());
     let data = match (question.qtype == TYPE::A.into(), elsewhere) {
         // More than fits in a datagram.
         (true, None) if name.starts_with("many") => {
             (10..90).map(|n| v4(&format!("192.0.2.{n}"))).collect()
         }
         (true, _) => vec![v4(elsewhere.map_or(SERVER, |entry| entry.1))],
-        (false, None) => vec![RData::AAAA(SERVER_V6.parse::<Ipv6Addr>().unwrap().into())],
+        (false, None) if name.starts_with("unreachable") => vec![v6("2001:db8:1::1")],
+        (false, None) if name.starts_with("swallowed") => vec![v6("2001:db8:2::1")],
+        (false, None) => vec![v6(SERVER_V6)],
         (false, Some(_)) => Vec::new(),
     };
     let record = |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data);

@@ -2,6 +2,7 @@
 //! of every packet that arrives there. The case's own namespace is the host, and routes.
 
 mod dns;
+mod echo;
 mod web;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use std::thread;
 use rustix::net::{AddressFamily, RecvFlags, SocketType, eth};
 
 pub use dns::serve as serve_dns;
+pub use web::pem;
 
 use super::{Case, Network, ip};
 
@@ -54,7 +56,7 @@ pub struct Internet {
     /// A file with the authority that signed the server's certificate.
     pub roots: String,
     packets: Journal,
-    _network: Network,
+    network: Network,
 }
 
 impl Internet {
@@ -102,8 +104,12 @@ impl Internet {
             requests,
             roots: case.file("roots.pem", &authority),
             packets,
-            _network: network,
+            network,
         }
+    }
+
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.network.enter(work)
     }
 
     /// A namespace for a container, with 10.N.0.2 and fd00:N::2 and a way here.

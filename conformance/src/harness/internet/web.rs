@@ -1,4 +1,5 @@
-//! HTTP on ports 80 and 443, and on 5432 a server that speaks first and then echoes.
+//! HTTP on ports 80, 443, 8080 and 8443. On 5432 a server speaks first and then echoes, and on
+//! 9000 one never stops.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -42,19 +43,29 @@ pub fn serve(requests: &Journal) -> String {
         .with_no_client_auth();
     let config = Arc::new(config.with_single_cert(chain, key).unwrap());
 
-    let (plain, secure) = (requests.clone(), requests.clone());
-    listen(80, move |client| converse(client, &plain));
-    listen(443, move |client| {
-        let mut client = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), client);
-        converse(&mut client, &secure)?;
-        client.conn.send_close_notify();
-        client.flush()
+    for (in_clear, in_tls) in [(80, 443), (8080, 8443)] {
+        let (plain, secure, config) = (requests.clone(), requests.clone(), config.clone());
+        listen(in_clear, move |client| converse(client, &plain));
+        listen(in_tls, move |client| {
+            let mut client =
+                StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), client);
+            converse(&mut client, &secure)?;
+            client.conn.send_close_notify();
+            client.flush()
+        });
+    }
+    listen(9000, |mut client| {
+        io::copy(&mut io::repeat(1), &mut client).map(drop)
     });
     listen(5432, |mut client| {
         client.write_all(b"banner\n")?;
         io::copy(&mut &client, &mut &client).map(drop)
     });
-    let body = BASE64_STANDARD.encode(authority.der());
+    pem(authority.der())
+}
+
+pub fn pem(certificate: &[u8]) -> String {
+    let body = BASE64_STANDARD.encode(certificate);
     let body: Vec<_> = body
         .as_bytes()
         .chunks(64)
@@ -106,6 +117,32 @@ fn converse(client: impl Read + Write, requests: &Journal) -> io::Result<()> {
             "/mirror" => whole(&format!("X-Seen: {}\r\n", header("authorization")), ""),
             "/repo/info/refs" => whole("", &format!("{}\trefs/heads/main\n", "1".repeat(40))),
             "/repo/HEAD" => whole("", "ref: refs/heads/main\n"),
+            "/agent" => whole("", header("user-agent")),
+            "/headers" => {
+                let count = head.split([' ', '?']).nth(2).unwrap().parse().unwrap();
+                whole(&"X-Many: 1\r\n".repeat(count), "")
+            }
+            "/silent" => {
+                let _ = client.read(&mut [0]);
+                requests.note("the client has closed".into());
+                return Ok(());
+            }
+            "/deaf" => loop {
+                thread::park();
+            },
+            "/endless" => {
+                client.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+                return io::copy(&mut io::repeat(1), client.get_mut()).map(drop);
+            }
+            _ if path.starts_with("/echo/") => {
+                super::echo::reply(
+                    &path[6..],
+                    header("authorization"),
+                    client.get_mut(),
+                    requests,
+                )?;
+                String::new()
+            }
             "/hang-up" => return Ok(()),
             "/large" => whole("", &"0123456789abcdef".repeat(1 << 18)),
             "/stream" => {
@@ -118,9 +155,9 @@ fn converse(client: impl Read + Write, requests: &Journal) -> io::Result<()> {
                 let start =
                     "HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
                 client.get_mut().write_all(start.as_bytes())?;
-                let mut line = String::new();
-                client.read_line(&mut line)?;
-                return client.get_mut().write_all(line.as_bytes());
+                let mut line = Vec::new();
+                client.read_until(b'\n', &mut line)?;
+                return client.get_mut().write_all(&line);
             }
             _ => whole("", &format!("hello from {}\n", header("host"))),
         };

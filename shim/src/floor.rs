@@ -59,6 +59,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         symlink(PROGRAM, dir.path().join("containerd-shim-runtier-vm-v2")).unwrap();
         symlink("containerd-shim-runtier-vm-v2", dir.path().join("mine")).unwrap();
-        assert_eq!(of_links(&dir.path().join("mine")).unwrap(), Tier::Vm);
+        let names = executable::links_from(&dir.path().join("mine")).unwrap();
+        assert_eq!(highest(names).unwrap(), Tier::Vm);
     }
 }

@@ -128,8 +128,9 @@ fn device_rules_and_nodes(case: &Case) {
     assert_refused(case, bundle, "linux.devices[0]", &["host-devices"]);
 }
 
-const WHOLE_HOST: [&str; 4] = [
+const WHOLE_HOST: [&str; 5] = [
     "host-root",
+    "secrets",
     "engine-sockets",
     "kernel-files",
     "system-files",

@@ -1,6 +1,6 @@
 //! One client's connection to one host.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
 
@@ -38,6 +38,8 @@ pub struct Session<'a> {
     /// The host's secrets, also in the clear: it may have stored one that it got over TLS.
     mask: Mask,
     upgrade: RefCell<Option<[OnUpgrade; 2]>>,
+    /// Whether the server closed without a reset, and before its reply.
+    has_hung_up: Cell<bool>,
 }
 
 impl<'a> Session<'a> {
@@ -47,6 +49,7 @@ impl<'a> Session<'a> {
             early: route.server().into(),
             server: RefCell::default(),
             upgrade: RefCell::default(),
+            has_hung_up: Cell::default(),
             route,
             host,
             is_tls,
@@ -93,6 +96,7 @@ impl<'a> Session<'a> {
                 let _ = self.deny(REQUEST_TOO_LARGE);
                 return super::discard_rest(self.client.clone()).await;
             }
+            Err(_) if self.has_hung_up.get() => return Ok(()),
             served => served.map_err(io::Error::other)?,
         }
         let Some([client, server]) = self.upgrade.take() else {
@@ -127,7 +131,11 @@ impl<'a> Session<'a> {
             Ok(error) if error.is_parse_too_large() => self.bad_reply(REPLY_TOO_LARGE),
             Ok(error) if error.is_parse() => self.bad_reply("the reply is not valid HTTP/1"),
             // The server has closed its end, so we close ours. Clients retry that, and not an error page.
-            Ok(broken) => return Err(*broken),
+            Ok(broken) => {
+                self.has_hung_up
+                    .set(broken.is_incomplete_message() || broken.is_canceled());
+                return Err(*broken);
+            }
             Err(failure) => failure,
         };
         let reason = format!("{}: {failure}", self.host);

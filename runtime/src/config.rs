@@ -39,6 +39,7 @@ pub(crate) struct VmConfig {
     pub max_cpus: Option<u64>,
     pub max_memory_mib: Option<u64>,
     pub max_disk_mib: Option<u64>,
+    pub max_total_disk_mib: Option<u64>,
     /// Where scratch disks take their space.
     pub disk_dir: Option<PathBuf>,
     /// Lets a guest send from addresses that its namespace does not have, as a router does.

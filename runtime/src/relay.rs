@@ -1,51 +1,101 @@
 //! Copying a stream on a thread of its own.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, ioctl_fionread, read, write};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-/// Copies until either end closes, then closes both.
-pub fn relay(mut from: File, mut to: File) -> io::Result<JoinHandle<()>> {
-    let copy = move || {
-        // Not zeroed, so that a quiet stream touches none of it.
-        let mut buffer = Vec::with_capacity(64 << 10);
-        while let Ok(1..) = when_ready(&mut from, PollFlags::IN, |file| {
-            buffer.clear();
-            Ok(rustix::io::read(file, spare_capacity(&mut buffer))?)
-        }) {
-            let mut rest = &buffer[..];
-            while !rest.is_empty() {
-                let Ok(written) = when_ready(&mut to, PollFlags::OUT, |file| file.write(rest))
-                else {
-                    return;
-                };
-                rest = &rest[written..];
-            }
-        }
-    };
-    thread::Builder::new().stack_size(128 << 10).spawn(copy)
+const CHUNK: usize = 64 << 10;
+
+pub struct Relay {
+    from: File,
+    to: File,
+    is_to_socket: bool,
+    /// Read and not yet written. It is locked for each read and write, but not for a wait.
+    unsent: Mutex<Vec<u8>>,
 }
 
-/// The user's descriptors may be non-blocking.
-fn when_ready(
-    file: &mut File,
-    event: PollFlags,
-    mut transfer: impl FnMut(&mut File) -> io::Result<usize>,
-) -> io::Result<usize> {
-    loop {
-        match transfer(file) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) =>
-            {
-                let _ = poll(&mut [PollFd::new(file, event)], None);
-            }
-            other => return other,
+/// While it lasts, no byte moves.
+pub struct Held<'a>(&'a Relay, MutexGuard<'a, Vec<u8>>);
+
+/// Copies until either end closes, then closes both.
+pub fn relay(from: File, to: File) -> io::Result<JoinHandle<()>> {
+    Relay::start(from, to, Vec::new()).map(|(thread, _)| thread)
+}
+
+impl Relay {
+    /// Writes `unsent` first.
+    pub fn start(
+        from: File,
+        to: File,
+        unsent: Vec<u8>,
+    ) -> io::Result<(JoinHandle<()>, Weak<Self>)> {
+        let relay = Arc::new(Self {
+            is_to_socket: to.metadata()?.file_type().is_socket(),
+            from,
+            to,
+            unsent: unsent.into(),
+        });
+        let (weak, builder) = (Arc::downgrade(&relay), thread::Builder::new());
+        let copy = move || while relay.step() {};
+        Ok((builder.stack_size(128 << 10).spawn(copy)?, weak))
+    }
+
+    fn unsent(&self) -> MutexGuard<'_, Vec<u8>> {
+        self.unsent.lock().expect("a panic ends the process")
+    }
+
+    /// Returns false at the end.
+    fn step(&self) -> bool {
+        let wait = |file, event| {
+            let _ = poll(&mut [PollFd::new(file, event)], None);
+        };
+        if self.unsent().is_empty() {
+            wait(&self.from, PollFlags::IN);
+            let mut unsent = self.unsent();
+            // Not zeroed, so that a quiet stream touches none of it.
+            unsent.reserve(CHUNK);
+            let count = read(&self.from, spare_capacity(&mut unsent));
+            return matches!(count, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
         }
+        let mut unsent = self.unsent();
+        let written = match self.is_to_socket {
+            true => send(&self.to, &unsent, SendFlags::DONTWAIT),
+            false => write(&self.to, &unsent),
+        };
+        unsent.drain(..written.unwrap_or(0));
+        drop(unsent);
+        if written == Err(Errno::AGAIN) {
+            wait(&self.to, PollFlags::OUT);
+        }
+        matches!(written, Ok(_) | Err(Errno::AGAIN | Errno::INTR))
+    }
+
+    /// `None` during a read or a write, which lasts if the descriptor is a blocking one.
+    pub fn try_hold(&self) -> Option<Held<'_>> {
+        self.unsent.try_lock().ok().map(|unsent| Held(self, unsent))
+    }
+}
+
+impl Held<'_> {
+    pub fn unsent(&self) -> &[u8] {
+        &self.1
+    }
+
+    /// What waits in the socket that the relay reads. It stays there.
+    pub fn unread(&self) -> io::Result<Vec<u8>> {
+        let count = usize::try_from(ioctl_fionread(&self.0.from)?).map_err(io::Error::other)?;
+        let mut bytes = vec![0; count];
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        if count > 0 && recv(&self.0.from, &mut bytes[..], flags)?.0 != count {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(bytes)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::os::fd::OwnedFd;
 
+use runtier_fs::HostFiles;
+
 use crate::Error;
 
 /// The most vCPUs that the guest kernel is configured for.
@@ -56,10 +58,8 @@ pub struct Resources {
     pub console: OwnedFd,
     /// The VMM's half of [`Offers::pair`](crate::vsock::Offers::pair).
     pub offers: OwnedFd,
-    /// The directory that the guest mounts as [`SHARE_TAG`](crate::SHARE_TAG).
-    pub share: OwnedFd,
-    /// `/proc/self/fd` of the process that runs the machine, for the file server.
-    pub proc_self_fd: OwnedFd,
+    /// What the guest mounts as [`SHARE_TAG`](crate::SHARE_TAG).
+    pub files: HostFiles,
     /// A tap opened with `IFF_TAP | IFF_NO_PI | IFF_VNET_HDR`, for virtio-net. It is made
     /// non-blocking, and its header size and offloads are set.
     pub tap: OwnedFd,

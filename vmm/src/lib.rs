@@ -33,6 +33,7 @@ pub use error::Error;
 pub use image::{Image, ImageError};
 pub use machine::{Machine, processor_fingerprint};
 pub use probe::{Unusable, open_kvm, probe};
+pub use runtier_fs::{HostFiles, checksum};
 pub use seccomp::confine;
 pub use stop::Stop;
 

@@ -25,13 +25,8 @@ const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_PARENT_SETTID
     | libc::CLONE_CHILD_CLEARTID;
 
-/// Of `fcntl`: no leases, locks or signals, which reach other processes.
-const FILE_COMMANDS: [i32; 4] = [
-    libc::F_GETFD,
-    libc::F_GETFL,
-    libc::F_SETFL,
-    libc::F_DUPFD_CLOEXEC,
-];
+/// Of `fcntl`, beside the file server's: no leases or signals, which reach other processes.
+const FILE_COMMANDS: [i32; 2] = [libc::F_GETFL, libc::F_DUPFD_CLOEXEC];
 
 const WITH_ANY_ARGUMENTS: &[i64] = &[
     // Devices, on descriptors that are already open.
@@ -117,8 +112,9 @@ fn compile() -> Result<[BpfProgram; 2], BackendError> {
 fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     let flag = |value: i32| u64::from(value.cast_unsigned());
     let equals = |index, value| argument(index, SeccompCmpOp::Eq, value);
-    let file_commands = FILE_COMMANDS.map(|command| equals(1, flag(command)));
-    let file_commands = file_commands.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let file_commands = FILE_COMMANDS.into_iter().chain(runtier_fs::FILE_COMMANDS);
+    let file_commands = file_commands.map(|command| equals(1, flag(command)));
+    let file_commands = file_commands.collect::<Result<Vec<_>, _>>()?;
     let requests = [KVM_RUN, KVM_SET_USER_MEMORY_REGION]
         .into_iter()
         .chain(arch::SAVING_REQUESTS);

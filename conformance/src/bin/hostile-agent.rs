@@ -24,6 +24,7 @@ const START: u8 = 1;
 const STATS: u8 = 7;
 const NETWORK: u8 = 8;
 const COUNT_MEMORY: u8 = 12;
+const SETTINGS: u8 = 13;
 const REPLY: u8 = 0;
 const EXITED: u8 = 1;
 const OUT_OF_MEMORY: u8 = 2;
@@ -47,6 +48,7 @@ fn main() -> io::Result<()> {
         let answer = match request[0] {
             _ if IS_SILENT.load(Ordering::SeqCst) => continue,
             CREATE | NETWORK => [vec![1, 1], text("forged\n\x1b[2Jwarning")].concat(),
+            SETTINGS => vec![1, 0],
             STATS => [vec![2], text("{\"forged\": \"\u{9b}2Jfigure\"}")].concat(),
             COUNT_MEMORY => [vec![3], varint(u64::MAX)].concat(),
             _ => vec![0],

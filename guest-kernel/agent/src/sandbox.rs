@@ -10,8 +10,8 @@ use rustix::event::{PollFd, PollFlags};
 use crate::container::Container;
 use crate::network::Network;
 use crate::stdio::Stdio;
-use crate::volumes::Volumes;
-use crate::{system, waking, warnings};
+use crate::volumes::{self, Volumes};
+use crate::{settings, system, waking, warnings};
 
 /// Every container is in a pid namespace, whose first process adopts its orphans. So the agent's
 /// only children that can exit are the ones here.
@@ -55,10 +55,16 @@ impl Sandbox {
                 let warnings = warnings::take();
                 return Ok(Answer::Launched { warnings });
             }
+            Request::Settings(values) => {
+                settings::inherit(&values);
+                let warnings = warnings::take();
+                return Ok(Answer::Launched { warnings });
+            }
             Request::CountMemory => return Ok(Answer::Memory(system::memory_mib())),
             Request::StartCpus(count) => system::start_cpus(count)?,
             Request::Wake { time, entropy } => {
                 waking::wake(time, entropy)?;
+                volumes::catch_up()?;
                 self.network.disconnect();
             }
             Request::Freeze(key, true) => self.container(key)?.cgroup.freeze()?,

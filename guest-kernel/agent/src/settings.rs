@@ -46,3 +46,17 @@ pub fn apply() -> Result<()> {
     }
     Ok(())
 }
+
+/// Takes over the host's values, but lowers none of the limits above.
+pub fn inherit(values: &[(String, String)]) {
+    for (name, value) in values {
+        let number = |text: &str| text.parse::<u64>().ok();
+        let own = SYSCTLS.iter().find(|own| own.0 == name);
+        if own.and_then(|own| number(own.1)) > number(value) {
+            continue;
+        }
+        if let Err(error) = fs::write(format!("/proc/sys/{name}"), value) {
+            log::warn!("the guest cannot take the host's {name} of {value}: {error}");
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Spec;
 use runtier_protocol::{DISK, NewContainer, SHARE, SHARE_TAG};
 use rustix::fs::{Mode, OFlags, chmod, open};
@@ -14,6 +14,7 @@ use rustix::mount::{UnmountFlags, unmount};
 
 use crate::system::mount_new;
 
+const CATCH_UP: &str = "/sys/module/fuse/parameters/catch_up";
 const DISK_DEVICE: &str = "/dev/vda";
 
 #[derive(Default)]
@@ -72,8 +73,21 @@ impl Drop for Volume {
     }
 }
 
+/// Has `guest-kernel/share` follow the host's clock and files, once there is a share.
+pub fn catch_up() -> Result<()> {
+    if !Path::new(SHARE).exists() {
+        return Ok(());
+    }
+    ensure!(
+        Path::new(CATCH_UP).exists(),
+        "the guest's kernel lacks runtier's additions: use the one from this release"
+    );
+    fs::write(CATCH_UP, "1").context("follow the host's files")
+}
+
 fn mount_devices() -> Result<()> {
     mount_new(SHARE_TAG, "virtiofs", SHARE, "")?;
+    catch_up()?;
     if Path::new(DISK_DEVICE).exists() {
         // Freed blocks go back to the host, and the inode tables are holes that need no zeroing.
         mount_new(DISK_DEVICE, "ext4", DISK, "discard,noinit_itable")?;

@@ -76,6 +76,9 @@ pub enum Request {
         entropy: [u8; 32],
     },
     CountMemory,
+    /// The host's values of sysctls, by their paths below /proc/sys. It comes before the first
+    /// `Create`, and is answered with `Launched`, for the warnings.
+    Settings(Vec<(String, String)>),
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

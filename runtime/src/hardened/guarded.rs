@@ -93,6 +93,8 @@ pub fn locate(
             state_root.to_owned(),
             seccomp::CACHE_DIR.into(),
             crate::store::NETWORKS_DIR.into(),
+            crate::store::DISKS_DIR.into(),
+            crate::store::VERIFIED_DIR.into(),
         ]);
     let fixed = |names: &[&str]| names.iter().map(PathBuf::from).collect::<Vec<_>>();
     // These hold other tenants' memory, traffic and keys, whatever this file or the host's calls them.

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
+use oci_spec::runtime::LinuxNamespaceType as Kind;
 use runtier_container::cgroup::CGROUP_ROOT;
 use runtier_container::namespaces::name_of;
 use runtier_container::spec::SpecExt;
@@ -17,11 +17,11 @@ use super::exposure::{self, View};
 use super::facts::{NAMESPACES, is_host_namespace};
 use super::mount_table::{MountTable, Mounted};
 use super::{Facts, Finding, Rule, Settings, enforced, guarded, refuse};
-use crate::{Container, Error, Result};
+use crate::{Container, Error, Result, Tier};
 
 pub(crate) fn verify(container: &Container, facts: &Facts, settings: &Settings) -> Result<()> {
     let process = container.process()?.ok_or(Error::NotRunning)?;
-    let mut refusals = joined_namespaces(container.spec(), &process, settings)?;
+    let mut refusals = joined_namespaces(container, &process, settings)?;
 
     // The runtime binds the folder of the notify socket and the trusted certificates from here.
     let (own_folder, _) = facts.host_mounts.place_of(container.dir())?;
@@ -71,12 +71,16 @@ fn view_of(mount: Mounted) -> View {
 }
 
 fn joined_namespaces(
-    spec: &Spec,
+    container: &Container,
     process: &ProcessHandle,
     settings: &Settings,
 ) -> Result<Vec<Finding>> {
     let own = Path::new("/proc").join(process.pid().to_string());
-    let joins = |kind| spec.namespace(kind).is_some() && !spec.creates_namespace(kind);
+    let spec = container.spec();
+    // A guest makes its own user namespace, from the maps in the spec.
+    let is_made = |kind| (container.tier(), kind) == (Tier::Vm, Kind::User);
+    let joins =
+        |kind| spec.namespace(kind).is_some() && !spec.creates_namespace(kind) && !is_made(kind);
     let mut shared = Vec::new();
     for kind in NAMESPACES {
         if joins(kind) && is_host_namespace(&own.join("ns").join(name_of(kind)), kind)? {

@@ -55,8 +55,9 @@ pub enum Order {
     Within(String, Box<Order>),
     Start(Option<WindowSize>),
     Freeze(bool),
-    /// After `Done` the runtime sends the files: state, memory, and the disk if there is one. `Size`
-    /// says that they are written, and the guest waits for a [`Verdict`]. `Done` says that it runs again.
+    /// After `Done` the runtime sends the files: state, memory, and the disk if there is one. Any
+    /// number of `Unsent` follow. `Size` says that all is written, and the guest waits for a
+    /// [`Verdict`]. `Done` says that it runs again.
     Save {
         stays_frozen: bool,
     },
@@ -82,6 +83,8 @@ pub enum Report {
     Launched(Vec<String>),
     Exited(u8),
     OutOfMemory,
+    /// Bytes of the standard stream with this number that have left their source, and not arrived.
+    Unsent(u8, Vec<u8>),
 }
 
 impl Message for Order {

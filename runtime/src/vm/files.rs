@@ -47,11 +47,10 @@ impl<'a> LentFolder<'a> {
         })
     }
 
-    pub fn create(&mut self, name: String) -> io::Result<()> {
+    pub fn create(&mut self, name: String) -> io::Result<&File> {
         let through_view = format!("/proc/self/fd/{}/{name}", self.view.as_raw_fd());
         let file = create_private(through_view.as_ref())?;
-        self.files.push((name, file));
-        Ok(())
+        Ok(&self.files.push_mut((name, file)).1)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &File> {

@@ -10,13 +10,15 @@ use oci_spec::runtime::{Capability, LinuxCapabilities, Process};
 use runtier_container::channel::Channel;
 use runtier_container::rootfs::{Root, clone_tree};
 use runtier_container::{CapabilitySets, Child, Context, sys};
-use runtier_vmm::{Config, Image, Machine, Resources, Stop};
-use rustix::fs::CWD;
+use runtier_vmm::{Config, HostFiles, Image, Machine, Resources, Stop};
+use rustix::fs::{CWD, inotify};
+use rustix::io::Errno;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
 };
-use rustix::process::{self, DumpableBehavior, Resource, Signal};
+use rustix::process::{self, DumpableBehavior, Signal, Uid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::thread::set_thread_res_uid;
 
 use super::error::{Error, Result};
 use super::host::Equipment;
@@ -27,6 +29,8 @@ const NAMESPACES: i32 = libc::CLONE_NEWNS
     | libc::CLONE_NEWNET
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
+/// Account managers leave the ids from here on alone, because some programs take them for negative.
+const FIRST_UNUSED_UID: u32 = 1 << 31;
 /// What the file server needs to act for any of the guest's users.
 const CAPABILITIES: [Capability; 5] = [
     Capability::Chown,
@@ -71,8 +75,9 @@ impl Inmate {
     ///
     /// The caller must have one thread, and live in the root that [`super::share`] builds.
     pub fn fork(self, supervisor: Channel) -> Result<Child> {
+        let user = FIRST_UNUSED_UID + process::getpid().as_raw_pid().cast_unsigned();
         let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
-            let reason = match run(self, &supervisor) {
+            let reason = match run(self, &supervisor, Uid::from_raw(user)) {
                 Ok(stop) => stop.to_string(),
                 Err(error) => error.to_string(),
             };
@@ -83,7 +88,7 @@ impl Inmate {
     }
 }
 
-fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
+fn run(inmate: Inmate, supervisor: &Channel, user: Uid) -> Result<Stop> {
     let Inmate {
         equipment,
         ends,
@@ -110,6 +115,8 @@ fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
         .and_then(|()| dup2_stdout(&console))
         .and_then(|()| dup2_stderr(&console))
         .action("replace the standard descriptors")?;
+    // First, since a change of user unties a process from its parent.
+    let inotify = inotify_of(user).action("create an inotify instance")?;
     part_from_supervisor(supervisor)?;
 
     let proc_self_fd = open_own_descriptors()?;
@@ -120,8 +127,11 @@ fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
         initrd: initrd.fd,
         console,
         offers: ends.offers,
-        share: share.find(".".as_ref())?,
-        proc_self_fd,
+        files: HostFiles {
+            root: share.find(".".as_ref())?,
+            proc_self_fd,
+            inotify,
+        },
         tap: ends.tap,
         disk: ends.disk,
         control: ends.control,
@@ -144,6 +154,18 @@ fn run(inmate: Inmate, supervisor: &Channel) -> Result<Stop> {
     machine.run().map_err(failed)
 }
 
+/// Instances and watches are counted by user. As root's, they would allow only 128 guests, and any
+/// of those could use up the watches of the host's own services.
+fn inotify_of(user: Uid) -> rustix::io::Result<OwnedFd> {
+    match set_thread_res_uid(None, user, None) {
+        // The host is itself a user namespace, which has no such id.
+        Ok(()) | Err(Errno::INVAL) => {}
+        Err(errno) => return Err(errno),
+    }
+    let instance = inotify::init(inotify::CreateFlags::CLOEXEC);
+    set_thread_res_uid(None, Uid::ROOT, None).and(instance)
+}
+
 fn part_from_supervisor(supervisor: &Channel) -> Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .action("tie the VMM to the supervisor")?;
@@ -155,10 +177,10 @@ fn part_from_supervisor(supervisor: &Channel) -> Result<()> {
     forget_environment();
     rustix::thread::set_name(c"runtier-vmm").action("name the VMM")?;
     // A crash must not hand the guest's memory to the host's core dump handler.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).action("forbid core dumps")?;
-    let mut open_files = process::getrlimit(Resource::Nofile);
-    open_files.current = open_files.maximum;
-    Ok(process::setrlimit(Resource::Nofile, open_files).action("raise the limit on open files")?)
+    Ok(
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .action("forbid core dumps")?,
+    )
 }
 
 fn ignore_broken_pipes() {

@@ -20,9 +20,11 @@ mod proxy;
 mod reach;
 #[cfg(test)]
 mod released_messages;
+mod settings;
 mod share;
 mod supervisor;
 mod template;
+mod view;
 
 use std::path::Path;
 use std::time::Duration;

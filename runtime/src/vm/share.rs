@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use oci_spec::runtime::{LinuxIdMapping, LinuxIdMappingBuilder};
+use runtier_container::namespaces::with_maps;
 use runtier_container::rootfs::{Root, attach, clone_tree, pivot_into};
 use runtier_container::sys::MountChange;
 use runtier_container::{Context, Result};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::plan::files::Source;
 
@@ -24,12 +27,12 @@ const EMPTY_FILE: &str = "empty-file";
 /// All names are resolved here, once. A guest can plant links (CVE-2020-2026), so the caller has
 /// the result judged before a running guest gets it.
 pub fn enter(dir: &Path, sources: &[Source]) -> Result<Root> {
+    // Each source takes a descriptor here, and each file that the guest opens takes two in the VMM.
+    let mut open_files = getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    setrlimit(Resource::Nofile, open_files).action("raise the limit on open files")?;
     // First, so that a source above `dir` does not take the new root along.
-    let trees = sources.iter().map(|source| {
-        clone_tree(CWD, &source.path, source.recursive)
-            .with_action(|| format!("open {}", source.path.display()))
-    });
-    let trees = trees.collect::<Result<Vec<_>>>()?;
+    let trees = sources.iter().map(open).collect::<Result<Vec<_>>>()?;
 
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -57,6 +60,27 @@ pub fn enter(dir: &Path, sources: &[Source]) -> Result<Root> {
         .apply(&jail, false)
         .action("make the jail's root read-only")?;
     pivot_into(&jail).map(|()| Root::from(writable))
+}
+
+fn open(source: &Source) -> Result<OwnedFd> {
+    let path = source.path.display();
+    let tree = clone_tree(CWD, &source.path, source.recursive);
+    let tree = tree.with_action(|| format!("open {path}"))?;
+    if let Some(map) = &source.id_map {
+        let users = with_maps(&with_root(&map.users), &with_root(&map.groups))?;
+        (MountChange::mapping_ids(&users).apply(&tree, map.recursive)).with_action(|| {
+            format!("map the ids of {path} (does its file system support that?)")
+        })?;
+    }
+    Ok(tree)
+}
+
+/// The file server makes each file as root, which Linux refuses on a mount that has no id for root.
+fn with_root(ranges: &[LinuxIdMapping]) -> Vec<LinuxIdMapping> {
+    let nobody = LinuxIdMappingBuilder::default().container_id(u32::MAX - 1);
+    let root = nobody.host_id(0_u32).size(1_u32).build().ok();
+    let root = root.filter(|_| ranges.iter().all(|range| range.host_id() != 0));
+    ranges.iter().copied().chain(root).collect()
 }
 
 /// After [`enter`], a detached copy of each source, with all its restrictions.

@@ -14,6 +14,8 @@ pub enum Error {
     Root(io::Error),
     #[error("cannot reopen files through the descriptor for /proc/self/fd: {0}")]
     ProcSelfFd(io::Error),
+    #[error("cannot prepare to watch files: {0}")]
+    Watches(io::Error),
     #[error("bad descriptor chain: {0}")]
     Chain(String),
     #[error("a request or reply buffer of {0} bytes is over the limit of {MAX_MESSAGE_BYTES}")]
@@ -30,11 +32,17 @@ pub enum Error {
     Damaged(&'static str),
     #[error("the file server's state has the newer format {0}; this runtier reads up to {VERSION}")]
     NewerState(u32),
-    /// The path is within the share, here and in `Reopen`.
+    /// The path is within the share, here and in the next three.
     #[error("{0} was open at the checkpoint, and is now missing or another kind of file")]
     Missing(String),
     #[error("{0} was open at the checkpoint, and cannot be opened again: {1}")]
     Reopen(String, io::Error),
+    #[error("{0} was open at the checkpoint, and its contents have changed since")]
+    Changed(String),
+    #[error(
+        "{0} was locked or mapped for writing at the checkpoint, and cannot be locked again: {1}"
+    )]
+    Relock(String, io::Error),
     #[error("cannot bring back a file that was removed but still open: {0}")]
     Unnamed(io::Error),
 }

@@ -101,6 +101,11 @@ pub fn is_on_overlay(file: impl AsFd) -> bool {
     fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::OVERLAYFS_SUPER_MAGIC)
 }
 
+pub fn is_read_only(file: impl AsFd) -> Result<bool> {
+    let flags = fs::fstatvfs(file)?.f_flag;
+    Ok(flags.contains(StatVfsMountFlags::RDONLY))
+}
+
 /// Whether only the host writes here, as it does to a ConfigMap. An overlay is taken for an image.
 pub fn is_on_read_only_volume(file: impl AsFd) -> bool {
     fs::fstatfs(file).is_ok_and(|system| {
@@ -114,14 +119,21 @@ pub fn is_on_read_only_volume(file: impl AsFd) -> bool {
 pub struct ProcSelfFd(OwnedFd);
 
 impl ProcSelfFd {
-    /// Checks against `sample` that the directory lists this process's descriptors.
+    /// Checks against `sample` that the directory lists this process's descriptors, and makes it
+    /// the working directory.
     pub fn new(directory: OwnedFd, sample: &OwnedFd) -> Result<Self> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let listed = fs::openat(&directory, DecInt::from_fd(sample), flags, Mode::empty())?;
         if Status::of(listed)?.identity() != Status::of(sample)?.identity() {
             return Err(Errno::INVAL);
         }
+        rustix::process::fchdir(&directory)?;
         Ok(Self(directory))
+    }
+
+    /// For the calls that take only a path: those on extended attributes, and inotify's.
+    pub fn name(&self, file: &OwnedFd) -> DecInt {
+        DecInt::from_fd(file)
     }
 
     /// Opens for I/O the file that `path` refers to, whose type is `kind`.
@@ -138,6 +150,11 @@ impl ProcSelfFd {
         // Without O_NONBLOCK, a lease on the file would hold up the thread.
         let flags = flags | OFlags::NONBLOCK | OFlags::CLOEXEC;
         fs::openat(&self.0, DecInt::from_fd(path), flags, Mode::empty())
+    }
+
+    pub fn path_only(&self, file: &OwnedFd) -> Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        fs::openat(&self.0, DecInt::from_fd(file), flags, Mode::empty())
     }
 
     /// Asks for a listing, because an overlay's link count does not tell.

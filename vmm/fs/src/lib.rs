@@ -15,9 +15,12 @@
 //! | `CAP_SETFCAP` | `setcap` |
 //!
 //! Raise the soft `RLIMIT_NOFILE` before [`FileServer::new`], which divides it between open
-//! files and a cache of descriptors. The host must run Linux 5.8 or later.
+//! files and a cache of descriptors. That call also clears the umask and changes the working
+//! directory, and neither may change afterwards. The host must run Linux 5.8 or later.
 
+mod checksum;
 mod error;
+mod extensions;
 mod handles;
 mod host;
 mod limits;
@@ -32,7 +35,15 @@ mod state;
 mod syscalls;
 #[cfg(test)]
 mod tests;
+mod watches;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use checksum::checksum;
 pub use error::Error;
-pub use server::FileServer;
-pub use syscalls::SYSCALLS;
+pub use server::{FileServer, HostFiles};
+pub use syscalls::{FILE_COMMANDS, SYSCALLS};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

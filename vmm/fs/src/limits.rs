@@ -19,6 +19,12 @@ pub struct Limits {
     pub cached_descriptors: usize,
     /// Descriptors kept for nodes that have lost their name and so cannot be reopened.
     pub unlinked_descriptors: usize,
+    /// Files with byte-range locks. Each takes a descriptor.
+    pub locked_files: usize,
+    /// The host's kernel keeps these in lists, which it walks for each new lock.
+    pub locked_ranges: usize,
+    /// Inodes that the host watches for the guest.
+    pub watches: usize,
 }
 
 impl Limits {
@@ -34,9 +40,12 @@ impl Limits {
         let sixteenth = ((limit - left_to_the_vmm) / 16).clamp(1, 1 << 16);
         Self {
             nodes: 1 << 22,
-            handles: 6 * sixteenth,
+            handles: 5 * sixteenth,
             cached_descriptors: (3 * sixteenth).min(1 << 14),
             unlinked_descriptors: sixteenth,
+            locked_files: 2 * sixteenth,
+            locked_ranges: 1 << 16,
+            watches: 1 << 19,
         }
     }
 }

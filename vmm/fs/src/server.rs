@@ -8,38 +8,66 @@ use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
 use fuse_backend_rs::api::server::Server;
 use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use virtio_queue::DescriptorChain;
-use vm_memory::GuestMemoryMmap;
+use vm_memory::{ByteValued, GuestMemoryMmap};
 
-use crate::Error;
 use crate::limits::{Limits, MAX_MESSAGE_BYTES};
 use crate::share::Share;
+use crate::{Error, extensions};
 
-/// Serves one directory to one guest. Any number of threads may call [`Self::handle`].
+const HEADER_BYTES: usize = size_of::<OutHeader>();
+
+/// What a server needs of the host. The first two may be `O_PATH` descriptors.
+#[derive(Debug)]
+pub struct HostFiles {
+    /// The directory to share. Its entry `0` is the container's root, and the others are volumes.
+    pub root: OwnedFd,
+    /// `/proc/self/fd`, opened by this very process.
+    pub proc_self_fd: OwnedFd,
+    /// A new inotify instance. Its watches count against the user who made it.
+    pub inotify: OwnedFd,
+}
+
+impl HostFiles {
+    /// Shares `root` from a process that has a /proc.
+    #[cfg(any(test, feature = "rig"))]
+    pub fn open(root: &std::path::Path) -> Self {
+        use rustix::fs::inotify;
+        let open = |path| std::fs::File::open(path).unwrap().into();
+        Self {
+            root: open(root),
+            proc_self_fd: open("/proc/self/fd".as_ref()),
+            inotify: inotify::init(inotify::CreateFlags::CLOEXEC).unwrap(),
+        }
+    }
+}
+
+/// Serves one directory to one guest. Any number of threads may call [`Self::handle`], and at
+/// least two have to: one request waits for events.
 pub struct FileServer {
     server: Server<Arc<Share>>,
     share: Arc<Share>,
 }
 
 impl FileServer {
-    /// Shares the directory `root`. `proc_self_fd` is `/proc/self/fd`, opened by this very
-    /// process. Either may be an `O_PATH` descriptor.
-    pub fn new(root: OwnedFd, proc_self_fd: OwnedFd) -> Result<Self, Error> {
-        Self::with_limits(root, proc_self_fd, Limits::of_this_process())
+    pub fn new(files: HostFiles) -> Result<Self, Error> {
+        Self::with_limits(files, Limits::of_this_process())
     }
 
-    pub(crate) fn with_limits(
-        root: OwnedFd,
-        proc_self_fd: OwnedFd,
-        limits: Limits,
-    ) -> Result<Self, Error> {
-        let share = Arc::new(Share::new(root, proc_self_fd, limits)?);
+    pub(crate) fn with_limits(files: HostFiles, limits: Limits) -> Result<Self, Error> {
+        let share = Arc::new(Share::new(files, limits)?);
         let server = Server::new(Arc::clone(&share));
         Ok(Self { server, share })
     }
 
+    /// While it is suspended, no request waits for events.
+    pub fn set_suspended(&self, is_suspended: bool) {
+        self.share.watches.set_suspended(is_suspended);
+    }
+
     /// Writes all that the guest relies on, including the contents of files that are open but
-    /// removed. The server is unchanged, whether or not this succeeds. `out` is not flushed.
-    pub fn save(&mut self, out: &mut dyn Write) -> Result<(), Error> {
+    /// removed. No request may be in progress. The server is unchanged, whether or not this
+    /// succeeds. `out` is not flushed.
+    pub fn save(&self, out: &mut dyn Write) -> Result<(), Error> {
         // The decoder keeps only the protocol's version, which changes none of our replies.
         self.share.save(out)
     }
@@ -47,12 +75,8 @@ impl FileServer {
     /// Like [`Self::new`], but carries on from a saved state, on the same files or a copy.
     /// It distrusts `input`, and reads no further than [`Self::save`] wrote. Its system calls go
     /// beyond [`SYSCALLS`](crate::SYSCALLS).
-    pub fn restore(
-        root: OwnedFd,
-        proc_self_fd: OwnedFd,
-        input: &mut dyn Read,
-    ) -> Result<Self, Error> {
-        Self::new(root, proc_self_fd)?.restored(input)
+    pub fn restore(files: HostFiles, input: &mut dyn Read) -> Result<Self, Error> {
+        Self::new(files)?.restored(input)
     }
 
     pub(crate) fn restored(self, input: &mut dyn Read) -> Result<Self, Error> {
@@ -69,7 +93,7 @@ impl FileServer {
         // The transport's error is not `Send`, so only its text is kept.
         let bad_chain = |error: fuse_backend_rs::transport::Error| Error::Chain(error.to_string());
         let request = Reader::from_descriptor_chain(memory, chain.clone()).map_err(bad_chain)?;
-        let reply = VirtioFsWriter::new(memory, chain.clone()).map_err(bad_chain)?;
+        let reply = VirtioFsWriter::new(memory, chain).map_err(bad_chain)?;
 
         // Overlapping descriptors can add up to 4 GiB, and the decoder would allocate that
         // much for a FUSE_IOCTL.
@@ -79,21 +103,40 @@ impl FileServer {
             return Err(Error::Oversized(longest));
         }
 
-        let mut written = self
-            .server
-            .handle_message(request, reply.into(), None, None)
-            .map_err(Error::Request)?;
-        // The decoder answers DESTROY but leaves that reply out of its count.
-        if written == 0 && room >= size_of::<OutHeader>() && is_destroy(memory, chain) {
-            written = size_of::<OutHeader>();
-        }
+        let mut body = request.clone();
+        let header = body.read_obj::<InHeader>().unwrap_or_default();
+        let written = if extensions::knows(header.opcode) {
+            self.answer(&header, body, reply)?
+        } else {
+            let written = self
+                .server
+                .handle_message(request, reply.into(), None, None);
+            // The decoder answers DESTROY but leaves that reply out of its count.
+            let is_uncounted = header.opcode == Opcode::Destroy as u32 && room >= HEADER_BYTES;
+            (written.map_err(Error::Request)?).max(HEADER_BYTES * usize::from(is_uncounted))
+        };
         u32::try_from(written).map_err(|_| Error::Oversized(written))
     }
-}
 
-fn is_destroy(memory: &GuestMemoryMmap, chain: DescriptorChain<&GuestMemoryMmap>) -> bool {
-    Reader::from_descriptor_chain(memory, chain)
-        .ok()
-        .and_then(|mut request| request.read_obj::<InHeader>().ok())
-        .is_some_and(|header| header.opcode == Opcode::Destroy as u32)
+    fn answer(
+        &self,
+        request: &InHeader,
+        body: Reader<'_>,
+        mut reply: VirtioFsWriter<'_>,
+    ) -> Result<usize, Error> {
+        let room = reply.available_bytes().saturating_sub(HEADER_BYTES);
+        let (error, body) = match extensions::answer(&self.share, request, body, room) {
+            Ok(body) => (0, body),
+            Err(error) => (-error.raw_os_error().unwrap_or(libc::EINVAL), Vec::new()),
+        };
+        let length = HEADER_BYTES + body.len();
+        let header = OutHeader {
+            len: length.try_into().map_err(|_| Error::Oversized(length))?,
+            error,
+            unique: request.unique,
+        };
+        (reply.write_all(&[header.as_slice(), &body].concat()))
+            .map_err(|error| Error::Request(fuse_backend_rs::Error::EncodeMessage(error)))?;
+        Ok(length)
+    }
 }

@@ -1,6 +1,6 @@
 //! The server's part of the jail's seccomp filter.
 
-/// Every system call that [`FileServer`](crate::FileServer) makes, other than to restore itself.
+/// Every system call that [`FileServer`](crate::FileServer) makes, once it has been made or restored.
 pub const SYSCALLS: &[libc::c_long] = &[
     // Names
     libc::SYS_getdents64,
@@ -15,23 +15,33 @@ pub const SYSCALLS: &[libc::c_long] = &[
     // Attributes
     libc::SYS_fchmodat,
     libc::SYS_fchownat,
-    libc::SYS_fgetxattr,
-    libc::SYS_flistxattr,
-    libc::SYS_fremovexattr,
-    libc::SYS_fsetxattr,
     libc::SYS_fstatfs,
+    libc::SYS_getxattr,
+    libc::SYS_listxattr,
+    libc::SYS_removexattr,
+    libc::SYS_setxattr,
     libc::SYS_statx,
     libc::SYS_utimensat,
     // Open files
     libc::SYS_close,
+    libc::SYS_copy_file_range,
     libc::SYS_fallocate,
     libc::SYS_fcntl,
     libc::SYS_fdatasync,
+    libc::SYS_flock,
     libc::SYS_fsync,
     libc::SYS_ftruncate,
     libc::SYS_lseek,
     libc::SYS_preadv,
     libc::SYS_pwritev,
+    libc::SYS_syncfs,
+    // Events
+    libc::SYS_inotify_add_watch,
+    libc::SYS_inotify_rm_watch,
+    libc::SYS_ppoll,
+    libc::SYS_read,
+    libc::SYS_timerfd_settime,
+    libc::SYS_write,
     // The descriptor limit, the clock, hash seeds, locks and the allocator
     libc::SYS_prlimit64,
     libc::SYS_clock_gettime,
@@ -43,6 +53,12 @@ pub const SYSCALLS: &[libc::c_long] = &[
     libc::SYS_mprotect,
     libc::SYS_mremap,
     libc::SYS_munmap,
-    // glibc reads the overcommit setting when it first shrinks a thread's heap.
-    libc::SYS_read,
+];
+
+/// Its commands of `fcntl`. Debug builds of `std` use the first.
+pub const FILE_COMMANDS: [libc::c_int; 4] = [
+    libc::F_GETFD,
+    libc::F_SETFL,
+    libc::F_OFD_GETLK,
+    libc::F_OFD_SETLK,
 ];

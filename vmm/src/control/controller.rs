@@ -88,7 +88,7 @@ impl Controller {
 
     /// Returns once no vCPU runs and no device is at work. The guest's clock does not stop.
     ///
-    /// After `TimedOut` the guest may yet pause, so call [`Controller::resume`] in any case.
+    /// After an error the guest may yet pause, so call [`Controller::resume`] in any case.
     pub fn pause(&self) -> io::Result<()> {
         done(self.call(PAUSE, 0, &[], self.patience)?).map(drop)
     }

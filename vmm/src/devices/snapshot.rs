@@ -46,10 +46,14 @@ impl BusState {
 }
 
 impl Bus {
-    /// Once this returns from pausing, no device touches the guest or the host.
-    pub fn set_paused(&self, paused: bool) {
+    /// Once this has succeeded, no device touches the guest or the host.
+    pub fn pause(&self) -> io::Result<()> {
+        self.virtio.iter().try_for_each(|device| device.pause())
+    }
+
+    pub fn resume(&self) {
         for transport in &self.virtio {
-            transport.set_paused(paused);
+            transport.set_paused(false);
         }
     }
 

@@ -17,7 +17,7 @@ use kvm_ioctls::VmFd;
 use self::parts::{Parts, devices};
 pub use self::snapshot::processor_fingerprint;
 use crate::devices::virtio::Worker;
-use crate::devices::{Bus, balloon, fs::Fs, mem};
+use crate::devices::{Bus, balloon, fs, mem};
 use crate::memory::Ram;
 use crate::vcpu::Vcpus;
 use crate::{Config, Error, Resources, arch, probe};
@@ -48,7 +48,7 @@ impl Machine {
 
         let ram = Ram::map(&config, processor.address_limit())?;
         let mut devices = devices(resources.offers, Some(resources.tap), resources.disk, &ram)?;
-        devices.push(Box::new(Fs::new(resources.share, resources.proc_self_fd)?));
+        devices.push(Box::new(fs::Fs::new(resources.files)?));
         let parts = Parts {
             processor,
             config,
@@ -61,6 +61,7 @@ impl Machine {
                 BASE_CMDLINE,
                 arch::CMDLINE,
                 balloon::CMDLINE,
+                fs::CMDLINE,
                 mem::CMDLINE,
                 &format!("maxcpus={}", blank.config.vcpus),
                 &blank.bus.cmdline(),

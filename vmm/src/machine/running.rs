@@ -98,13 +98,15 @@ impl Machine {
             }
             Order::Pause => {
                 self.vcpus.pause();
-                self.bus.set_paused(true);
+                self.bus.pause()?;
             }
-            Order::Save(image) if self.vcpus.is_paused() => self.save(image)?,
+            Order::Save(image) if self.vcpus.is_paused() => {
+                self.bus.pause().and_then(|()| self.save(image))?;
+            }
             Order::Save(_) => Err(io::Error::other("the guest is not paused"))?,
             Order::Resume => {
                 self.vcpus.resume(report)?;
-                self.bus.set_paused(false);
+                self.bus.resume();
             }
         }
         Ok(0)

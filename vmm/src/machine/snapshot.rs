@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use runtier_fs::HostFiles;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
@@ -38,8 +39,7 @@ pub struct Ends {
     pub offers: OwnedFd,
     pub tap: Option<OwnedFd>,
     pub disk: Option<OwnedFd>,
-    pub share: OwnedFd,
-    pub proc_self_fd: OwnedFd,
+    pub files: HostFiles,
 }
 
 /// An image that has been read and checked, and of which KVM has seen nothing.
@@ -67,7 +67,7 @@ impl Saved {
         let snapshot = arch::Snapshot::read(input, config.vcpus)?;
         let mut devices = devices(ends.offers, ends.tap, ends.disk, &ram)?;
         let bus = BusState::read(input, &mut devices)?;
-        devices.push(Box::new(Fs::restore(ends.share, ends.proc_self_fd, input)?));
+        devices.push(Box::new(Fs::restore(ends.files, input)?));
         let parts = Parts {
             processor,
             config,
@@ -98,8 +98,7 @@ impl Machine {
             offers: resources.offers,
             tap: Some(resources.tap),
             disk: resources.disk,
-            share: resources.share,
-            proc_self_fd: resources.proc_self_fd,
+            files: resources.files,
         };
         let saved = Saved::read(input, image.memory.into(), host, ends)?;
         (saved.parts).assemble(&kvm, resources.console, resources.control, |blank| {

@@ -1,4 +1,3 @@
-use std::fs::File;
 use std::io::Read;
 
 use super::rig::{Ends, Restored, restore, version_1};
@@ -14,8 +13,7 @@ fn restore_with(input: &mut Reader, disk_bytes: Option<u64>) -> Result<Restored,
         offers: Offers::pair().unwrap().1,
         tap: None,
         disk: disk_bytes.map(|length| file_of(length).into()),
-        share: File::open(share.path()).unwrap().into(),
-        proc_self_fd: File::open("/proc/self/fd").unwrap().into(),
+        files: runtier_fs::HostFiles::open(share.path()),
     };
     restore(input, ends)
 }

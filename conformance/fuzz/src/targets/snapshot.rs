@@ -27,8 +27,7 @@ pub fn run(input: &mut Input<'_>) -> bool {
             offers: inbox,
             tap: None,
             disk: Some(file_of(1 << 20).into()),
-            share: File::open(scratch.host.path("")).unwrap().into(),
-            proc_self_fd: File::open("/proc/self/fd").unwrap().into(),
+            files: runtier_fs::HostFiles::open(&scratch.host.path("")),
         };
         scratch.enclose(|| match machine::restore(&mut state, ends) {
             Ok(machine) => {

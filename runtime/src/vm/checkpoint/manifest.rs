@@ -1,5 +1,6 @@
 //! The file that makes a folder a checkpoint. It is written last, and names the others.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -13,7 +14,7 @@ use crate::vm::plan::Layout;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::{Error, Result};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const FILE: &str = "checkpoint.json";
 const PREFIX: &str = "guest-";
 
@@ -28,22 +29,35 @@ pub struct Manifest {
     pub layout: Layout,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<Carried>,
+    /// Of each part but the state, which has its own. Format 1 has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checksums: BTreeMap<Part, u32>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Part {
     State,
     Memory,
     Disk,
+    /// What was on its way through each standard stream, if anything.
+    Input,
+    Output,
+    Errors,
     Draft,
 }
 
 impl Part {
+    pub const STREAMS: [Self; 3] = [Self::Input, Self::Output, Self::Errors];
+
     pub fn name(self, generation: u64) -> String {
         let kind = match self {
             Self::State => "state",
             Self::Memory => "memory",
             Self::Disk => "disk",
+            Self::Input => "stdin",
+            Self::Output => "stdout",
+            Self::Errors => "stderr",
             Self::Draft => "json",
         };
         format!("{PREFIX}{generation}.{kind}")
@@ -58,11 +72,11 @@ impl Manifest {
         }
         let path = dir.join(FILE);
         match crate::read_json::<Header>(&path)?.version {
-            VERSION => crate::read_json(&path),
+            1..=VERSION => crate::read_json(&path),
             other => Err(Error::file(
                 path,
                 format_args!(
-                    "checkpoint format {other} is not known to this runtier, which reads format {VERSION}"
+                    "checkpoint format {other} is not known to this runtier, which reads up to {VERSION}"
                 ),
             )),
         }
@@ -87,8 +101,7 @@ pub fn remove_parts(dir: &Path, is_unwanted: impl Fn(u64) -> bool) {
     let generation_of = |name: &str| {
         let number = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
         let parts = [Part::State, Part::Memory, Part::Disk, Part::Draft];
-        parts
-            .iter()
+        (parts.iter().chain(&Part::STREAMS))
             .any(|part| part.name(number) == name)
             .then_some(number)
     };
@@ -110,8 +123,8 @@ mod tests {
 
     /// The fixture is what a release wrote. It never changes: a new format gets a new one.
     #[test]
-    fn format_1_opens_whole() {
-        for name in ["checkpoint-1", "checkpoint-1-policy"] {
+    fn each_format_opens_whole() {
+        for name in ["checkpoint-1", "checkpoint-1-policy", "checkpoint-2"] {
             let dir = Path::new(env!("CARGO_MANIFEST_DIR"))
                 .join("fixtures")
                 .join(name);

@@ -3,8 +3,11 @@
 mod attempt;
 mod manifest;
 mod restore;
+mod verify;
 
+use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
@@ -13,6 +16,7 @@ use std::time::{Duration, SystemTime};
 use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
 use runtier_protocol::send;
+use runtier_vmm::checksum;
 use rustix::fs::fstatfs;
 
 pub use attempt::sweep;
@@ -27,7 +31,7 @@ use crate::egress::Carried;
 use crate::{Container, Result};
 use manifest::{Manifest, Part, VERSION, remove_parts};
 
-const LAST_OUTPUT: Duration = Duration::from_secs(5);
+const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
 /// The container runs on after a failure, and `dir` is as it was.
 pub fn save(container: &Container, dir: &Path, verdict: Verdict) -> Result<()> {
@@ -54,8 +58,7 @@ pub fn save(container: &Container, dir: &Path, verdict: Verdict) -> Result<()> {
     .and_then(|_| in_memory.then(|| make_room(container)).transpose())
     .and_then(|_| converse(container, dir, roster, verdict));
     match (&saved, verdict, container.process()?) {
-        // It delivers its last output first, but a reader that has stalled must not hold us.
-        (Ok(()), Verdict::Stop, Some(supervisor)) => drop(supervisor.exits_within(LAST_OUTPUT)?),
+        (Ok(()), Verdict::Stop, Some(supervisor)) => drop(supervisor.exits_within(EXIT_LIMIT)?),
         (.., Some(_)) if was_paused => cgroup.freeze()?,
         _ => {}
     }
@@ -104,9 +107,12 @@ fn write(
     stays_frozen: bool,
 ) -> Result<()> {
     let disk = roster.bounds.disk_mib.map(|_| Part::Disk);
-    let parts = [Part::State, Part::Memory].into_iter().chain(disk);
+    let mut parts: Vec<_> = [Part::State, Part::Memory]
+        .into_iter()
+        .chain(disk)
+        .collect();
     let mut folder = LentFolder::open(dir).with_action(|| format!("open {}", dir.display()))?;
-    for name in parts.map(|part| part.name(generation)) {
+    for name in parts.iter().map(|part| part.name(generation)) {
         let path = dir.join(&name);
         (folder.create(name)).with_action(|| format!("create {}", path.display()))?;
     }
@@ -115,11 +121,32 @@ fn write(
     for file in folder.files() {
         send_descriptor(client, b"null", file.as_fd())?;
     }
-    let size = match client.report()? {
-        Report::Size(size) => size,
-        other => Err::<_, Error>(other.out_of_turn())?,
+    let mut unsent = BTreeMap::<_, Vec<_>>::new();
+    let size = loop {
+        match client.report()? {
+            Report::Unsent(stream @ ..3, bytes) => {
+                let part = Part::STREAMS[usize::from(stream)];
+                unsent.entry(part).or_default().extend(bytes);
+            }
+            Report::Size(size) => break size,
+            other => Err::<_, Error>(other.out_of_turn())?,
+        }
     };
-    (folder.take_back()).with_action(|| format!("write to {}", dir.display()))?;
+    let finish = || {
+        for (part, bytes) in unsent {
+            folder.create(part.name(generation))?.write_all(&bytes)?;
+            parts.push(part);
+        }
+        folder.take_back()?;
+        let sum = |&part: &Part| {
+            Ok((
+                part,
+                checksum(File::open(dir.join(part.name(generation)))?)?,
+            ))
+        };
+        parts[1..].iter().map(sum).collect::<io::Result<_>>()
+    };
+    let checksums = finish().with_action(|| format!("write to {}", dir.display()))?;
     let manifest = Manifest {
         version: VERSION,
         generation,
@@ -127,6 +154,7 @@ fn write(
         bounds: roster.bounds,
         layout: roster.layout,
         policy,
+        checksums,
     };
     manifest.publish(dir)
 }

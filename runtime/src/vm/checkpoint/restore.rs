@@ -1,22 +1,27 @@
 //! Opening a checkpoint for a new container.
 
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use runtier_container::Context;
 use runtier_vmm::Image;
 
 use super::manifest::{Manifest, Part};
+use super::verify::is_intact;
 use crate::egress::Carried;
 use crate::vm::files::ReadOnlyFolder;
 use crate::vm::plan::Layout;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::{Error, Result};
 
+const DAMAGED: &str = "this part of the checkpoint is truncated or damaged: its checksum is wrong";
+
 pub struct Saved {
     pub image: Image,
     pub disk: Option<File>,
     pub size: Size,
+    pub unsent: [Vec<u8>; 3],
 }
 
 /// Its manifest is read once, or a newer checkpoint in the folder could come back under this one's policy.
@@ -61,7 +66,13 @@ impl Checkpoint {
         let folder = ReadOnlyFolder::open(dir).with_action(|| format!("open {}", dir.display()))?;
         let open = |part: Part| {
             let name = part.name(manifest.generation);
-            (folder.file(&name)).with_action(|| format!("open {}", dir.join(name).display()))
+            let path = dir.join(&name);
+            let file = (folder.file(&name)).with_action(|| format!("open {}", path.display()))?;
+            let check = (manifest.checksums.get(&part)).map(|sum| is_intact(&file, *sum));
+            match (check.transpose()).with_action(|| format!("read {}", path.display()))? {
+                Some(false) => Err(Error::file(path, DAMAGED)),
+                _ => Ok(file),
+            }
         };
         let disk = bounds.disk_mib.map(|_| open(Part::Disk)).transpose()?;
         let length = disk.as_ref().and_then(|disk| disk.metadata().ok());
@@ -72,6 +83,19 @@ impl Checkpoint {
             state: open(Part::State)?.into(),
             memory: open(Part::Memory)?.into(),
         };
-        Ok(Saved { image, disk, size })
+        let mut unsent: [Vec<u8>; 3] = Default::default();
+        for (part, bytes) in Part::STREAMS.into_iter().zip(&mut unsent) {
+            if manifest.checksums.contains_key(&part) {
+                let mut file = open(part)?;
+                (file.rewind().and_then(|()| file.read_to_end(bytes)))
+                    .action("read the checkpoint's standard streams")?;
+            }
+        }
+        Ok(Saved {
+            image,
+            disk,
+            size,
+            unsent,
+        })
     }
 }

@@ -3,11 +3,11 @@
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{Linux, Mount, Spec};
+use oci_spec::runtime::{Linux, LinuxIdMapping, Mount, Spec};
 use runtier_container::Context;
 use runtier_container::rootfs::Node;
 use runtier_container::spec::SpecExt;
-use runtier_container::spec::mount_options::{MountOptions, propagation};
+use runtier_container::spec::mount_options::{MountOptions, Reach, propagation};
 use runtier_protocol::{DISK, SHARE};
 use rustix::fs::{major, minor, statfs};
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,15 @@ pub struct Source {
     /// What the spec covers up or write-protects inside it. A guest's kernel could undo its own mounts.
     pub hidden: Vec<PathBuf>,
     pub protected: Vec<PathBuf>,
+    pub id_map: Option<IdMap>,
+}
+
+/// The host maps the ids, and the guest sees the result as it sees any owner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdMap {
+    pub users: Vec<LinuxIdMapping>,
+    pub groups: Vec<LinuxIdMapping>,
+    pub recursive: bool,
 }
 
 /// Points a bound /dev/shm at a tmpfs in the guest, which is the same one wherever the host's folder
@@ -100,7 +109,7 @@ pub fn relocate(spec: &mut Spec, has_disk: bool) -> Result<Vec<Source>> {
         tree.mount(disk, None, Node::Directory);
     }
     for mount in &mut mounts {
-        let (source, node) = translate(mount)?;
+        let (source, node) = translate(mount, spec)?;
         tree.mount(mount, source, node);
     }
     mounts.splice(..0, disk);
@@ -144,12 +153,13 @@ impl Source {
             mount_points: Vec::new(),
             hidden: Vec::new(),
             protected: Vec::new(),
+            id_map: None,
         }
     }
 }
 
 /// The host's part of a mount, if it has one, and the kind of mount point that it needs.
-fn translate(mount: &mut Mount) -> Result<(Option<Source>, Node)> {
+fn translate(mount: &mut Mount, spec: &Spec) -> Result<(Option<Source>, Node)> {
     let (options, at) = (MountOptions::of(mount), mount.destination().clone());
     if !options.is_bind() {
         let kind = mount.typ().as_deref().unwrap_or_default();
@@ -159,9 +169,7 @@ fn translate(mount: &mut Mount) -> Result<(Option<Source>, Node)> {
         return Ok((None, Node::Directory));
     }
     let asks_for = |wanted| options.propagation.iter().any(|(flag, _)| *flag == wanted);
-    if options.idmap.is_some() {
-        return refuse(format!("the id-mapped mount at {at:?}"));
-    }
+    let id_map = options.idmap.map(|reach| take_id_map(mount, reach, spec));
     if options.flags & libc::MS_REMOUNT != 0 {
         return refuse(format!("the remount of {at:?}"));
     }
@@ -196,9 +204,26 @@ fn translate(mount: &mut Mount) -> Result<(Option<Source>, Node)> {
         recursive: options.is_recursive(),
         read_only: options.is_read_only(),
         follows_host: asks_for(libc::MS_SLAVE),
+        id_map,
         ..Source::new(&path, node)
     };
     Ok((Some(source), node))
+}
+
+/// A mount without maps of its own has the container's.
+fn take_id_map(mount: &mut Mount, reach: Reach, spec: &Spec) -> IdMap {
+    let either =
+        |own: &Option<Vec<_>>, containers: &[_]| own.as_deref().unwrap_or(containers).into();
+    let map = IdMap {
+        users: either(mount.uid_mappings(), spec.linux_list(Linux::uid_mappings)),
+        groups: either(mount.gid_mappings(), spec.linux_list(Linux::gid_mappings)),
+        recursive: reach == Reach::Tree,
+    };
+    let mut options = mount.options().clone().unwrap_or_default();
+    options.retain(|option| option != "idmap" && option != "ridmap");
+    mount.set_options(Some(options));
+    mount.set_uid_mappings(None).set_gid_mappings(None);
+    map
 }
 
 fn tmpfs(destination: &str, options: impl IntoIterator<Item = String>) -> Mount {

@@ -9,8 +9,8 @@ use super::size::Size;
 use crate::vm::error::{Result, refuse};
 
 const DEFAULT_PERIOD: u64 = 100_000;
-/// The threads of the supervisor and the VMM, and five for each exec.
-const TASK_OVERHEAD: i64 = 256;
+/// The threads of the supervisor and the VMM, whose file server has up to 256, and five for each exec.
+const TASK_OVERHEAD: i64 = 512;
 /// Files of cgroup v2 that name the host's hardware or swap, or rank the container against its neighbours.
 const HOST_FILES: [&str; 8] = [
     "cpu.idle",

@@ -41,8 +41,11 @@ pub fn check_spec(spec: &Spec, role: &Role) -> Result<()> {
         let (kind, Some(path)) = (entry.typ(), entry.path()) else {
             continue;
         };
-        // CRI-O makes a pod's ipc and uts namespaces before its sandbox.
-        let is_pods = matches!((role, kind), (Role::Sandbox, Kind::Ipc | Kind::Uts));
+        // Engines make these before a pod's sandbox. The guest needs the maps to make its own.
+        let has_maps = [Linux::uid_mappings, Linux::gid_mappings].map(|map| spec.linux_list(map));
+        let has_maps = has_maps.iter().all(|map| !map.is_empty());
+        let is_pods = matches!(role, Role::Sandbox)
+            && (matches!(kind, Kind::Ipc | Kind::Uts) || kind == Kind::User && has_maps);
         if kind != Kind::Network && !is_pods {
             return refuse(format!("the {} namespace at {path:?}", spec_name_of(kind)));
         }

@@ -102,7 +102,6 @@ fn mounts_that_cannot_cross_are_refused_by_name() {
     for (mount, words) in [
         (bind(socket, "/run/x", "rw"), "socket"),
         (bind("/proc", "/host", "ro"), "kernel files"),
-        (bind(dir.path(), "/x", "idmap"), "id-mapped"),
         (bind(dir.path(), "/x", "rshared"), "shared propagation"),
         (json!({"type": "nfs", "destination": "/x"}), "\"nfs\""),
     ] {

@@ -18,6 +18,7 @@ use crate::vm::error::{Result, refuse};
 use crate::vm::plan::files::Source;
 use crate::vm::plan::{self, Plan};
 use crate::vm::proxy::{self, Creator, Milestone, Proxy, StandIn, Stdio};
+use crate::vm::view::View;
 use crate::vm::{reach, share};
 use crate::{Config, Container, CreateOptions};
 
@@ -28,6 +29,7 @@ struct Brief<'a> {
     sandbox_dir: &'a Path,
     namespaces: &'a [Namespace],
     sources: Vec<Source>,
+    view: View,
     container: NewContainer,
     stdio: Stdio,
     gate: Waiter,
@@ -59,6 +61,7 @@ pub fn create(
         state_dir: planned.dir(),
         sandbox_dir: sandbox.dir(),
         namespaces: &membership.on_host,
+        view: View::of(&plan),
         sources: plan.sources,
         container: new_container,
         stdio,
@@ -109,6 +112,7 @@ impl Brief<'_> {
         for tree in trees {
             send_descriptor(&stand_in.client, b"null", tree.as_fd())?;
         }
+        self.view.show()?;
         let id = self.subject.id.to_owned();
         proxy::hold_gate(self.gate, &self.stdio, move |window| {
             let order = Order::Within(id, Order::Start(window).into());

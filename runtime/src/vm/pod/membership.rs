@@ -37,6 +37,8 @@ impl Membership {
 
         let mut holders = Roster::read(&sandbox)?.stand_ins();
         holders.push((supervisor.pid().as_raw_pid(), sandbox.id().to_owned()));
+        let users = sandbox.spec().namespace(Kind::User);
+        let users = users.and_then(|entry| entry.path().as_deref());
         let (mut shared, mut on_host) = (Vec::new(), Vec::new());
         for entry in spec.linux_list(Linux::namespaces) {
             let (kind, Some(path)) = (entry.typ(), entry.path()) else {
@@ -48,6 +50,7 @@ impl Membership {
                     holders.last()
                 }
                 Kind::Network | Kind::Ipc | Kind::Uts | Kind::Mount => None,
+                Kind::User if users.is_some_and(|pods| is_same(path, pods)) => holders.last(),
                 // On the host these are the host's own, so only the spelling says whose is meant.
                 _ => holders.iter().find(|(pid, _)| *path == own(*pid, kind)),
             };

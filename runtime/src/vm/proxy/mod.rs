@@ -20,7 +20,7 @@ use rustix::process::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
 pub use stand_in::StandIn;
-pub use stdio::{Outputs, Prompt, Stdio};
+pub use stdio::{Outputs, Prompt, Stdio, write_line};
 
 use super::error::{Error, Result};
 use super::footprint::{release_free_heap, spawn_thread};

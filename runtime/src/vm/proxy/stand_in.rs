@@ -1,13 +1,12 @@
 //! The proxy for an exec or for a member of a pod. It reaches its process through the supervisor.
 
-use std::io::Write;
 use std::path::Path;
 
 use runtier_container::Exit;
 use runtier_container::cgroup::OomEcho;
 use runtier_protocol::send;
 
-use super::{Creator, FAILURE, Stdio, echo_oom};
+use super::{Creator, FAILURE, Stdio, echo_oom, write_line};
 use crate::vm::control::{Client, Order, Report};
 use crate::vm::error::Result;
 
@@ -43,7 +42,7 @@ impl StandIn {
         };
         // The engine's working directory must not stay busy for as long as the process runs.
         let _ = rustix::process::chdir("/");
-        let (supervisor, mut errors) = (self.client.writer()?, stdio.errors()?);
+        let (supervisor, errors) = (self.client.writer()?, stdio.errors()?);
         let outputs = stdio.relay(streams, move |prompt| drop(send(&supervisor, &prompt)))?;
         creator.ready(warnings)?;
         if status.is_none()
@@ -54,10 +53,8 @@ impl StandIn {
         outputs.drain();
         // The end of the guest also ends the streams, and output cut short must not look like success.
         if status == Some(0) && self.witness.give(&Order::Signal(0)).is_err() {
-            let _ = writeln!(
-                errors,
-                "runtier: the guest ended before all output was known to have arrived"
-            );
+            let doubt = "the guest ended before all output was known to have arrived";
+            write_line(errors, doubt);
             return Ok(FAILURE);
         }
         // Without a status, the process has gone down with its guest.

@@ -1,8 +1,10 @@
 //! The engine's pipes or terminal, and the signals, on their way to and from the guest.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::Weak;
 use std::thread::JoinHandle;
 
 use nix::sys::signal::SigSet;
@@ -10,12 +12,13 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::Process;
 use runtier_container::{Context, Io};
 use runtier_protocol::{Message, ProcessKey, Request, WindowSize};
+use rustix::fs::{Mode, OFlags, fcntl_getfl, open};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 use serde::{Deserialize, Serialize};
 
-use crate::relay::relay;
+use crate::relay::Relay;
 use crate::vm::error::Result;
 use crate::vm::footprint::spawn_thread;
 
@@ -23,6 +26,8 @@ pub struct Stdio {
     /// Input, output and errors. With a terminal, each is its slave side.
     ends: [File; 3],
     is_terminal: bool,
+    /// What each stream had yet to deliver at a checkpoint.
+    pub unsent: [Vec<u8>; 3],
 }
 
 /// What has happened to the proxy, and is meant for its process.
@@ -45,12 +50,16 @@ impl Prompt {
     }
 }
 
-pub struct Outputs([JoinHandle<()>; 2]);
+pub struct Outputs {
+    threads: [JoinHandle<()>; 2],
+    /// Those of input, output and errors, until they end.
+    pub relays: [Weak<Relay>; 3],
+}
 
 impl Outputs {
     /// Waits until all output has been passed on, however slow its reader.
     pub fn drain(self) {
-        self.0.into_iter().for_each(|thread| drop(thread.join()));
+        (self.threads.into_iter()).for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -77,7 +86,8 @@ impl Stdio {
         };
         let [input, output, errors] = ends.map(duplicate);
         let stdio = Self {
-            ends: [input?, output?, errors?],
+            ends: [input?, non_blocking(output?), non_blocking(errors?)],
+            unsent: Default::default(),
             is_terminal: slave.is_some(),
         };
         Ok((stdio, master))
@@ -124,10 +134,15 @@ impl Stdio {
 
         let [input, output, errors] = self.ends;
         let [to_input, from_output, from_errors] = streams.map(File::from);
-        let copy = |from, to| relay(from, to).action("start a thread");
-        copy(input, to_input)?;
-        let outputs = [copy(from_output, output)?, copy(from_errors, errors)?];
-        Ok(Outputs(outputs))
+        let [unsent_input, unsent_output, unsent_errors] = self.unsent;
+        let copy = |from, to, unsent| Relay::start(from, to, unsent).action("start a thread");
+        let input = copy(input, to_input, unsent_input)?;
+        let output = copy(from_output, output, unsent_output)?;
+        let errors = copy(from_errors, errors, unsent_errors)?;
+        Ok(Outputs {
+            threads: [output.0, errors.0],
+            relays: [input.1, output.1, errors.1],
+        })
     }
 }
 
@@ -158,12 +173,32 @@ fn duplicate(fd: BorrowedFd<'_>) -> Result<File> {
     Ok(copy.into())
 }
 
+/// A checkpoint has to know how much of a write has happened, so none may wait. A pipe is opened
+/// anew, since the flag would also reach whoever shares it. One without a reader cannot be.
+fn non_blocking(file: File) -> File {
+    let reopen = || {
+        let flags = fcntl_getfl(&file)? & OFlags::ACCMODE | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        open(path, flags, Mode::empty())
+    };
+    let is_pipe = file.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    let reopened = is_pipe.then(reopen).and_then(Result::ok);
+    reopened.map_or(file, File::from)
+}
+
+/// Writes a last line to the stream, however slow its reader.
+pub fn write_line(mut errors: File, line: impl std::fmt::Display) {
+    let _ = rustix::io::ioctl_fionbio(&errors, false);
+    let _ = writeln!(errors, "runtier: {line}");
+}
+
 /// It is raw, since the guest's terminal does the echoing and makes the signals.
 fn open_terminal(process: &Process) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;
     let slave = ioctl_tiocgptpeer(&master, flags)?;
+    rustix::io::ioctl_fionbio(&slave, true)?;
     let mut settings = tcgetattr(&slave)?;
     settings.make_raw();
     tcsetattr(&slave, OptionalActions::Now, &settings)?;

@@ -1,6 +1,6 @@
 //! The runtime's side of `create`: it plans, forks the supervisor, and waits until that is ready.
 
-use oci_spec::runtime::{Linux, LinuxResources, Spec};
+use oci_spec::runtime::{Linux, LinuxNamespaceType, LinuxResources, Spec};
 use runtier_container::Launched;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
@@ -11,12 +11,14 @@ use super::{Brief, Origin, Workload};
 use crate::admission::Terms;
 use crate::pod::{Role, tenant_of};
 use crate::vm::control::{self, json};
+use crate::vm::disk::Disk;
 use crate::vm::host::Equipment;
 use crate::vm::plan::size::{Bounds, Size};
 use crate::vm::plan::{self, Plan, limits};
 use crate::vm::pod::Roster;
 use crate::vm::proxy::{self, Milestone, Proxy, Stdio};
-use crate::vm::{Checkpoint, Templates, disk};
+use crate::vm::view::View;
+use crate::vm::{Checkpoint, Templates, settings};
 use crate::{Config, Container, CreateOptions, Error, Result};
 
 pub fn create(
@@ -31,7 +33,7 @@ pub fn create(
     let mut bounds = Bounds::of(spec, &config.vm, Size::of_host())?;
     let plan = Plan::of(spec, &terms.role, bounds.disk_mib.is_some())?;
     let open = |checkpoint: &Checkpoint| checkpoint.open(&plan.layout(), &mut bounds);
-    let saved = terms.checkpoint.as_ref().map(open).transpose()?;
+    let mut saved = terms.checkpoint.as_ref().map(open).transpose()?;
     let is_idle = matches!(terms.role, Role::Sandbox);
     let size = Roster::create(&planned, bounds, plan.layout(), is_idle)?.size();
     let size = saved
@@ -42,7 +44,7 @@ pub fn create(
 
     let equipment = Equipment::require(&config.vm)?;
     let contents = saved.as_ref().and_then(|saved| saved.disk.as_ref());
-    let disk = (bounds.disk_mib).map(|mib| disk::create(&config.vm, mib, contents));
+    let disk = (bounds.disk_mib).map(|mib| Disk::create(&config.vm, mib, contents));
     let disk = disk.transpose()?;
     let first_request = match saved {
         Some(_) => Request::Update(ProcessKey::FIRST, json(&limits::for_guest(&resources)?)?),
@@ -57,15 +59,20 @@ pub fn create(
     let tenant = tenant_of(spec, config)?.filter(|_| may_clone);
     let template = tenant.map(|tenant| templates.origin(&equipment, tenant, size));
     let (from_template, unproven) = template.transpose()?.flatten().unzip();
+    let unsent = saved.as_mut().map(|it| std::mem::take(&mut it.unsent));
     let origin = (saved.map(|saved| Origin::image(saved.image, saved.size, &config.vm)))
         .or(from_template)
         .unwrap_or_else(|| Origin::kernel(size, bounds.most, &config.vm));
 
-    let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
+    let (mut stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
+    stdio.unsent = unsent.unwrap_or_default();
+    let mut namespaces = Namespace::named_by(spec)?;
+    // The guest makes one like it.
+    namespaces.retain(|namespace| namespace.kind != LinuxNamespaceType::User);
     let brief = Brief {
         subject,
         state_dir: planned.dir(),
-        namespaces: Namespace::named_by(spec)?,
+        namespaces,
         equipment,
         origin,
         disk,
@@ -78,6 +85,8 @@ pub fn create(
         },
         workload: Workload {
             first_request,
+            settings: settings::of_host(),
+            view: View::of(&plan),
             stdio,
             gate: planned.gate().build()?,
             orders: control::listen(planned.dir())?,

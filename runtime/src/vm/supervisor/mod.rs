@@ -10,13 +10,11 @@ mod save;
 mod shelf;
 mod vmm;
 
-use std::fs::File;
-use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use runtier_container::cgroup::{Cgroup, OomEcho};
 use runtier_container::hooks::Subject;
@@ -29,12 +27,15 @@ use runtier_vmm::vsock::Offers;
 pub use create::create;
 pub use power::{Origin, Sockets, power_on};
 
+use super::disk::Disk;
 use super::error::{Error, Result};
 use super::host::Equipment;
 use super::plan::files::Source;
 use super::plan::size::Size;
-use super::proxy::{Creator, Milestone, Outputs, Prompt, Stdio, echo_oom, hold_gate};
+use super::proxy::{Creator, Milestone, Outputs, Prompt, Stdio, echo_oom, hold_gate, write_line};
 use super::share;
+use super::view::View;
+use crate::relay::Relay;
 use agent::{Agent, Event, offer_streams};
 use hardware::Hardware;
 use network::{Network, Tapped};
@@ -51,7 +52,7 @@ struct Brief<'a> {
     sources: Vec<Source>,
     equipment: Equipment,
     origin: Origin,
-    disk: Option<OwnedFd>,
+    disk: Option<Disk>,
     size: Size,
     restraint: Restraint,
     workload: Workload,
@@ -63,6 +64,9 @@ struct Brief<'a> {
 struct Workload {
     /// Creates the container, or gives a restored one its new limits.
     first_request: Request,
+    /// The host's sysctls, for a new guest.
+    settings: Vec<(String, String)>,
+    view: View,
     stdio: Stdio,
     gate: Waiter,
     orders: UnixListener,
@@ -74,9 +78,11 @@ struct Guest {
     hardware: Hardware,
     network: Arc<Network>,
     shelf: Shelf,
-    disk: Option<File>,
+    disk: Option<Disk>,
     tell: Sender<News>,
     saving: Mutex<()>,
+    /// The first process's standard streams.
+    relays: OnceLock<[Weak<Relay>; 3]>,
 }
 
 /// What has happened to the workload, or why nothing more will be known.
@@ -94,7 +100,7 @@ impl Brief<'_> {
                 .into_iter()
                 .map(AsFd::as_fd),
         );
-        keep.extend(self.disk.iter().map(AsFd::as_fd));
+        keep.extend((self.disk.iter()).flat_map(|disk| [disk.file.as_fd(), disk.quota.as_fd()]));
         keep.extend([&equipment.kvm, &equipment.kernel.fd, &equipment.initrd.fd].map(AsFd::as_fd));
         keep.extend(self.namespaces.iter().map(AsFd::as_fd).chain(self.log));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
@@ -104,20 +110,18 @@ impl Brief<'_> {
         creator.enter(self.subject, &self.namespaces)?;
         let (tapped, tap) = Tapped::open(self.restraint)?;
         let share = share::enter(self.state_dir, &self.sources)?;
-        let (shelf, _own_entries) = Shelf::open(share, self.sources)?;
+        let (shelf, own_entries) = Shelf::open(share, self.sources)?;
+        // They go with the namespace. This thread will have another root by then.
+        std::mem::forget(own_entries);
 
         let offers = Offers::pair().action("create a socket pair")?;
         // Before the VMM starts, since a restored guest is already connected to them.
         let streams = offer_streams(&offers.0, ProcessKey::FIRST)?;
-        let disk = self
-            .disk
-            .as_ref()
-            .map(|disk| disk.try_clone().map(File::from));
-        let disk = disk.transpose().action("duplicate a descriptor")?;
+        let for_vmm = (self.disk.as_ref()).map(|disk| disk.file.try_clone().map(OwnedFd::from));
         let sockets = Sockets {
             offers,
             tap,
-            disk: self.disk,
+            disk: for_vmm.transpose().action("duplicate a descriptor")?,
         };
         let (tell, news) = mpsc::channel();
         let lost = tell.clone();
@@ -126,16 +130,17 @@ impl Brief<'_> {
             power_on(self.equipment, self.origin, sockets, self.size, lost)
                 .inspect_err(|_| drop(creator.stop_at(Milestone::NoGuest)))?;
 
-        let mut last_words = self.workload.stdio.errors()?;
+        let last_words = self.workload.stdio.errors()?;
         let created = tapped.connect(agent.clone()).and_then(|network| {
             let guest = Guest {
                 agent,
                 hardware,
                 network,
                 shelf,
-                disk,
+                disk: self.disk,
                 tell,
                 saving: Mutex::default(),
+                relays: OnceLock::new(),
             };
             self.workload.create(guest, streams, creator)
         });
@@ -146,7 +151,7 @@ impl Brief<'_> {
         let ending = next_status(&news, oom_echo.as_ref());
         Ok(finish(ending, vmm, outputs, &desk).unwrap_or_else(|death| {
             log::error!("{}", death.cause);
-            let _ = writeln!(last_words, "runtier: {}", death.cause);
+            write_line(last_words, death.cause);
             death.status
         }))
     }
@@ -173,7 +178,10 @@ impl Workload {
         let (agent, tell) = (guest.agent.clone(), guest.tell.clone());
         let key = agent.expect_process(move |event| drop(tell.send(Ok(event))));
         let warnings = match self.first_request {
-            create @ Request::Create(..) => agent.launch(create)?,
+            create @ Request::Create(..) => {
+                let settings = agent.launch(Request::Settings(self.settings))?;
+                [settings, agent.launch(create)?].concat()
+            }
             update => {
                 // This withdraws the offers for streams that had ended before the checkpoint.
                 offer_streams(agent.offers(), key)?;
@@ -184,9 +192,12 @@ impl Workload {
         agent.end_start_up();
         let guest = Arc::new(guest);
         let desk = Desk::open(self.orders, guest.clone())?;
-        hold_gate(self.gate, &self.stdio, move |size| guest.start(key, size))?;
+        let starter = guest.clone();
+        hold_gate(self.gate, &self.stdio, move |size| starter.start(key, size))?;
         let forward = move |prompt: Prompt| drop(agent.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;
+        guest.relays.get_or_init(|| outputs.relays.clone());
+        self.view.show()?;
         creator.ready(warnings)?;
         Ok((outputs, desk))
     }
@@ -213,8 +224,8 @@ fn finish(ending: Result<u8>, vmm: Vmm, outputs: Outputs, desk: &Desk) -> Result
             }
         }
         Err(Error::Saved) => {
+            // What has not been delivered is in the checkpoint.
             drop(vmm);
-            outputs.drain();
             Ok(Exit::Signal(libc::SIGKILL).status())
         }
         Err(symptom) => {

@@ -85,7 +85,14 @@ impl Desk {
             Order::Start(window) => guest.start(container, window).map(|()| Report::Done)?,
             Order::Signal(signal) => done(Request::Signal(container, signal))?,
             Order::SignalAll(signal) => done(Request::SignalAll(container, signal))?,
-            Order::Freeze(frozen) => done(Request::Freeze(container, frozen))?,
+            Order::Freeze(frozen) => {
+                done(Request::Freeze(container, frozen)).inspect_err(|error| {
+                    // The agent may yet get to it, and nobody would know that the container is frozen.
+                    if frozen && matches!(error, Error::Silent(_)) {
+                        let _ = done(Request::Freeze(container, false));
+                    }
+                })?
+            }
             Order::Update(limits) => done(Request::Update(container, limits))?,
             Order::Size => Report::Size(guest.hardware.size()),
             Order::Resize(size) => Report::Size(guest.hardware.resize(size)?),
@@ -158,7 +165,7 @@ impl Desk {
             let _ = send(&for_events, &report);
         });
         self.attended().insert(key, id);
-        let stay = || {
+        let stay = || -> Result<()> {
             for stream in offer_streams(agent.offers(), key)? {
                 send_descriptor(stand_in, b"null", stream.as_fd())?;
             }
@@ -168,11 +175,14 @@ impl Desk {
             }
             Ok(())
         };
-        let outcome = stay();
+        // First, since a guest that has not answered will take as long over the rest.
+        if let Err(error) = stay() {
+            let _ = reply(stand_in, &Report::Failed(error.to_string()));
+        }
         agent.abandon(key);
         self.attended().remove(&key);
         self.one_left.notify_all();
-        outcome
+        Ok(())
     }
 }
 

@@ -6,11 +6,11 @@
 use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{self, FileType};
 use rustix::io::{Errno, Result};
 
+use super::table::Candidate;
 use super::{NodeId, Nodes};
-use crate::host::{self, Identity, Status};
+use crate::host::Identity;
 use crate::name::Name;
 
 impl Nodes {
@@ -30,51 +30,38 @@ impl Nodes {
         }
     }
 
-    /// Gives a restored node the file that has its name in `parent`, or else makes it stale.
-    pub(super) fn adopt_entry(&mut self, id: NodeId, parent: &OwnedFd) -> Result<OwnedFd> {
-        match host::open_path(parent, self.location(id)?.name()?) {
-            Ok(file) if self.can_adopt(id, &file)? => self.adopt(id, &file).map(|()| file),
-            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR) => {
-                self.set_location(id, None);
-                Err(Errno::STALE)
-            }
-            Err(errno) => Err(errno),
+    /// Gives a restored node the file that has its name, or else makes it stale.
+    pub(super) fn adopt_entry(&mut self, id: NodeId, file: &Candidate) -> Result<()> {
+        let node = self.get(id)?;
+        // The kind decides what may be opened. And the guest never reads a node's link twice.
+        let has_target = |target: &Vec<u8>| node.view.target_is_current(target);
+        if file.status.kind() == node.kind && file.target.as_ref().is_none_or(has_target) {
+            return self.adopt_candidate(id, file);
         }
-    }
-
-    /// The kind decides what may be opened. And the guest never reads a node's link twice.
-    fn can_adopt(&self, id: NodeId, file: &OwnedFd) -> Result<bool> {
-        let (node, kind) = (self.get(id)?, Status::of(file)?.kind());
-        if kind != node.kind || kind != FileType::Symlink {
-            return Ok(kind == node.kind);
-        }
-        let target = fs::readlinkat(file, c"", Vec::new())?;
-        Ok(node.view.target_is_current(target.as_bytes()))
+        self.set_location(id, None);
+        Err(Errno::STALE)
     }
 
     /// From now on the node stands for `file`, under its old inode number.
     pub fn adopt(&mut self, id: NodeId, file: &OwnedFd) -> Result<()> {
-        let status = Status::of(file)?;
+        self.adopt_candidate(id, &Candidate::of(file)?)
+    }
+
+    fn adopt_candidate(&mut self, id: NodeId, file: &Candidate) -> Result<()> {
+        let status = file.status;
         let identity = status.identity();
         let node = self.nodes.get_mut(&id).ok_or(Errno::STALE)?;
         let was_indexed = self.index.remove(id, node);
         node.stand_for(&status);
         // Files that the guest knows as two may be hard links in the copy.
-        node.stands_for_one_link |= self.index.with(identity).is_some()
-            || status.has_other_links() && host::is_on_overlay(file);
-        if was_indexed {
+        node.stands_for_one_link |=
+            self.index.with(identity).is_some() || status.has_other_links() && file.is_on_overlay;
+        // One without a name may yet be given one.
+        if was_indexed || node.location.is_none() {
             self.index.insert(id, node);
         }
         self.numbers.inherit(identity, node.number);
         Ok(())
-    }
-
-    /// A node records one of its names, and the guest may come by another.
-    pub(super) fn adopt_hard_links(&mut self) {
-        for id in std::mem::take(&mut self.restored_hard_links) {
-            // One that cannot be had stays as it is, or has become stale.
-            let _ = self.descriptor(id);
-        }
     }
 
     /// The number to list for an entry of `parent` that has `inode` on the host.

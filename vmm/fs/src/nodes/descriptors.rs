@@ -27,6 +27,8 @@ pub struct Descriptors {
     slots: HashMap<NodeId, Slot>,
     evictable_by_last_use: BTreeMap<u64, NodeId>,
     unlinked: HashSet<NodeId>,
+    /// To be closed once the table is unlocked.
+    unused: Vec<Arc<OwnedFd>>,
     clock: u64,
     limits: Limits,
 }
@@ -37,6 +39,7 @@ impl Descriptors {
             slots: HashMap::new(),
             evictable_by_last_use: BTreeMap::new(),
             unlinked: HashSet::new(),
+            unused: Vec::new(),
             clock: 0,
             limits,
         }
@@ -64,7 +67,7 @@ impl Descriptors {
         if self.evictable_by_last_use.len() > self.limits.cached_descriptors
             && let Some((_, oldest)) = self.evictable_by_last_use.pop_first()
         {
-            self.slots.remove(&oldest);
+            self.remove(oldest);
         }
     }
 
@@ -72,6 +75,15 @@ impl Descriptors {
         if let Some(slot) = self.slots.remove(&id) {
             self.evictable_by_last_use.remove(&slot.last_use);
             self.unlinked.remove(&id);
+            self.discard(slot.file);
         }
+    }
+
+    pub fn discard(&mut self, file: Arc<OwnedFd>) {
+        self.unused.push(file);
+    }
+
+    pub fn take_unused(&mut self) -> Vec<Arc<OwnedFd>> {
+        std::mem::take(&mut self.unused)
     }
 }

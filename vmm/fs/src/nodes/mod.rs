@@ -10,6 +10,7 @@ mod node;
 mod numbers;
 mod saved;
 mod survey;
+mod table;
 mod view;
 
 use std::collections::HashMap;
@@ -20,16 +21,16 @@ use fuse_backend_rs::api::filesystem::ROOT_ID;
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
-use crate::host::{self, Identity, Status};
+use crate::host::{Identity, Status};
 use crate::limits::Limits;
 use crate::name::Name;
 use descriptors::{Descriptors, Need};
 use index::Index;
-use node::Location;
-pub use node::Node;
+pub use node::{Location, Node};
 use numbers::Numbers;
 pub use saved::describe_path;
 pub use survey::Survey;
+pub use table::{Sighting, Table};
 use view::GuestView;
 
 /// Never reused, so a stale one cannot come to mean another file.
@@ -42,6 +43,8 @@ pub struct Nodes {
     /// Restored nodes that had several names, until the first such file is looked up.
     restored_hard_links: Vec<NodeId>,
     last_id: NodeId,
+    /// How many names the guest has moved or removed.
+    moves: u64,
     descriptors: Descriptors,
     limits: Limits,
 }
@@ -60,6 +63,7 @@ impl Nodes {
             numbers: Numbers::default(),
             restored_hard_links: Vec::new(),
             last_id: ROOT_ID,
+            moves: 0,
             descriptors,
             limits,
         })
@@ -68,7 +72,8 @@ impl Nodes {
     /// Forgets everything but the root.
     pub fn reset(&mut self) -> Result<()> {
         let last_id = self.last_id;
-        *self = Self::new(self.descriptor(ROOT_ID)?, self.limits)?;
+        let root = self.held_descriptor(ROOT_ID).ok_or(Errno::STALE)?;
+        *self = Self::new(root, self.limits)?;
         self.last_id = last_id;
         Ok(())
     }
@@ -89,26 +94,6 @@ impl Nodes {
         }
     }
 
-    /// The node's descriptor, opened again from its nearest ancestor that has one if need be.
-    pub fn descriptor(&mut self, id: NodeId) -> Result<Arc<OwnedFd>> {
-        // A loop, not recursion: the guest chooses how deep its directories go.
-        let mut closed = Vec::new();
-        let mut ancestor = id;
-        let mut file = loop {
-            if let Some(file) = self.descriptors.get(ancestor) {
-                break file;
-            }
-            closed.push(ancestor);
-            ancestor = self.location(ancestor)?.parent;
-        };
-        self.keep(ancestor, Arc::clone(&file));
-        for id in closed.into_iter().rev() {
-            file = self.reopen(id, &file)?;
-            self.keep(id, Arc::clone(&file));
-        }
-        Ok(file)
-    }
-
     fn location(&self, id: NodeId) -> Result<&Location> {
         self.get(id)?.location.as_ref().ok_or(Errno::STALE)
     }
@@ -117,27 +102,10 @@ impl Nodes {
         self.get(id)?.identity.ok_or(Errno::STALE)
     }
 
-    fn reopen(&mut self, id: NodeId, parent: &OwnedFd) -> Result<Arc<OwnedFd>> {
-        if self.awaits_file(id) {
-            return self.adopt_entry(id, parent).map(Arc::new);
-        }
-        let file = match host::open_path(parent, self.location(id)?.name()?) {
-            Err(Errno::NOENT) => return Err(Errno::STALE),
-            result => Arc::new(result?),
-        };
-        // Whatever was swapped in under the name, such as a device for a regular file, must
-        // not pass the checks that were made on the old file.
-        if self.get(id)?.matches(&Status::of(&file)?, || Ok(&file)) {
-            Ok(file)
-        } else {
-            Err(Errno::STALE)
-        }
-    }
-
     /// Stores `file` as the node's descriptor, for as long as the node's state calls for.
     pub fn keep(&mut self, id: NodeId, file: Arc<OwnedFd>) {
         let need = match self.nodes.get(&id) {
-            None => return,
+            None => return self.descriptors.discard(file),
             Some(node) if id == ROOT_ID || node.handles > 0 => Need::Pinned,
             Some(node) if node.location.is_none() => Need::Unlinked,
             Some(_) => Need::Cached,
@@ -145,57 +113,23 @@ impl Nodes {
         self.descriptors.put(id, file, need);
     }
 
-    /// The node, if any, for the entry `name` of `parent`, which has `status`.
-    pub fn find(&mut self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
-        if let Some(id) = self.awaiting_at(parent, name) {
-            // If the node cannot adopt this file, the search below does not find it.
-            let _ = self.descriptor(id);
-        }
-        self.find_adopted(parent, name, status).or_else(|| {
-            if !status.has_other_links() || self.restored_hard_links.is_empty() {
-                return None;
-            }
-            self.adopt_hard_links();
-            self.find_adopted(parent, name, status)
-        })
-    }
-
-    fn find_adopted(&mut self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
+    /// The node that may stand for the entry `name` of `parent`, which has `status`.
+    fn indexed(&self, parent: NodeId, name: Name, status: &Status) -> Option<NodeId> {
         let identity = status.identity();
         let here = self.index.at(parent, name);
         let here = here.filter(|&id| self.identity(id) == Ok(identity));
-        let id = here.or_else(|| self.index.with(identity))?;
-        let directory = self.descriptor(parent).ok()?;
-        let open = || host::open_path(directory, name);
-        self.nodes.get(&id)?.matches(status, open).then_some(id)
+        here.or_else(|| self.index.with(identity))
     }
 
-    /// Whether the entry by which the node was last reached still leads to it.
-    pub fn is_in_place(&mut self, id: NodeId) -> Result<bool> {
-        if id == ROOT_ID {
-            return Ok(true);
-        }
-        if self.awaits_file(id) {
-            self.descriptor(id)?;
-        }
-        let directory = self.descriptor(self.location(id)?.parent)?;
-        let status = Status::of_entry(directory, self.location(id)?.name()?)?;
-        Ok(status.identity() == self.identity(id)?)
-    }
-
-    /// Counts one more reference by the guest to an entry of `parent`, which has `status`.
-    pub fn remember(&mut self, parent: NodeId, name: Name, status: &Status) -> Result<NodeId> {
-        let id = match self.find(parent, name, status) {
-            Some(id) => id,
-            None => self.insert(parent, status)?,
-        };
-        let node = self.get_mut(id)?;
-        node.lookups = node.lookups.saturating_add(1);
-        self.place(id, parent, name);
+    /// Counts the guest's first reference to a file that was made in `parent` without a name.
+    pub fn remember_unnamed(&mut self, parent: NodeId, status: &Status) -> Result<NodeId> {
+        let id = self.insert(parent, status, false)?;
+        self.get_mut(id)?.lookups = 1;
+        self.set_location(id, None);
         Ok(id)
     }
 
-    fn insert(&mut self, parent: NodeId, status: &Status) -> Result<NodeId> {
+    fn insert(&mut self, parent: NodeId, status: &Status, is_one_link: bool) -> Result<NodeId> {
         self.check_room()?;
         let (identity, above) = (status.identity(), self.identity(parent)?);
         let is_directory = status.kind() == FileType::Directory;
@@ -207,8 +141,7 @@ impl Nodes {
         node.is_mount_root = identity.mount != above.mount;
         // A btrfs subvolume has its own device and inode numbers without being a mount.
         node.is_submount = is_directory && (node.is_mount_root || is_foreign);
-        node.stands_for_one_link =
-            status.has_other_links() && host::is_on_overlay(self.descriptor(parent)?);
+        node.stands_for_one_link = is_one_link;
         self.last_id += 1;
         self.nodes.insert(self.last_id, node);
         Ok(self.last_id)
@@ -226,6 +159,21 @@ impl Nodes {
             self.give_up_on(parent, name);
             self.set_location(id, Some(Location::new(parent, name)));
         }
+    }
+
+    /// Records that the guest has changed the node's names.
+    pub fn note_move(&mut self, id: NodeId) {
+        self.moves += 1;
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.last_move = self.moves;
+        }
+    }
+
+    /// The files that are bound one by one. The guest has no file system of their own for them.
+    pub fn bound_files(&self) -> Vec<NodeId> {
+        let is_bound = |node: &Node| node.is_mount_root && node.kind == FileType::RegularFile;
+        let bound = self.nodes.iter().filter(|(_, node)| is_bound(node));
+        bound.map(|(&id, _)| id).collect()
     }
 
     /// Records that the entry `name` in `parent`, which led to the node, is gone.

@@ -1,13 +1,12 @@
 //! What is recorded about one inode. It is plain data, with no descriptor in it.
 
 use std::ffi::CString;
-use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
 use rustix::io::Result;
 
 use super::{GuestView, NodeId};
-use crate::host::{self, Identity, Status, Time};
+use crate::host::{Identity, Status, Time};
 use crate::name::Name;
 
 /// The directory entry by which a node was last reached.
@@ -52,10 +51,12 @@ pub struct Node {
     pub is_sealed: bool,
     pub view: GuestView,
     /// References that the guest has yet to forget.
-    pub(super) lookups: u64,
+    pub lookups: u64,
+    /// The count of the guest's moves when it last moved or removed this one.
+    pub(super) last_move: u64,
     /// Nodes whose location is in this directory.
     pub(super) children: usize,
-    pub(super) handles: usize,
+    pub handles: usize,
 }
 
 impl Node {
@@ -78,6 +79,7 @@ impl Node {
             is_sealed: false,
             view: GuestView::default(),
             lookups: 0,
+            last_move: 0,
             children: 0,
             handles: 0,
         }
@@ -89,15 +91,11 @@ impl Node {
     }
 
     /// Tells this file from a later one that was given its inode number.
-    pub(super) fn matches<F: AsFd>(
-        &self,
-        status: &Status,
-        open: impl FnOnce() -> Result<F>,
-    ) -> bool {
+    pub(super) fn matches(&self, status: &Status, is_on_overlay: bool) -> bool {
         // An overlay gives a file a new birth time when it copies it up.
         self.identity == Some(status.identity())
             && self.kind == status.kind()
-            && (self.born == status.born() || open().is_ok_and(host::is_on_overlay))
+            && (self.born == status.born() || is_on_overlay)
     }
 
     pub(super) fn is_unused(&self) -> bool {

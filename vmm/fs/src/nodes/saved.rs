@@ -7,9 +7,8 @@ use rustix::fs::FileType;
 use rustix::io::Result;
 
 use super::node::Location;
-use super::{GuestView, Node, NodeId, Nodes};
+use super::{GuestView, Node, NodeId, Nodes, Table};
 use crate::Error;
-use crate::host::Status;
 use crate::name::Name;
 use crate::state::SavedNode;
 
@@ -89,21 +88,6 @@ impl Nodes {
         self.awaits_file(id) && self.location(id).is_err()
     }
 
-    /// Puts a node that is adrift at `name` in the directory that `path` leads to.
-    pub fn moor(&mut self, id: NodeId, path: &[Name], name: Name) -> Result<()> {
-        let mut parent = ROOT_ID;
-        for &name in path {
-            let next = (self.descriptor(parent))
-                .and_then(|directory| Status::of_entry(directory, name))
-                .and_then(|status| self.remember(parent, name, &status));
-            self.forget(parent, 1);
-            parent = next?;
-        }
-        self.place(id, parent, name);
-        self.forget(parent, 1);
-        self.descriptor(id).map(drop)
-    }
-
     /// The node's path in the share, for a message.
     pub fn describe(&self, mut id: NodeId) -> String {
         let mut names = Vec::new();
@@ -119,6 +103,22 @@ impl Nodes {
             _ if names.is_empty() => "a removed file".into(),
             _ => format!("...{}", describe_path(&names)),
         }
+    }
+}
+
+impl Table<'_> {
+    /// Puts a node that is adrift at `name` in the directory that `path` leads to.
+    pub fn moor(&mut self, id: NodeId, path: &[Name], name: Name) -> Result<()> {
+        let mut parent = ROOT_ID;
+        for &name in path {
+            let seen = self.sight(parent, name);
+            let next = seen.and_then(|seen| self.remember(parent, name, &seen));
+            self.forget(parent, 1);
+            parent = next?;
+        }
+        self.place(id, parent, name);
+        self.forget(parent, 1);
+        self.descriptor(id).map(drop)
     }
 }
 

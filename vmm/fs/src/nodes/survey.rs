@@ -66,6 +66,14 @@ impl Nodes {
         Ok(survey)
     }
 
+    /// The entry of the share that the node lies in.
+    pub fn top_name<'a>(&'a self, id: NodeId, survey: &'a Survey) -> Option<&'a CString> {
+        self.upwards_from(id).find_map(|id| {
+            let at = self.location(id).ok().filter(|at| at.parent == ROOT_ID);
+            (survey.moved.get(&id)).map_or(at.map(|at| &at.name), |path| path.first())
+        })
+    }
+
     /// The descriptor that the node has now, if any, without counting as a use.
     pub fn held_descriptor(&self, id: NodeId) -> Option<Arc<OwnedFd>> {
         self.descriptors.get(id)

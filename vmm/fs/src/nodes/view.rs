@@ -41,6 +41,11 @@ impl GuestView {
         }
     }
 
+    /// The file is known to hold what the guest has cached.
+    pub fn note_same_contents(&mut self, status: &Status) {
+        self.contents = Some(status.changed());
+    }
+
     pub fn note_target(&mut self, target: &[u8]) {
         self.target = Some(crc32fast::hash(target));
     }

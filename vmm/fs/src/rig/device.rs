@@ -14,7 +14,7 @@ use virtio_queue::desc::{RawDescriptor, split::Descriptor};
 use virtio_queue::mock::MockSplitQueue;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
-use crate::{Error, FileServer, SYSCALLS};
+use crate::{Error, FILE_COMMANDS, FileServer, SYSCALLS};
 
 pub const REQUEST_AT: u64 = 1 << 20;
 const REPLY_AT: u64 = 4 << 20;
@@ -45,6 +45,8 @@ impl Device {
 
     /// Saves a fuzzer two switches of thread for each request.
     pub fn unconfined(server: FileServer) -> Self {
+        // There is no other thread to end a wait for events.
+        server.set_suspended(true);
         Self::with(Place::Here(server.into()))
     }
 
@@ -137,8 +139,7 @@ fn confine_this_thread() {
         .iter()
         .chain(&for_the_rig)
         .map(|&call| (call, Vec::new()));
-    // The VMM allows only a few commands. Debug builds of `std` use F_GETFD.
-    let commands = [libc::F_GETFD, libc::F_SETFL].map(|command| {
+    let commands = FILE_COMMANDS.map(|command| {
         let (length, command) = (SeccompCmpArgLen::Dword, command.try_into().unwrap());
         let condition = SeccompCondition::new(1, length, SeccompCmpOp::Eq, command);
         SeccompRule::new(vec![condition.unwrap()]).unwrap()

@@ -139,6 +139,22 @@ impl Guest {
         listed
     }
 
+    pub fn lock(&self, file: Open, kind: i32, (start, end): (u64, u64), flags: u32) -> Result<()> {
+        let request = LkIn {
+            fh: file.handle,
+            lk: FileLock {
+                start,
+                end,
+                type_: kind.cast_unsigned(),
+                pid: 0,
+            },
+            lk_flags: flags,
+            ..Default::default()
+        };
+        self.call(Opcode::Setlk, file.node, &[request.as_slice()])
+            .map(drop)
+    }
+
     pub fn set_xattr(&self, node: u64, name: &str, value: &[u8]) -> Result<()> {
         let request = SetxattrIn {
             size: length(value),

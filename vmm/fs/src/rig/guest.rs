@@ -78,7 +78,11 @@ impl Guest {
     }
 
     pub fn call(&self, opcode: Opcode, node: u64, parts: &[&[u8]]) -> Result<Vec<u8>> {
-        let request = self.message(opcode as u32, node, parts);
+        self.call_number(opcode as u32, node, parts)
+    }
+
+    pub fn call_number(&self, opcode: u32, node: u64, parts: &[&[u8]]) -> Result<Vec<u8>> {
+        let request = self.message(opcode, node, parts);
         let reply = self.device.exchange(&request, MAX_MESSAGE_BYTES).unwrap();
         let header: OutHeader = decode(&reply);
         assert_eq!(header.len, length(&reply));

@@ -5,8 +5,8 @@ mod files;
 mod guest;
 
 use std::ffi::CString;
-use std::fs::{self, File, Metadata};
-use std::path::{Path, PathBuf};
+use std::fs::{self, Metadata};
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
@@ -14,7 +14,7 @@ use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
 
 pub use crate::limits::Limits;
-use crate::{Error, FileServer};
+use crate::{Error, FileServer, HostFiles};
 pub use device::{Device, REQUEST_AT};
 pub use files::{Listed, Open};
 pub use guest::{Guest, ROOT, decode, terminated};
@@ -25,6 +25,9 @@ pub const TIGHT: Limits = Limits {
     handles: 8,
     cached_descriptors: 3,
     unlinked_descriptors: 4,
+    locked_files: 2,
+    locked_ranges: 8,
+    watches: 4,
 };
 
 /// A temporary folder, of which `share/` is shared. Paths are relative to `share/`.
@@ -116,9 +119,7 @@ impl Host {
     }
 
     pub fn server(&self, limits: Limits) -> FileServer {
-        let open = |path: &Path| File::open(path).unwrap().into();
-        let (root, proc_self_fd) = (open(&self.path("")), open("/proc/self/fd".as_ref()));
-        FileServer::with_limits(root, proc_self_fd, limits).unwrap()
+        FileServer::with_limits(HostFiles::open(&self.path("")), limits).unwrap()
     }
 
     pub fn device(&self, limits: Limits) -> Device {

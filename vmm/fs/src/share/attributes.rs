@@ -4,10 +4,12 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use fuse_backend_rs::abi::fuse_abi::{Attr, SetattrValid, stat64, statvfs64};
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::fs::{
+    self, AtFlags, FileType, Gid, Mode, OFlags, Statx, StatxFlags, Timespec, Timestamps, Uid,
+};
 use rustix::io::{Errno, Result};
 
-use super::{Share, lock};
+use super::Share;
 use crate::handles::HandleId;
 use crate::host::Status;
 use crate::nodes::{Node, NodeId};
@@ -75,9 +77,24 @@ fn requested_times(new: &stat64, valid: SetattrValid) -> Timestamps {
 
 impl Share {
     pub(super) fn attributes(&self, id: NodeId) -> Result<(stat64, Duration)> {
-        let mut nodes = lock(&self.nodes);
-        let status = Status::of(nodes.descriptor(id)?)?;
-        Ok(report(nodes.get_mut(id)?, &status))
+        let status = self.status(id)?;
+        Ok(report(self.nodes().get_mut(id)?, &status))
+    }
+
+    /// The same with the birth time, in the layout that `statx` has.
+    pub fn extended_attributes(&self, id: NodeId) -> Result<(Statx, Duration)> {
+        let status = self.status(id)?;
+        let (usual, time) = report(self.nodes().get_mut(id)?, &status);
+        let mut all = status.0;
+        all.stx_mask &= (StatxFlags::BASIC_STATS | StatxFlags::BTIME).bits();
+        all.stx_ino = usual.st_ino;
+        all.stx_mode = usual.st_mode.try_into().map_err(|_| Errno::OVERFLOW)?;
+        (all.stx_dev_major, all.stx_dev_minor, all.stx_mnt_id) = (0, 0, 0);
+        Ok((all, time))
+    }
+
+    pub(super) fn status(&self, id: NodeId) -> Result<Status> {
+        Status::of(self.path_and_kind(id)?.0)
     }
 
     pub(super) fn set_attributes(
@@ -87,11 +104,9 @@ impl Share {
         new: &stat64,
         valid: SetattrValid,
     ) -> Result<(stat64, Duration)> {
-        let (path, kind) = {
-            let mut nodes = lock(&self.nodes);
-            (nodes.descriptor(id)?, nodes.get(id)?.kind)
-        };
-        let open = handle.map(|handle| lock(&self.handles).get(id, handle));
+        let _own = self.own_change_to(id);
+        let (path, kind) = self.path_and_kind(id)?;
+        let open = handle.map(|handle| self.open_file_of(id, handle));
         let open = open.transpose()?;
 
         // The owner goes first, because changing it clears the set-id bits.
@@ -114,7 +129,7 @@ impl Share {
         if valid.contains(SetattrValid::SIZE) {
             let size = new.st_size.cast_unsigned();
             match open {
-                Some(open) => fs::ftruncate(&lock(&open).file, size)?,
+                Some(open) => fs::ftruncate(&open.file, size)?,
                 None => fs::ftruncate(self.proc_self_fd.open(&path, kind, OFlags::WRONLY)?, size)?,
             }
         }
@@ -140,8 +155,7 @@ impl Share {
     }
 
     pub(super) fn file_system_usage(&self, id: NodeId) -> Result<statvfs64> {
-        let path = lock(&self.nodes).descriptor(id)?;
-        let host = fs::fstatvfs(path)?;
+        let host = fs::fstatvfs(self.path_and_kind(id)?.0)?;
         // SAFETY: the structure holds only integers, for which zero is a valid value.
         let mut usage: statvfs64 = unsafe { std::mem::zeroed() };
         usage.f_bsize = host.f_bsize;

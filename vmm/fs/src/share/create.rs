@@ -8,19 +8,21 @@ use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use fuse_backend_rs::abi::fuse_abi::CreateIn;
 use fuse_backend_rs::api::filesystem::{Context, Entry};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::Share;
 use super::attributes::set_owner;
-use super::entries::announce;
+use super::entries::{announce, entry_of};
 use super::open::host_flags;
-use super::{Share, lock};
 use crate::handles::HandleId;
 use crate::host::{self, Status};
+use crate::lock;
 use crate::name::Name;
-use crate::nodes::{NodeId, Nodes};
+use crate::nodes::NodeId;
+
+const SET_ID: Mode = Mode::SUID.union(Mode::SGID);
 
 /// What the guest asks to have made.
 #[derive(Clone, Copy)]
@@ -28,8 +30,8 @@ pub struct NewEntry<'a> {
     pub caller: &'a Context,
     pub parent: NodeId,
     pub name: Name<'a>,
-    /// The guest has already applied its umask.
     pub mode: Mode,
+    umask: Mode,
 }
 
 impl<'a> NewEntry<'a> {
@@ -39,12 +41,13 @@ impl<'a> NewEntry<'a> {
             parent,
             name: Name::new(name)?,
             mode: Mode::from_raw_mode(mode),
+            umask: Mode::empty(),
         })
     }
 
-    /// The mode for the moment in which the file still belongs to root.
-    fn initial_mode(&self) -> Mode {
-        self.mode - Mode::SUID - Mode::SGID
+    pub fn under(self, umask: u32) -> Self {
+        let umask = Mode::from_raw_mode(umask & 0o777);
+        Self { umask, ..self }
     }
 }
 
@@ -60,13 +63,13 @@ fn refuse_device(kind: FileType, device: u64) -> Result<()> {
 
 impl Share {
     pub(super) fn make_directory(&self, new: NewEntry) -> Result<Entry> {
-        self.make(new, FileType::Directory, |directory| {
-            fs::mkdirat(directory, new.name.as_c_str(), new.initial_mode())
+        self.make(new, FileType::Directory, |directory, mode| {
+            fs::mkdirat(directory, new.name.as_c_str(), mode)
         })
     }
 
     pub(super) fn make_symlink(&self, new: NewEntry, target: &CStr) -> Result<Entry> {
-        self.make(new, FileType::Symlink, |directory| {
+        self.make(new, FileType::Symlink, |directory, _| {
             fs::symlinkat(target, directory, new.name.as_c_str())
         })
     }
@@ -79,8 +82,8 @@ impl Share {
         ) {
             return Err(Errno::INVAL);
         }
-        self.make(new, kind, |directory| {
-            fs::mknodat(directory, new.name.as_c_str(), kind, new.initial_mode(), 0)
+        self.make(new, kind, |directory, mode| {
+            fs::mknodat(directory, new.name.as_c_str(), kind, mode, 0)
         })
     }
 
@@ -88,78 +91,117 @@ impl Share {
         &self,
         new: NewEntry,
         kind: FileType,
-        make_in: impl FnOnce(&OwnedFd) -> Result<()>,
+        make_in: impl FnOnce(&OwnedFd, Mode) -> Result<()>,
     ) -> Result<Entry> {
-        let nodes = &mut *lock(&self.nodes);
-        nodes.check_room()?;
-        let directory = nodes.descriptor(new.parent)?;
-        make_in(&directory)?;
-        let path = Arc::new(host::open_path(&directory, new.name)?);
-        // Another user of the volume may have swapped in a link to a file of root's, in the
-        // hope of having it given away.
-        let status = Status::of(&path)?;
-        if status.kind() != kind || (kind != FileType::Directory && status.0.stx_nlink > 1) {
-            return Err(Errno::EXIST);
-        }
-        let entry = self.finish(nodes, new, &directory, &path, status)?;
-        nodes.keep(entry.inode, path);
+        let (entry, path) = self.make_with(new, |directory, mode| {
+            make_in(directory, mode)?;
+            let path = host::open_path(directory, new.name)?;
+            // Another user of the volume may have swapped in a link to a file of root's, in the
+            // hope of having it given away.
+            let status = Status::of(&path)?;
+            if status.kind() != kind || status.has_other_links() {
+                return Err(Errno::EXIST);
+            }
+            Ok((path, status))
+        })?;
+        self.nodes().keep(entry.inode, path);
         Ok(entry)
     }
 
-    pub(super) fn make_and_open(
-        &self,
-        new: NewEntry,
-        request: &CreateIn,
-    ) -> Result<(Entry, HandleId)> {
-        let nodes = &mut *lock(&self.nodes);
-        nodes.check_room()?;
+    pub(super) fn make_and_open(&self, new: NewEntry, flags: u32) -> Result<(Entry, HandleId)> {
         lock(&self.handles).check_room()?;
         lock(&self.retries).end(new.caller);
-        let directory = nodes.descriptor(new.parent)?;
-        let flags = host_flags(request.flags);
-        // O_EXCL never follows a link, and never opens a device or FIFO that is already there.
-        let exclusive = flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = match fs::openat(
+        let mut opened = None;
+        let (entry, path) = self.make_with(new, |directory, mode| {
+            // O_EXCL never follows a link, and never opens a device or FIFO that is already there.
+            let exclusive = host_flags(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let file = match fs::openat(directory, new.name.as_c_str(), exclusive, mode) {
+                // The file has appeared since the guest looked. The guest must look again, to
+                // check the caller's right to open it.
+                Err(Errno::EXIST) if flags & OFlags::EXCL.bits() == 0 => {
+                    return Err(lock(&self.retries).begin(new.caller));
+                }
+                result => result?,
+            };
+            self.path_of_new(opened.insert(file))
+        })?;
+        self.open_new(entry, path, opened.expect("the file was made"), flags)
+    }
+
+    /// `O_TMPFILE`. The name is not used.
+    pub fn make_unnamed(&self, new: NewEntry, flags: u32) -> Result<(Entry, HandleId)> {
+        lock(&self.handles).check_room()?;
+        let (directory, _) = self.path_and_kind(new.parent)?;
+        let unnamed = host_flags(flags) | OFlags::TMPFILE | OFlags::CLOEXEC;
+        let file = fs::openat(
             &directory,
-            new.name.as_c_str(),
-            exclusive,
-            new.initial_mode(),
-        ) {
-            // The file has appeared since the guest looked. The guest must look again, to
-            // check the caller's right to open it.
-            Err(Errno::EXIST) if request.flags & OFlags::EXCL.bits() == 0 => {
-                return Err(lock(&self.retries).begin(new.caller));
-            }
-            result => result?,
+            c".",
+            unnamed,
+            self.initial_mode(new, &directory)?,
+        )?;
+        let (path, status) = self.path_of_new(&file)?;
+        let status = self.hand_over(new, &directory, &path, status)?;
+        let entry = {
+            let mut nodes = self.nodes();
+            let id = nodes.remember_unnamed(new.parent, &status)?;
+            entry_of(&mut nodes, id, &status)?
         };
-        // A duplicate would keep the file open for writing, and so unfit to be executed.
-        let kind = FileType::RegularFile;
-        let path = Arc::new(self.proc_self_fd.open(&file, kind, OFlags::PATH)?);
-        let entry = self.finish(nodes, new, &directory, &path, Status::of(&path)?)?;
-        let handle = self.add_handle(nodes, entry.inode, path, file, flags)?;
+        self.open_new(entry, path.into(), file, flags)
+    }
+
+    /// A duplicate would keep the file open for writing, and so unfit to be executed.
+    fn path_of_new(&self, file: &OwnedFd) -> Result<(OwnedFd, Status)> {
+        Ok((self.proc_self_fd.path_only(file)?, Status::of(file)?))
+    }
+
+    fn open_new(
+        &self,
+        entry: Entry,
+        path: Arc<OwnedFd>,
+        file: OwnedFd,
+        flags: u32,
+    ) -> Result<(Entry, HandleId)> {
+        let nodes = &mut self.nodes();
+        let handle = self.add_handle(nodes, entry.inode, path, file, host_flags(flags));
+        let handle = handle.inspect_err(|_| nodes.forget(entry.inode, 1))?;
         Ok((entry, handle))
     }
 
-    /// Gives a new file to its creator and announces it, or else removes it again.
-    fn finish(
+    /// Gives the file that `make_in` makes to its creator and announces it, or else removes it again.
+    fn make_with(
         &self,
-        nodes: &mut Nodes,
         new: NewEntry,
-        directory: &OwnedFd,
-        path: &OwnedFd,
-        status: Status,
-    ) -> Result<Entry> {
+        make_in: impl FnOnce(&OwnedFd, Mode) -> Result<(OwnedFd, Status)>,
+    ) -> Result<(Entry, Arc<OwnedFd>)> {
+        let _own = self.own_change_at(new.parent, new.name);
+        let nodes = &mut self.nodes();
+        nodes.check_room()?;
+        let undo = |directory: &OwnedFd, status: &Status| {
+            let mut flags = AtFlags::empty();
+            flags.set(AtFlags::REMOVEDIR, status.kind() == FileType::Directory);
+            // The first error is the one to report.
+            let _ = fs::unlinkat(directory, new.name.as_c_str(), flags);
+        };
+        let mut made = None;
+        let seen = nodes.sight_by(new.parent, |directory| {
+            let (path, status) = make_in(directory, self.initial_mode(new, directory)?)?;
+            (self.hand_over(new, directory, made.insert(path), status))
+                .inspect_err(|_| undo(directory, &status))
+        })?;
         nodes.give_up_on(new.parent, new.name);
-        self.hand_over(new, directory, path, status)
-            .and_then(|status| announce(nodes, new.parent, new.name, &status))
-            .inspect_err(|_| {
-                let flags = match status.kind() {
-                    FileType::Directory => AtFlags::REMOVEDIR,
-                    _ => AtFlags::empty(),
-                };
-                // The first error is the one to report.
-                let _ = fs::unlinkat(directory, new.name.as_c_str(), flags);
-            })
+        let entry = announce(nodes, new.parent, new.name, &seen)
+            .inspect_err(|_| nodes.unlocked(|| undo(&seen.directory, &seen.status)))?;
+        Ok((entry, made.expect("the file was made").into()))
+    }
+
+    /// The mode for the moment in which the file still belongs to root. A directory's default ACL
+    /// takes the place of the umask, and the host applies it.
+    fn initial_mode(&self, new: NewEntry, directory: &OwnedFd) -> Result<Mode> {
+        let mode = new.mode - SET_ID;
+        match mode.intersects(new.umask) && !self.has_default_acl(directory)? {
+            true => Ok(mode - new.umask),
+            false => Ok(mode),
+        }
     }
 
     fn hand_over(
@@ -167,39 +209,34 @@ impl Share {
         new: NewEntry,
         directory: &OwnedFd,
         path: &OwnedFd,
-        status: Status,
+        mut status: Status,
     ) -> Result<Status> {
-        let parent = Status::of(directory)?;
-        let (mut group, mut mode) = (new.caller.gid, new.mode);
-        if parent.permissions().contains(Mode::SGID) {
-            group = parent.0.stx_gid;
-            if status.kind() == FileType::Directory {
-                mode |= Mode::SGID;
-            }
+        let mode = status.permissions() | (new.mode & SET_ID);
+        if (status.0.stx_uid, status.0.stx_gid) != (new.caller.uid, new.caller.gid) {
+            // In such a directory the host has chosen the group.
+            let inherits = Status::of(directory)?.permissions().contains(Mode::SGID);
+            let group = (!inherits).then_some(new.caller.gid);
+            set_owner(path, Some(new.caller.uid), group)?;
+            status = Status::of(path)?;
         }
-        let wrong_owner = (status.0.stx_uid, status.0.stx_gid) != (new.caller.uid, group);
-        if wrong_owner {
-            set_owner(path, Some(new.caller.uid), Some(group))?;
-        }
-        // This also undoes the VMM's own umask.
-        let wrong_mode = status.kind() != FileType::Symlink && status.permissions() != mode;
-        if wrong_mode {
+        if status.kind() != FileType::Symlink && status.permissions() != mode {
             self.proc_self_fd.set_permissions(path, mode)?;
+            status = Status::of(path)?;
         }
-        if wrong_owner || wrong_mode {
-            Status::of(path)
-        } else {
-            Ok(status)
-        }
+        Ok(status)
     }
 
     pub(super) fn make_link(&self, id: NodeId, parent: NodeId, name: Name) -> Result<Entry> {
-        let nodes = &mut *lock(&self.nodes);
-        let (path, directory) = (nodes.descriptor(id)?, nodes.descriptor(parent)?);
-        let status = Status::of(&path)?;
-        refuse_device(status.kind(), status.special_device())?;
-        self.proc_self_fd.link(&path, &directory, name)?;
+        let _own = (self.own_change_to(id), self.own_change_at(parent, name));
+        let nodes = &mut self.nodes();
+        let path = nodes.descriptor(id)?;
+        let seen = nodes.sight_by(parent, |directory| {
+            let status = Status::of(&path)?;
+            refuse_device(status.kind(), status.special_device())?;
+            self.proc_self_fd.link(&path, directory, name)?;
+            Status::of(&path)
+        })?;
         nodes.give_up_on(parent, name);
-        announce(nodes, parent, name, &Status::of(&path)?)
+        announce(nodes, parent, name, &seen)
     }
 }

@@ -7,16 +7,16 @@ use std::ffi::CStr;
 use std::io::Result;
 use std::time::Duration;
 
-use fuse_backend_rs::abi::fuse_abi::{CreateIn, WRITE_KILL_PRIV, stat64, statvfs64};
+use fuse_backend_rs::abi::fuse_abi::{CreateIn, LK_FLOCK, WRITE_KILL_PRIV, stat64, statvfs64};
 use fuse_backend_rs::api::filesystem::{
-    Context, DirEntry, Entry, FileSystem, FsOptions, GetxattrReply, ListxattrReply, OpenOptions,
-    SetattrValid, ZeroCopyReader, ZeroCopyWriter,
+    Context, DirEntry, Entry, FileLock, FileSystem, FsOptions, GetxattrReply, ListxattrReply,
+    OpenOptions, SetattrValid, ZeroCopyReader, ZeroCopyWriter,
 };
-use rustix::fs::{AtFlags, FileType, OFlags};
+use rustix::fs::{AtFlags, FileType};
 
+use super::Share;
 use super::create::NewEntry;
 use super::transfer::{Extent, WriteOptions};
-use super::{Share, lock};
 use crate::name::Name;
 
 fn extent(node: u64, handle: u64, offset: u64, length: impl Into<u64>) -> Extent {
@@ -35,7 +35,7 @@ impl FileSystem for Share {
     fn init(&self, _offered: FsOptions) -> Result<FsOptions> {
         self.reset()?;
         // Not WRITEBACK_CACHE, under which the guest ignores sizes from the host. Not the lock
-        // options, so that locks stay in the guest and no request ever waits for one.
+        // options: `guest-kernel/share` asks for locks in a way that never waits.
         Ok(FsOptions::ASYNC_READ
             | FsOptions::ASYNC_DIO
             | FsOptions::BIG_WRITES
@@ -45,6 +45,8 @@ impl FileSystem for Share {
             | FsOptions::READDIRPLUS_AUTO
             | FsOptions::CACHE_SYMLINKS
             | FsOptions::SUBMOUNTS
+            | FsOptions::POSIX_ACL
+            | FsOptions::DONT_MASK
             | FsOptions::HANDLE_KILLPRIV_V2)
     }
 
@@ -58,7 +60,7 @@ impl FileSystem for Share {
     }
 
     fn forget(&self, _: &Context, node: u64, count: u64) {
-        lock(&self.nodes).forget(node, count);
+        self.forget_node(node, count);
     }
 
     fn getattr(&self, _: &Context, node: u64, _: Option<u64>) -> Result<(stat64, Duration)> {
@@ -95,9 +97,9 @@ impl FileSystem for Share {
         name: &CStr,
         mode: u32,
         device: u32,
-        _umask: u32,
+        umask: u32,
     ) -> Result<Entry> {
-        let new = NewEntry::new(caller, parent, name, mode)?;
+        let new = NewEntry::new(caller, parent, name, mode)?.under(umask);
         Ok(self.make_node(new, FileType::from_raw_mode(mode), device)?)
     }
 
@@ -107,9 +109,9 @@ impl FileSystem for Share {
         parent: u64,
         name: &CStr,
         mode: u32,
-        _umask: u32,
+        umask: u32,
     ) -> Result<Entry> {
-        Ok(self.make_directory(NewEntry::new(caller, parent, name, mode)?)?)
+        Ok(self.make_directory(NewEntry::new(caller, parent, name, mode)?.under(umask))?)
     }
 
     fn create(
@@ -120,7 +122,7 @@ impl FileSystem for Share {
         request: CreateIn,
     ) -> Result<(Entry, Option<u64>, OpenOptions, Option<u32>)> {
         let new = NewEntry::new(caller, parent, name, request.mode)?;
-        let (entry, handle) = self.make_and_open(new, &request)?;
+        let (entry, handle) = self.make_and_open(new.under(request.umask), request.flags)?;
         Ok((entry, Some(handle), OpenOptions::empty(), None))
     }
 
@@ -186,8 +188,10 @@ impl FileSystem for Share {
         open_flags: u32,
         write_flags: u32,
     ) -> Result<usize> {
+        let has = |flags: i32| !from_page_cache && open_flags.cast_signed() & flags == flags;
         let options = WriteOptions {
-            append: !from_page_cache && open_flags & OFlags::APPEND.bits() != 0,
+            append: has(libc::O_APPEND),
+            sync: has(libc::O_DIRECT | libc::O_DSYNC),
             clear_set_id_bits: write_flags & WRITE_KILL_PRIV != 0,
         };
         self.write_from(extent(node, handle, offset, size), from, options)
@@ -213,6 +217,30 @@ impl FileSystem for Share {
         Ok(self.sync(node, handle, data_only)?)
     }
 
+    fn getlk(
+        &self,
+        _: &Context,
+        node: u64,
+        handle: u64,
+        _: u64,
+        wanted: FileLock,
+        _: u32,
+    ) -> Result<FileLock> {
+        Ok(self.test_lock(node, handle, &wanted)?)
+    }
+
+    fn setlk(
+        &self,
+        _: &Context,
+        node: u64,
+        handle: u64,
+        _: u64,
+        wanted: FileLock,
+        flags: u32,
+    ) -> Result<()> {
+        Ok(self.set_lock(node, handle, &wanted, flags & LK_FLOCK != 0)?)
+    }
+
     fn release(
         &self,
         _: &Context,
@@ -226,9 +254,14 @@ impl FileSystem for Share {
         Ok(self.close(node, handle)?)
     }
 
-    fn opendir(&self, caller: &Context, node: u64, _: u32) -> Result<(Option<u64>, OpenOptions)> {
+    fn opendir(
+        &self,
+        caller: &Context,
+        node: u64,
+        flags: u32,
+    ) -> Result<(Option<u64>, OpenOptions)> {
         Ok((
-            Some(self.open_directory(caller, node)?),
+            Some(self.open_directory(caller, node, flags)?),
             OpenOptions::empty(),
         ))
     }
@@ -269,8 +302,8 @@ impl FileSystem for Share {
         Ok(self.xattr(node, name, size)?)
     }
 
-    fn listxattr(&self, _: &Context, node: u64, size: u32) -> Result<ListxattrReply> {
-        Ok(self.xattr_names(node, size)?)
+    fn listxattr(&self, caller: &Context, node: u64, size: u32) -> Result<ListxattrReply> {
+        Ok(self.xattr_names(caller, node, size)?)
     }
 
     fn setxattr(

@@ -1,7 +1,5 @@
 //! Looking up, removing and renaming directory entries.
 
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use fuse_backend_rs::abi::fuse_abi::ATTR_SUBMOUNT;
@@ -9,21 +7,29 @@ use fuse_backend_rs::api::filesystem::{Context, Entry};
 use rustix::fs::{self, AtFlags, FileType, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use super::Share;
 use super::attributes::{CACHE_TIME, report};
-use super::{Share, lock};
 use crate::host::{self, Status};
+use crate::lock;
 use crate::name::Name;
-use crate::nodes::{NodeId, Nodes};
+use crate::nodes::{NodeId, Nodes, Sighting, Table};
+use crate::watches::OwnChange;
 
-/// Gives the guest a reference to the entry `name` of `parent`, which has `status`.
-pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) -> Result<Entry> {
+/// Gives the guest a reference to the entry `name` of `parent`.
+pub fn announce(nodes: &mut Table, parent: NodeId, name: Name, seen: &Sighting) -> Result<Entry> {
     // The host publishes a new version by swapping a link. A cached link would lead to a name
     // that is gone, and Linux does not try again after `ENOENT`.
-    let may_be_swapped = status.kind() == FileType::Symlink
-        && nodes
-            .descriptor(parent)
-            .is_ok_and(host::is_on_read_only_volume);
-    let id = nodes.remember(parent, name, status)?;
+    let may_be_swapped = seen.status.kind() == FileType::Symlink
+        && nodes.unlocked(|| host::is_on_read_only_volume(&seen.directory));
+    let id = nodes.remember(parent, name, seen)?;
+    let mut entry = entry_of(nodes, id, &seen.status)?;
+    if may_be_swapped {
+        entry.entry_timeout = Duration::ZERO;
+    }
+    Ok(entry)
+}
+
+pub fn entry_of(nodes: &mut Nodes, id: NodeId, status: &Status) -> Result<Entry> {
     let node = nodes.get_mut(id)?;
     let (attr, attr_timeout) = report(node, status);
     Ok(Entry {
@@ -32,46 +38,32 @@ pub fn announce(nodes: &mut Nodes, parent: NodeId, name: Name, status: &Status) 
         attr,
         attr_flags: if node.is_submount { ATTR_SUBMOUNT } else { 0 },
         attr_timeout,
-        entry_timeout: if may_be_swapped {
-            Duration::ZERO
-        } else {
-            CACHE_TIME
-        },
+        entry_timeout: CACHE_TIME,
     })
 }
 
-pub fn look_up(nodes: &mut Nodes, parent: NodeId, name: Name) -> Result<Entry> {
-    let status = Status::of_entry(nodes.descriptor(parent)?, name)?;
-    announce(nodes, parent, name, &status)
+pub fn look_up(nodes: &mut Table, parent: NodeId, name: Name) -> Result<Entry> {
+    let seen = nodes.sight(parent, name)?;
+    announce(nodes, parent, name, &seen)
 }
 
-fn known_node(nodes: &mut Nodes, parent: NodeId, name: Name) -> Option<NodeId> {
-    let status = Status::of_entry(nodes.descriptor(parent).ok()?, name).ok()?;
-    nodes.find(parent, name, &status)
-}
-
-/// A node that is about to lose an entry. The guest may go on using it with no handle, as a
-/// working directory or an open FIFO, so its descriptor is taken while it still has a name.
-struct Leaving {
+/// A node whose entry is about to change. Other requests cannot open it by name meanwhile, and the
+/// guest may go on using it with no handle, as a working directory or an open FIFO.
+struct Moving<'a> {
+    share: &'a Share,
     id: NodeId,
-    path: Arc<OwnedFd>,
+    _own: Option<OwnChange<'a>>,
 }
 
-impl Leaving {
-    fn hold(nodes: &mut Nodes, id: NodeId) -> Option<Self> {
-        let path = nodes.descriptor(id).ok()?;
-        Some(Self { id, path })
-    }
-
-    fn left(self, nodes: &mut Nodes, parent: NodeId, name: Name) {
-        nodes.displace(self.id, parent, name);
-        nodes.keep(self.id, self.path);
+impl Drop for Moving<'_> {
+    fn drop(&mut self) {
+        self.share.nodes().unpin(self.id);
     }
 }
 
 impl Share {
     pub(super) fn look_up(&self, caller: &Context, parent: NodeId, name: Name) -> Result<Entry> {
-        let nodes = &mut *lock(&self.nodes);
+        let nodes = &mut self.nodes();
         // A missing name is not cached, so a file made on the host can be opened at once.
         look_up(nodes, parent, name).map_err(|errno| {
             lock(&self.retries).end(caller);
@@ -93,27 +85,43 @@ impl Share {
     }
 
     /// The guest never looks into a directory that it has removed itself.
-    fn was_removed_by_host(&self, nodes: &mut Nodes, directory: NodeId) -> bool {
+    fn was_removed_by_host(&self, nodes: &mut Table, directory: NodeId) -> bool {
         nodes.is_in_place(directory) != Ok(true)
-            && nodes
-                .descriptor(directory)
-                .is_ok_and(|path| self.proc_self_fd.is_removed(&path))
+            && (nodes.descriptor(directory))
+                .is_ok_and(|path| nodes.unlocked(|| self.proc_self_fd.is_removed(&path)))
     }
 
     pub(super) fn read_link(&self, id: NodeId) -> Result<Vec<u8>> {
-        let mut nodes = lock(&self.nodes);
-        let target = fs::readlinkat(nodes.descriptor(id)?, c"", Vec::new())?.into_bytes();
-        nodes.get_mut(id)?.view.note_target(&target);
+        let target = fs::readlinkat(self.path_and_kind(id)?.0, c"", Vec::new())?.into_bytes();
+        self.nodes().get_mut(id)?.view.note_target(&target);
         Ok(target)
     }
 
+    fn hold(&self, parent: NodeId, name: Name) -> Option<Moving<'_>> {
+        let id = {
+            let nodes = &mut self.nodes();
+            let seen = nodes.sight(parent, name).ok()?;
+            let id = nodes.find(parent, name, &seen)?;
+            let path = nodes.descriptor(id).ok()?;
+            nodes.pin(id, path);
+            id
+        };
+        Some(Moving {
+            share: self,
+            id,
+            _own: self.own_change_to(id),
+        })
+    }
+
     pub(super) fn remove(&self, parent: NodeId, name: Name, flags: AtFlags) -> Result<()> {
-        let nodes = &mut *lock(&self.nodes);
-        let directory = nodes.descriptor(parent)?;
-        let removed = known_node(nodes, parent, name).and_then(|id| Leaving::hold(nodes, id));
+        let _own = self.own_change_at(parent, name);
+        let (directory, _) = self.path_and_kind(parent)?;
+        let removed = self.hold(parent, name);
         fs::unlinkat(&directory, name.as_c_str(), flags)?;
-        if let Some(removed) = removed {
-            removed.left(nodes, parent, name);
+        if let Some(removed) = &removed {
+            let mut nodes = self.nodes();
+            nodes.note_move(removed.id);
+            nodes.displace(removed.id, parent, name);
         }
         Ok(())
     }
@@ -125,24 +133,34 @@ impl Share {
         flags: u32,
     ) -> Result<()> {
         let flags = RenameFlags::from_bits(flags).ok_or(Errno::INVAL)?;
-        let nodes = &mut *lock(&self.nodes);
-        let (from, to) = (nodes.descriptor(old_parent)?, nodes.descriptor(new_parent)?);
-        let source = known_node(nodes, old_parent, old_name);
-        let target = known_node(nodes, new_parent, new_name);
-        let replaced = target.and_then(|id| Leaving::hold(nodes, id));
-        fs::renameat_with(&from, old_name.as_c_str(), &to, new_name.as_c_str(), flags)?;
+        let places = [(old_parent, old_name), (new_parent, new_name)];
+        let _own = places.map(|(parent, name)| self.own_change_at(parent, name));
+        let (from, to) = (
+            self.path_and_kind(old_parent)?,
+            self.path_and_kind(new_parent)?,
+        );
+        let held = places.map(|(parent, name)| self.hold(parent, name));
+        fs::renameat_with(
+            from.0,
+            old_name.as_c_str(),
+            to.0,
+            new_name.as_c_str(),
+            flags,
+        )?;
 
+        let [source, target] = held.each_ref().map(|it| it.as_ref().map(|it| it.id));
+        let mut nodes = self.nodes();
         if let Some(source) = source {
+            nodes.note_move(source);
             nodes.place(source, new_parent, new_name);
         }
-        match (target, replaced) {
-            // Renaming a file onto another of its own links does nothing.
-            _ if target == source => {}
-            (Some(target), _) if flags.contains(RenameFlags::EXCHANGE) => {
-                nodes.place(target, old_parent, old_name);
+        // Renaming a file onto another of its own links does nothing.
+        if let Some(target) = target.filter(|_| target != source) {
+            nodes.note_move(target);
+            match flags.contains(RenameFlags::EXCHANGE) {
+                true => nodes.place(target, old_parent, old_name),
+                false => nodes.displace(target, new_parent, new_name),
             }
-            (_, Some(replaced)) => replaced.left(nodes, new_parent, new_name),
-            _ => {}
         }
         Ok(())
     }

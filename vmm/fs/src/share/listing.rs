@@ -10,10 +10,11 @@ use fuse_backend_rs::api::filesystem::{DirEntry, Entry};
 use rustix::fs::{self, FileType, RawDir, SeekFrom};
 use rustix::io::Errno;
 
+use super::Share;
 use super::entries::look_up;
 use super::transfer::Extent;
-use super::{Share, lock};
 use crate::host::Status;
+use crate::lock;
 use crate::name::Name;
 use crate::progress::Progress;
 use crate::state::Listed;
@@ -46,7 +47,7 @@ impl Share {
         add: &mut dyn FnMut(DirEntry, Entry) -> io::Result<usize>,
     ) -> io::Result<()> {
         self.visit_entries(at, size_of::<EntryOut>(), |mut entry, name| {
-            let nodes = &mut *lock(&self.nodes);
+            let nodes = &mut self.nodes();
             // Node 0 lists a name without attributes: `.`, `..`, and any that cannot be had.
             let found = name.and_then(|name| look_up(nodes, at.node, name).ok());
             if let Some(found) = &found {
@@ -68,8 +69,7 @@ impl Share {
         extra_bytes: usize,
         mut visit: impl FnMut(DirEntry, Option<Name>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let open = lock(&self.handles).get(at.node, at.handle)?;
-        let open = &mut *lock(&open);
+        let open = self.open_file_of(at.node, at.handle)?;
         let mut room = at.length.min(MAX_REPLY_BYTES);
         let mut offer = |name: &CStr, inode, kind, next| {
             let bytes = extra_bytes + size_of::<Dirent>() + name.count_bytes();
@@ -78,14 +78,14 @@ impl Share {
             };
             room = left;
             let listed = DirEntry {
-                ino: lock(&self.nodes).listed_number(at.node, name, inode)?,
+                ino: self.nodes().listed_number(at.node, name, inode)?,
                 offset: next,
                 type_: type_code(kind),
                 name: name.to_bytes(),
             };
             visit(listed, Name::new(name).ok()).map(|()| true)
         };
-        match &mut open.progress {
+        match &mut *lock(&open.progress) {
             Some(saved) if saved.is_restored && at.offset != 0 => {
                 offer_saved(&open.file, saved.resume(at.offset)?, &mut offer)
             }

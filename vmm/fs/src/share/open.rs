@@ -12,10 +12,11 @@ use fuse_backend_rs::api::filesystem::{Context, OpenOptions};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::{Share, lock};
+use super::Share;
 use crate::handles::{HandleId, OpenFile};
 use crate::host::Status;
-use crate::nodes::{NodeId, Nodes};
+use crate::lock;
+use crate::nodes::{NodeId, Nodes, Table};
 
 const MAX_RETRIES: usize = 4096;
 
@@ -70,12 +71,11 @@ impl Share {
         if kind == FileType::Directory {
             return Err(Errno::ISDIR);
         }
-        // No lock is held here: on an overlay, this may copy up a large file.
         let flags = host_flags(guest_flags);
         let file = self.proc_self_fd.open(&path, kind, flags)?;
         let status = Status::of(&file)?;
 
-        let nodes = &mut *lock(&self.nodes);
+        let nodes = &mut self.nodes();
         let handle = self.add_handle(nodes, id, path, file, flags)?;
         let mut options = OpenOptions::empty();
         let pages_are_current = nodes.get_mut(id)?.view.note_open(&status);
@@ -83,19 +83,26 @@ impl Share {
         Ok((handle, options))
     }
 
-    pub(super) fn open_directory(&self, caller: &Context, id: NodeId) -> Result<HandleId> {
+    pub(super) fn open_directory(
+        &self,
+        caller: &Context,
+        id: NodeId,
+        guest_flags: u32,
+    ) -> Result<HandleId> {
         let (path, kind) = self.prepare_open(caller, id)?;
         // Not by O_DIRECTORY, which the stand-in for a removed directory would fail.
         if kind == FileType::RegularFile {
             return Err(Errno::NOTDIR);
         }
         let flags = OFlags::RDONLY;
-        let file = self.proc_self_fd.open(&path, kind, flags)?;
-        self.add_handle(&mut lock(&self.nodes), id, path, file, flags)
+        // The guest's kernel reads ahead with this, and must leave no trace.
+        let unseen = OFlags::from_bits_retain(guest_flags) & OFlags::NOATIME;
+        let file = self.proc_self_fd.open(&path, kind, flags | unseen)?;
+        self.add_handle(&mut self.nodes(), id, path, file, flags)
     }
 
     fn prepare_open(&self, caller: &Context, id: NodeId) -> Result<(Arc<OwnedFd>, FileType)> {
-        let nodes = &mut *lock(&self.nodes);
+        let nodes = &mut self.nodes();
         let kind = nodes.get(id)?.kind;
         let is_second_try = lock(&self.retries).end(caller);
         if !is_second_try && is_current(nodes, id) != Ok(true) {
@@ -120,17 +127,29 @@ impl Share {
     }
 
     pub(super) fn close(&self, id: NodeId, handle: HandleId) -> Result<()> {
-        let mut nodes = lock(&self.nodes);
-        lock(&self.handles).remove(id, handle)?;
-        nodes.unpin(id);
+        let _own = self.own_change_to(id);
+        let _closed = lock(&self.handles).remove(id, handle)?;
+        let is_last = {
+            let mut nodes = self.nodes();
+            nodes.unpin(id);
+            !nodes.get(id).is_ok_and(|node| node.handles > 0)
+        };
+        self.locks.after_close(id, is_last);
         Ok(())
+    }
+
+    /// Whether the file may have changed since the guest last opened it or asked this.
+    pub fn revalidate(&self, id: NodeId) -> Result<bool> {
+        let status = self.status(id)?;
+        Ok(!self.nodes().get_mut(id)?.view.note_open(&status))
     }
 }
 
 /// Whether the name and attributes that the guest has cached still hold on the host.
-fn is_current(nodes: &mut Nodes, id: NodeId) -> Result<bool> {
+fn is_current(nodes: &mut Table, id: NodeId) -> Result<bool> {
     if nodes.get(id)?.kind == FileType::RegularFile {
-        let status = Status::of(nodes.descriptor(id)?)?;
+        let path = nodes.descriptor(id)?;
+        let status = nodes.unlocked(|| Status::of(path))?;
         if !nodes.get(id)?.view.attributes_are_current(&status) {
             return Ok(false);
         }

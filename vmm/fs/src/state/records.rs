@@ -1,8 +1,11 @@
 //! The records of a saved state, as postcard encodes them: by position, so their order is fixed.
 //!
 //! ```text
-//! Start  Nodes* Done  Moved*  ( Unnamed Data* Done | Handle [ Entries* Done ] )*  Done
+//! Start  Nodes* Done  Moved*
+//! ( Unnamed Data* Done | Handle [ Entries* Done ] | Flock | Ranges | Contents )*  Done
 //! ```
+//!
+//! Version 1 has none of the last three.
 
 use std::ffi::CString;
 
@@ -31,6 +34,33 @@ pub enum Record {
     Handle(SavedHandle),
     Entries(Vec<Listed>),
     Done,
+    Flock {
+        node: u64,
+        handle: u64,
+        kind: LockKind,
+    },
+    /// The first and last byte of each locked range.
+    Ranges {
+        node: u64,
+        ranges: Vec<(u64, u64, LockKind)>,
+    },
+    Contents(SavedContents),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+}
+
+/// What an open file of the container's root held.
+#[derive(Deserialize, Serialize)]
+pub struct SavedContents {
+    pub node: u64,
+    pub size: u64,
+    /// The inode and its change time. While they stay, so do the contents.
+    pub stamp: (u64, (i64, u32)),
+    pub checksum: u32,
 }
 
 #[derive(Deserialize, Serialize)]

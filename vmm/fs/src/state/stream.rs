@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
         }
         match u32::from_le_bytes(word(input)?) {
             0 => Err(Error::Damaged("it has no version")),
-            VERSION => Ok(Self {
+            1..=VERSION => Ok(Self {
                 input,
                 checksum: Hasher::new(),
                 frame: Vec::new(),

@@ -183,7 +183,7 @@ fn privileged_xattrs_are_hidden_and_refused() {
     host.write("file", "");
     let file = guest.walk("file");
     for name in [
-        "trusted.overlay.redirect",
+        "user.runtier.other",
         "security.label",
         "security.capability2",
     ] {
@@ -193,10 +193,32 @@ fn privileged_xattrs_are_hidden_and_refused() {
         assert_eq!(guest.remove_xattr(file, name), Err(Errno::PERM));
     }
     assert_eq!(guest.xattr_names(file, 1000), Ok(vec![]));
+    let other = guest.set_xattr(file, "system.nfs4_acl", b"");
+    assert_eq!(other, Err(Errno::OPNOTSUPP));
+}
+
+#[test]
+fn the_guests_trusted_xattrs_are_not_the_hosts() {
+    let (host, name) = (Host::new(), "trusted.overlay.redirect");
+    let mut guest = host.guest();
+    host.write("file", "");
+    let file = guest.walk("file");
+    rustix::fs::setxattr(host.path("file"), name, b"host", XattrFlags::empty()).unwrap();
+    assert_eq!(guest.xattr(file, name, 100), Err(Errno::NODATA));
+    guest.set_xattr(file, name, b"guest").unwrap();
+    assert_eq!(guest.xattr(file, name, 100).unwrap(), b"guest");
     assert_eq!(
-        guest.set_xattr(file, "system.posix_acl_access", b""),
-        Err(Errno::OPNOTSUPP)
+        guest.xattr_names(file, 100).unwrap(),
+        b"trusted.overlay.redirect\0"
     );
+    guest.remove_xattr(file, name).unwrap();
+    let mut value = [0; 4];
+    rustix::fs::getxattr(host.path("file"), name, &mut value).unwrap();
+    assert_eq!(&value, b"host");
+
+    guest.set_xattr(file, name, b"guest").unwrap();
+    guest.caller = (1, 1);
+    assert_eq!(guest.xattr_names(file, 100), Ok(vec![]));
 }
 
 #[test]

@@ -7,23 +7,26 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::rig::{Host, REQUEST_AT, ROOT, terminated};
-use crate::{Error, FileServer};
+use crate::{Error, FileServer, HostFiles};
 
 #[test]
 fn the_descriptors_are_checked_at_the_start() {
     let host = Host::new();
     host.write("file", "");
     let open = |path| File::open(host.path(path)).unwrap().into();
-    let proc_self_fd = || File::open("/proc/self/fd").unwrap().into();
+    let files = |path| HostFiles::open(&host.path(path));
     assert!(matches!(
-        FileServer::new(open("file"), proc_self_fd()),
+        FileServer::new(files("file")),
         Err(Error::Root(_))
     ));
     assert!(matches!(
-        FileServer::new(open(""), open("")),
+        FileServer::new(HostFiles {
+            proc_self_fd: open(""),
+            ..files("")
+        }),
         Err(Error::ProcSelfFd(_))
     ));
-    assert!(FileServer::new(open(""), proc_self_fd()).is_ok());
+    assert!(FileServer::new(files("")).is_ok());
 }
 
 #[test]

@@ -1,17 +1,23 @@
 //! virtio-fs: carries FUSE requests to the file server, which holds all of the state.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use runtier_fs::FileServer;
+use runtier_fs::{FileServer, HostFiles};
 use virtio_bindings::virtio_ids::VIRTIO_ID_FS;
+use virtio_queue::DescriptorChain;
+use vm_memory::GuestMemoryMmap;
 
-use super::virtio::{Description, Device, DeviceError, Ring};
+use super::virtio::{Description, Device, DeviceError, Handler};
 use crate::Error;
 use crate::image::{Reader, Writer};
 
 /// The source to name when mounting the share as `virtiofs`.
 pub const SHARE_TAG: &str = "share";
+
+/// Turns on `guest-kernel/share`, whose requests only this server knows.
+pub const CMDLINE: &str = "fuse.share=1";
 
 pub const NAME: &str = "fs";
 const TAG_FIELD_SIZE: usize = 36;
@@ -20,27 +26,25 @@ const REQUEST_QUEUES: u32 = 1;
 /// and 256 would fall just short of 1 MiB.
 const QUEUE_SIZES: &[u16] = &[128, 512];
 
-pub struct Fs {
+pub struct Fs(Arc<Requests>);
+
+struct Requests {
     server: FileServer,
     /// A server that has had no request has no state, and can be restored on any directory.
-    used: bool,
+    used: AtomicBool,
 }
 
 impl Fs {
-    pub fn new(root: OwnedFd, proc_self_fd: OwnedFd) -> Result<Self, Error> {
-        Self::with(FileServer::new(root, proc_self_fd), false)
+    pub fn new(files: HostFiles) -> Result<Self, Error> {
+        Self::with(FileServer::new(files), false)
     }
 
     /// It takes the rest of `input`.
-    pub fn restore(
-        root: OwnedFd,
-        proc_self_fd: OwnedFd,
-        input: &mut Reader,
-    ) -> Result<Self, Error> {
+    pub fn restore(files: HostFiles, input: &mut Reader) -> Result<Self, Error> {
         if input.get("fs")? {
-            return Self::with(FileServer::restore(root, proc_self_fd, input), true);
+            return Self::with(FileServer::restore(files, input), true);
         }
-        Self::new(root, proc_self_fd)
+        Self::new(files)
     }
 
     fn with(server: Result<FileServer, runtier_fs::Error>, used: bool) -> Result<Self, Error> {
@@ -48,7 +52,28 @@ impl Fs {
             device: NAME,
             cause: cause.into(),
         })?;
-        Ok(Self { server, used })
+        let used = used.into();
+        Ok(Self(Arc::new(Requests { server, used })))
+    }
+}
+
+impl Handler for Requests {
+    fn handle(
+        &self,
+        memory: &GuestMemoryMmap,
+        chain: DescriptorChain<&GuestMemoryMmap>,
+    ) -> Result<usize, DeviceError> {
+        self.used.store(true, Relaxed);
+        Ok(self.server.handle(memory, chain)? as usize)
+    }
+
+    /// Linux sends only FORGET on the priority queue.
+    fn is_urgent(&self, queue: usize) -> bool {
+        queue > 0
+    }
+
+    fn set_suspended(&self, is_suspended: bool) {
+        self.server.set_suspended(is_suspended);
     }
 }
 
@@ -70,24 +95,15 @@ impl Device for Fs {
     }
 
     fn save(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
-        out.put("fs", &self.used)?;
-        if self.used {
-            self.server.save(out).map_err(io::Error::other)?;
+        let used = self.0.used.load(Relaxed);
+        out.put("fs", &used)?;
+        if used {
+            self.0.server.save(out).map_err(io::Error::other)?;
         }
         Ok(())
     }
 
-    fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {
-        for ring in rings {
-            while let Some(chain) = ring.pop()? {
-                let head = chain.head_index();
-                self.used = true;
-                let written = self.server.handle(ring.memory(), chain)?;
-                ring.complete(head, written as usize)?;
-                // The next request may take long, and this one's caller should not wait for it.
-                ring.notify()?;
-            }
-        }
-        Ok(())
+    fn handler(&self) -> Option<Arc<dyn Handler>> {
+        Some(self.0.clone())
     }
 }

@@ -1,6 +1,7 @@
-//! What all virtio devices share: the MMIO transport, the queues and a thread to serve them.
+//! What all virtio devices share: the MMIO transport, the queues and the threads that serve them.
 
 mod buffers;
+mod pool;
 mod ring;
 mod snapshot;
 mod state;
@@ -11,6 +12,10 @@ mod worker;
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use virtio_queue::DescriptorChain;
+use vm_memory::GuestMemoryMmap;
 
 pub use buffers::{Buffers, Request};
 pub use ring::Ring;
@@ -47,6 +52,22 @@ pub struct Description {
     pub features: u64,
 }
 
+/// Carries out requests on several threads at once.
+pub trait Handler: Send + Sync {
+    /// Returns the number of bytes written.
+    fn handle(
+        &self,
+        memory: &GuestMemoryMmap,
+        chain: DescriptorChain<&GuestMemoryMmap>,
+    ) -> Result<usize, DeviceError>;
+
+    /// False for a queue whose requests nobody waits for.
+    fn is_urgent(&self, queue: usize) -> bool;
+
+    /// While it is suspended, no request waits for something to happen.
+    fn set_suspended(&self, is_suspended: bool);
+}
+
 /// The behaviour behind a [`Transport`].
 pub trait Device: Send {
     fn describe(&self) -> Description;
@@ -60,7 +81,14 @@ pub trait Device: Send {
     fn write_config(&mut self, _offset: u32, _data: &[u8]) {}
 
     /// Does whatever work is ready, without waiting for more. There is a ring for each queue.
-    fn serve(&mut self, rings: &mut [Ring<'_>]) -> Result<(), DeviceError>;
+    fn serve(&mut self, _rings: &mut [Ring<'_>]) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    /// In place of [`Device::serve`], for requests that may wait and must not hold up each other.
+    fn handler(&self) -> Option<Arc<dyn Handler>> {
+        None
+    }
 
     /// A descriptor that is readable when the host has work for [`Device::serve`].
     fn host_events(&self) -> Option<BorrowedFd<'_>> {

@@ -2,16 +2,21 @@
 
 use std::io;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use virtio_queue::QueueT;
 use vm_memory::GuestMemoryMmap;
 
 use super::state::TransportState;
+use super::transport::Guarded;
 use super::{Transport, ring};
 use crate::Error;
 use crate::error::During;
 use crate::image::{Writer, damaged};
+
+/// Less than the controller waits for an answer.
+const PAUSE_LIMIT: Duration = Duration::from_secs(20);
 
 /// It has no pending notification, because a worker starts with a look at every queue.
 #[derive(Serialize, Deserialize)]
@@ -24,9 +29,23 @@ pub struct SavedTransport {
 }
 
 impl Transport {
-    /// Waits for the round of work in progress.
+    /// Waits for the work in progress.
+    pub fn pause(&self) -> io::Result<()> {
+        self.set_paused(true);
+        let is_busy = |guarded: &mut Guarded| guarded.requests_under_way > 0;
+        let waited = (self.request_done).wait_timeout_while(self.lock(), PAUSE_LIMIT, is_busy);
+        if waited.expect("a device thread panicked").1.timed_out() {
+            let cause = "it is waiting for the host's files: is a volume frozen, or its disk slow?";
+            return Err(io::Error::other(cause));
+        }
+        Ok(())
+    }
+
     pub fn set_paused(&self, paused: bool) {
         self.lock().paused = paused;
+        if let Some(pooled) = &self.pooled {
+            pooled.handler.set_suspended(paused);
+        }
         self.wake();
     }
 

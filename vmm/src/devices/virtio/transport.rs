@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex, MutexGuard};
 
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use virtio_bindings::virtio_config::{
@@ -16,6 +16,7 @@ use virtio_queue::{Queue, QueueT};
 use vm_memory::GuestAddress;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
+use super::pool::Pooled;
 use super::state::TransportState;
 use super::{Description, Device, DeviceError};
 use crate::Error;
@@ -39,12 +40,17 @@ pub struct Transport {
     acknowledgements: EventFd,
     /// Held for a whole round of work. A running driver touches no register that needs it.
     guarded: Mutex<Guarded>,
+    pub(super) pooled: Option<Pooled>,
+    pub(super) request_done: Condvar,
 }
 
 pub(super) struct Guarded {
     pub state: TransportState,
     pub device: Box<dyn Device>,
     pub paused: bool,
+    /// Those that a pool has taken, and carries out without this lock.
+    pub requests_under_way: usize,
+    pub resets: u64,
 }
 
 impl Guarded {
@@ -58,8 +64,12 @@ impl Transport {
     pub fn new(device: Box<dyn Device>) -> io::Result<Self> {
         let description = device.describe();
         let event = || EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK);
+        let kick = event()?;
+        let pool = |handler| Pooled::new(handler, borrow(&kick));
         Ok(Self {
-            kick: event()?,
+            pooled: device.handler().map(pool).transpose()?,
+            request_done: Condvar::new(),
+            kick,
             interrupt: event()?,
             acknowledgements: event()?,
             host_events: device
@@ -72,6 +82,8 @@ impl Transport {
                 state: TransportState::new(description.queue_sizes),
                 device,
                 paused: false,
+                requests_under_way: 0,
+                resets: 0,
             }),
             description,
         })
@@ -171,7 +183,12 @@ impl Transport {
         let Ok(value) = data.try_into().map(u32::from_le_bytes) else {
             return Ok(());
         };
-        let Guarded { state, device, .. } = &mut *self.lock();
+        let Guarded {
+            state,
+            device,
+            resets,
+            ..
+        } = &mut *self.lock();
         match register {
             VIRTIO_MMIO_DEVICE_FEATURES_SEL => state.device_features_page = value,
             VIRTIO_MMIO_DRIVER_FEATURES_SEL => state.driver_features_page = value,
@@ -185,6 +202,7 @@ impl Transport {
             VIRTIO_MMIO_QUEUE_SEL => state.selected_queue = value,
             VIRTIO_MMIO_STATUS if value == 0 => {
                 *state = TransportState::new(self.description.queue_sizes);
+                *resets += 1;
                 device.reset();
             }
             VIRTIO_MMIO_STATUS => {
@@ -208,6 +226,11 @@ impl Transport {
         }
         Ok(())
     }
+}
+
+pub(super) fn borrow(event: &EventFd) -> BorrowedFd<'_> {
+    // SAFETY: `event` owns the descriptor, and outlives the result.
+    unsafe { BorrowedFd::borrow_raw(event.as_raw_fd()) }
 }
 
 /// Addresses are checked against guest memory each time that they are used, not here.

@@ -1,13 +1,14 @@
 //! The loop that serves one device, so that none can hold up another or a vCPU.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use vm_memory::GuestMemoryMmap;
 
+use super::pool::Pool;
+use super::transport::borrow;
 use super::{DeviceError, Ring, Transport};
 use crate::Error;
 
@@ -35,8 +36,11 @@ impl Worker {
 
     /// Returns after [`Transport::stop`], or when the device fails.
     pub fn run(self) -> Result<(), Error> {
-        self.serve_until_stopped()
-            .map_err(|cause| self.transport.failure(cause))
+        let outcome = match &self.transport.pooled {
+            Some(pooled) => Pool::run(&self.transport, &self.memory, pooled),
+            None => self.serve_until_stopped(),
+        };
+        outcome.map_err(|cause| self.transport.failure(cause))
     }
 
     fn serve_until_stopped(&self) -> Result<(), DeviceError> {
@@ -75,8 +79,7 @@ impl Worker {
     }
 
     fn wait(&self, next: Next) -> io::Result<()> {
-        // SAFETY: the transport owns the descriptor, and outlives this call.
-        let kick = unsafe { BorrowedFd::borrow_raw(self.transport.kick.as_raw_fd()) };
+        let kick = borrow(&self.transport.kick);
         let mut sources = vec![PollFd::new(&kick, PollFlags::IN)];
         if next == Next::DriverOrHost {
             sources.extend(

@@ -28,6 +28,7 @@ enum Field {
 }
 
 const READ: &[Field] = &[Handle, Long, Room, Word, Zeros(16)];
+const LOCK: &[Field] = &[Handle, Zeros(8), Long, Long, Word, Zeros(4), Word, Zeros(4)];
 const SHAPES: &[(Opcode, &[Field])] = &[
     (Lookup, &[Name]),
     (Lookup, &[Name]),
@@ -80,6 +81,8 @@ const SHAPES: &[(Opcode, &[Field])] = &[
     (Fsync, &[Handle, Word, Zeros(4)]),
     (Fallocate, &[Handle, Long, Long, Word, Zeros(4)]),
     (Lseek, &[Handle, Long, Word, Zeros(4)]),
+    (Setlk, LOCK),
+    (Getlk, LOCK),
     (Setxattr, &[Size, Word, Attribute, Data]),
     (Getxattr, &[Room, Zeros(4), Attribute]),
     (Listxattr, &[Room, Zeros(4)]),
@@ -118,6 +121,8 @@ const ATTRIBUTES: &[&str] = &[
     "trusted.a",
     "a",
 ];
+/// The opcodes that `vmm/fs/src/extensions.rs` answers.
+const EXTENSIONS: &[u32] = &[47, 50, 51, 52, 0x7000, 0x7001, 0x7002, 0x7003, 0x7004];
 const KINDS: &[u32] = &[
     S_IFREG, S_IFIFO, S_IFSOCK, S_IFCHR, S_IFBLK, S_IFDIR, S_IFLNK, 0,
 ];
@@ -165,6 +170,7 @@ pub fn any(guest: &Guest, known: &Known, input: &mut Input<'_>) -> Request {
         }
     }
     let number = match opcode {
+        MaxOpcode if input.one_in(2) => input.pick(EXTENSIONS),
         MaxOpcode => input.byte().into(),
         _ => opcode as u32,
     };

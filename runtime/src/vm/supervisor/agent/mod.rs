@@ -43,7 +43,6 @@ pub struct Agent {
 struct Listeners {
     last_call: u64,
     last_process: u32,
-    fell_silent: bool,
     replies: BTreeMap<u64, Sender<Result<Answer, String>>>,
     processes: BTreeMap<ProcessKey, Awaited>,
 }
@@ -106,8 +105,8 @@ impl Agent {
     pub fn end_start_up(&self) {
         self.seconds.store(REQUEST_SECONDS, Relaxed);
         let writer = self.writer.lock().expect("a panic ends the process");
-        // It fails only for a time of zero.
-        let _ = writer.set_write_timeout(Some(Duration::from_secs(REQUEST_SECONDS)));
+        // To give up within a frame would end the sandbox.
+        let _ = writer.set_write_timeout(None);
     }
 
     pub fn patience_seconds(&self) -> u64 {
@@ -127,12 +126,8 @@ impl Agent {
         };
         // In this order, every call fails: either it cannot be sent, or its listener is dropped.
         let _ = stream.shutdown(Shutdown::Both);
-        let mut listeners = self.listeners();
-        listeners.replies.clear();
-        match listeners.fell_silent {
-            true => Error::Silent(self.patience_seconds()),
-            false => Error::Agent(error),
-        }
+        self.listeners().replies.clear();
+        Error::Agent(error)
     }
 
     fn dispatch(&self, notice: Notice) {
@@ -185,10 +180,7 @@ impl Agent {
                     Err(_) => return Err(Error::Agent(protocol::Error::Closed)),
                 }
             }
-            // Otherwise a guest that has hung would hold its supervisor, and a `run`, for ever.
-            self.listeners().fell_silent = true;
-            let writer = self.writer.lock().expect("a panic ends the process");
-            let _ = writer.shutdown(Shutdown::Both);
+            // Only the call fails: the agent may be waiting for the host's files.
             Err(Error::Silent(seconds))
         });
         self.listeners().replies.remove(&number);

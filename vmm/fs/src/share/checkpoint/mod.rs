@@ -1,5 +1,6 @@
 //! Saving a share's state, and restoring it on a copy of the files.
 
+mod contents;
 mod restore;
 mod save;
 mod unnamed;

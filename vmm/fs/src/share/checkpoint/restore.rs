@@ -2,7 +2,7 @@
 //! that a guest's requests take, so it can ask for nothing that a guest could not.
 
 use std::ffi::CString;
-use std::io::Read;
+use std::io::{self, Read};
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
@@ -10,18 +10,20 @@ use rustix::io::Errno;
 use super::MAX_LISTED;
 use crate::Error;
 use crate::handles::OpenFile;
+use crate::lock;
 use crate::name::Name;
-use crate::nodes::{NodeId, Nodes, describe_path};
+use crate::nodes::{NodeId, Table, describe_path};
 use crate::progress::Progress;
+use crate::share::Share;
+use crate::share::locks::set_flock;
 use crate::share::open::{Retries, host_flags};
-use crate::share::{Share, lock};
-use crate::state::{MAX_ID, Reader, Record, SavedHandle};
+use crate::state::{LockKind, MAX_ID, Reader, Record, SavedHandle};
 
 impl Share {
     /// The share must be new.
     pub fn restore(&self, input: &mut dyn Read) -> Result<(), Error> {
         let input = &mut Reader::new(input)?;
-        let nodes = &mut *lock(&self.nodes);
+        let nodes = &mut self.nodes();
         self.restore_counters(nodes, input.take()?)?;
         loop {
             match input.take()? {
@@ -44,13 +46,23 @@ impl Share {
                     let progress = saved.listing_from.map(read).transpose()?;
                     self.restore_handle(nodes, &saved, progress)?;
                 }
+                Record::Flock { node, handle, kind } => {
+                    let open = self.open_file_of(node, handle);
+                    let locked = open.and_then(|open| set_flock(&open, Some(kind)));
+                    locked.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;
+                }
+                Record::Ranges { node, ranges } => {
+                    let locked = nodes.unlocked(|| self.restore_ranges(node, &ranges));
+                    locked.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;
+                }
+                Record::Contents(saved) => self.check_contents(nodes, &saved)?,
                 Record::Done => return Ok(()),
                 _ => return Err(Error::OUT_OF_ORDER),
             }
         }
     }
 
-    fn restore_counters(&self, nodes: &mut Nodes, record: Record) -> Result<(), Error> {
+    fn restore_counters(&self, nodes: &mut Table, record: Record) -> Result<(), Error> {
         let Record::Start {
             last_node,
             last_handle,
@@ -72,25 +84,33 @@ impl Share {
 
     fn restore_handle(
         &self,
-        nodes: &mut Nodes,
+        nodes: &mut Table,
         saved: &SavedHandle,
         progress: Option<Progress>,
     ) -> Result<(), Error> {
-        let mut handles = lock(&self.handles);
-        if !handles.is_vacant(saved.id) || nodes.get(saved.node).is_err() {
+        if !lock(&self.handles).is_vacant(saved.id) || nodes.get(saved.node).is_err() {
             return Err(Error::Damaged("a handle is repeated or has no inode"));
         }
         // A node whose file is missing loses its name, so that is taken first.
         let path = nodes.describe(saved.node);
-        let open = handles
-            .check_room()
+        let room = lock(&self.handles).check_room();
+        let open = room
             .and_then(|()| self.open_again(nodes, saved))
             .map_err(|errno| cannot_reopen(path, errno))?;
-        handles.put(saved.id, saved.node, OpenFile { progress, ..open });
+        *lock(&open.progress) = progress;
+        lock(&self.handles).put(saved.id, saved.node, open);
         Ok(())
     }
 
-    fn open_again(&self, nodes: &mut Nodes, saved: &SavedHandle) -> Result<OpenFile, Errno> {
+    fn restore_ranges(&self, node: NodeId, ranges: &[(u64, u64, LockKind)]) -> Result<(), Errno> {
+        let is_sealed = self.nodes().get(node)?.is_sealed;
+        ranges.iter().try_for_each(|&(first, last, kind)| {
+            let may_write = kind == LockKind::Exclusive && !is_sealed;
+            self.lock_range(node, first..=last, Some(kind), may_write)
+        })
+    }
+
+    fn open_again(&self, nodes: &mut Table, saved: &SavedHandle) -> Result<OpenFile, Errno> {
         let (id, flags) = (saved.node, host_flags(saved.flags));
         let (path, kind) = (nodes.descriptor(id)?, nodes.get(id)?.kind);
         let file = self.proc_self_fd.open(&path, kind, flags)?;
@@ -116,8 +136,15 @@ fn cannot_reopen(path: String, errno: Errno) -> Error {
     }
 }
 
+fn cannot_lock(path: String, errno: Errno) -> Error {
+    match errno {
+        Errno::AGAIN => Error::Relock(path, io::Error::other("another process has locked it")),
+        _ => Error::Relock(path, errno.into()),
+    }
+}
+
 fn restore_moved(
-    nodes: &mut Nodes,
+    nodes: &mut Table,
     id: NodeId,
     path: &[CString],
     is_open: bool,

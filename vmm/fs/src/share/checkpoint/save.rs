@@ -10,8 +10,9 @@ use rustix::io::Errno;
 use super::{MAX_LISTED, MAX_UNNAMED_GIB};
 use crate::Error;
 use crate::handles::{HandleId, OpenFile};
+use crate::lock;
 use crate::nodes::{NodeId, Nodes, Survey};
-use crate::share::{Share, lock};
+use crate::share::Share;
 use crate::state::{BATCH, Record, SavedHandle, Writer};
 
 pub(super) fn cannot_save(errno: Errno) -> Error {
@@ -21,7 +22,7 @@ pub(super) fn cannot_save(errno: Errno) -> Error {
 impl Share {
     /// No request may be in progress.
     pub fn save(&self, out: &mut dyn Write) -> Result<(), Error> {
-        let nodes = &*lock(&self.nodes);
+        let nodes = &*self.nodes();
         let handles = lock(&self.handles);
         let survey = nodes.survey(&self.proc_self_fd).map_err(cannot_save)?;
         let out = &mut Writer::new(out)?;
@@ -61,8 +62,20 @@ impl Share {
             if survey.nameless.contains(&node) {
                 self.save_unnamed(nodes, node, &survey, &mut data_room, out)?;
             }
-            for (id, open) in handles {
-                save_handle(id, node, &lock(open), &mut room, out)?;
+            for (handle, open) in handles {
+                save_handle(handle, node, open, &mut room, out)?;
+                if let Some(kind) = *lock(&open.flock) {
+                    out.put(&Record::Flock { node, handle, kind })?;
+                }
+            }
+            for ranges in self.locks.held(node).chunks(BATCH) {
+                let ranges = ranges.to_vec();
+                out.put(&Record::Ranges { node, ranges })?;
+            }
+            if !survey.nameless.contains(&node)
+                && let Some(contents) = self.contents(nodes, node, &survey).map_err(Error::Save)?
+            {
+                out.put(&Record::Contents(contents))?;
             }
         }
         out.put(&Record::Done)
@@ -88,13 +101,14 @@ fn save_handle(
     room: &mut usize,
     out: &mut Writer,
 ) -> Result<(), Error> {
+    let progress = lock(&open.progress);
     out.put(&Record::Handle(SavedHandle {
         id,
         node,
-        flags: open.flags.bits(),
-        listing_from: open.progress.as_ref().map(|progress| progress.start),
+        flags: lock(&open.flags).bits(),
+        listing_from: progress.as_ref().map(|progress| progress.start),
     }))?;
-    let Some(progress) = &open.progress else {
+    let Some(progress) = &*progress else {
         return Ok(());
     };
     let entries = progress.to_end(&open.file, *room).map_err(cannot_save)?;

@@ -11,16 +11,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use rustix::fs::{
-    self, AtFlags, FileType, MemfdFlags, Mode, OFlags, SealFlags, SeekFrom, StatVfsMountFlags,
-    Timespec, Timestamps,
+    self, AtFlags, FileType, MemfdFlags, Mode, OFlags, SealFlags, SeekFrom, Timespec, Timestamps,
 };
 use rustix::io::{Errno, preadv};
 
 use super::MAX_UNNAMED_GIB;
 use super::save::cannot_save;
 use crate::Error;
-use crate::host::{Status, Time};
-use crate::nodes::{Node, NodeId, Nodes, Survey};
+use crate::host::{self, Status, Time};
+use crate::nodes::{Node, NodeId, Nodes, Survey, Table};
 use crate::share::Share;
 use crate::share::attributes::set_owner;
 use crate::state::{Reader, Record, SavedFile, Writer};
@@ -56,9 +55,8 @@ impl Share {
             // The guest's own handles may be write-only.
             let flags = OFlags::RDONLY | OFlags::NOATIME;
             let file = (self.proc_self_fd.open(&path, kind, flags)).map_err(cannot_save)?;
-            let mount = fs::fstatvfs(&file).map_err(cannot_save)?;
             saved.home = survey.mount_roots.get(&status.identity().mount).copied();
-            saved.is_read_only = mount.f_flag.contains(StatVfsMountFlags::RDONLY) || is_sealed;
+            saved.is_read_only = host::is_read_only(&file).map_err(cannot_save)? || is_sealed;
             saved.size = status.0.stx_size;
             out.put(&Record::Unnamed(saved))?;
             save_data(&file, status.0.stx_size, room, out)?;
@@ -70,7 +68,7 @@ impl Share {
 
     pub(super) fn restore_unnamed(
         &self,
-        nodes: &mut Nodes,
+        nodes: &mut Table,
         saved: &SavedFile,
         input: &mut Reader,
     ) -> Result<(), Error> {
@@ -95,8 +93,7 @@ impl Share {
         }
         let file = OwnedFd::from(file);
         set_attributes(&file, saved, is_read_only).map_err(failed)?;
-        let path = (self.proc_self_fd).open(&file, FileType::RegularFile, OFlags::PATH);
-        let path = path.map_err(failed)?;
+        let path = self.proc_self_fd.path_only(&file).map_err(failed)?;
         nodes.adopt(saved.node, &path).map_err(failed)?;
         nodes.get_mut(saved.node).map_err(failed)?.is_sealed = is_read_only;
         nodes.keep(saved.node, Arc::new(path));
@@ -135,7 +132,7 @@ fn save_data(file: &OwnedFd, size: u64, room: &mut u64, out: &mut Writer) -> Res
 }
 
 /// Makes an empty file where the old one was, or else in memory. Says whether to seal it.
-fn make_unnamed(nodes: &mut Nodes, saved: &SavedFile) -> Result<(OwnedFd, bool), Errno> {
+fn make_unnamed(nodes: &mut Table, saved: &SavedFile) -> Result<(OwnedFd, bool), Errno> {
     let mut is_read_only = saved.is_read_only;
     if let Some(home) = saved.home.filter(|_| !is_read_only) {
         match make_unnamed_in(nodes.descriptor(home)?) {
@@ -151,12 +148,14 @@ fn make_unnamed(nodes: &mut Nodes, saved: &SavedFile) -> Result<(OwnedFd, bool),
 }
 
 fn make_unnamed_in(directory: impl AsFd) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC;
+    // Without O_EXCL, so that the guest can still link a file that it made with O_TMPFILE.
+    let flags = OFlags::RDWR | OFlags::CLOEXEC;
     match fs::openat(&directory, c".", flags | OFlags::TMPFILE, Mode::empty()) {
         // NFS, and an overlay before Linux 6.10.
         Err(Errno::OPNOTSUPP) => {
             let name = format!(".runtier-{:016x}", RandomState::new().hash_one(()));
-            let file = fs::openat(&directory, &name, flags | OFlags::CREATE, Mode::empty())?;
+            let flags = flags | OFlags::CREATE | OFlags::EXCL;
+            let file = fs::openat(&directory, &name, flags, Mode::empty())?;
             fs::unlinkat(&directory, &name, AtFlags::empty()).map(|()| file)
         }
         made => made,

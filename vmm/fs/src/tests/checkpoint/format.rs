@@ -54,8 +54,8 @@ fn version_1_is_read() {
 #[test]
 fn a_newer_version_is_refused_by_name() {
     let mut state = VERSION_1.to_vec();
-    state[4] = 2;
-    assert!(refusal(&host(), &state).ends_with("the newer format 2; this runtier reads up to 1"));
+    state[4] = 99;
+    assert!(refusal(&host(), &state).ends_with("the newer format 99; this runtier reads up to 2"));
 }
 
 #[test]

@@ -41,8 +41,9 @@ fn a_removed_file_comes_back_sparse_private_and_shared_by_its_handles() {
         one.write(writer, 0, b"one").unwrap();
         assert_eq!(one.read(reader, 0, 3).unwrap(), b"one");
         assert_eq!(two.read(reader, 0, 3).unwrap(), [0; 3]);
-        assert_eq!(one.link(node, ROOT, "back"), Err(Errno::NOENT));
         copy.shell("test -z \"$(ls -A)\"");
+        // The guest's kernel allows this only for a file from O_TMPFILE.
+        assert_eq!(one.link(node, ROOT, "back"), Ok(node));
         state = two.device.save();
     }
 }

@@ -95,6 +95,41 @@ const DIFFERENCES: &[Difference] = &[
         reason: "it replaces runtier's programs",
     },
     Difference {
+        cases: "upgrades::guest_",
+        not_for: &[Plain, Hardened],
+        reason: "only a guest can be saved",
+    },
+    Difference {
+        cases: "shared_data::",
+        not_for: &[Hardened],
+        reason: "its files are those of plain",
+    },
+    Difference {
+        cases: "slow_file_suites::",
+        not_for: &[Hardened],
+        reason: "hardened refuses a privileged container",
+    },
+    Difference {
+        cases: "slow_host::",
+        not_for: &[Hardened],
+        reason: "its files and its kernel are those of plain",
+    },
+    Difference {
+        cases: "slow_work::dev_containers_firewall",
+        not_for: &[Hardened],
+        reason: "hardened gives no container CAP_NET_ADMIN",
+    },
+    Difference {
+        cases: "pods::sandbox_that_cannot_be_read",
+        not_for: &[Runc, Plain, Vm],
+        reason: "the state is runtier's own, and is read before a tier is chosen",
+    },
+    Difference {
+        cases: "pods::pod_has_a_user_namespace",
+        not_for: &[Runc],
+        reason: "runc 1.1 has no id-mapped mounts",
+    },
+    Difference {
         cases: "floor::",
         not_for: &[Runc, Plain],
         reason: "no floor can raise a container to the lowest tier",
@@ -282,6 +317,13 @@ pub fn applies(case: &str, subject: Subject) -> bool {
     if is_escape && std::env::var_os("RUNTIER_TESTBED").is_none() {
         return false;
     }
+    // These change the host itself, or have it load modules.
+    let changes_host = ["slow_host::", "slow_work::dev_containers_firewall"];
+    if changes_host.iter().any(|start| case.starts_with(start))
+        && std::env::var_os("RUNTIER_THROWAWAY_HOST").is_none()
+    {
+        return false;
+    }
     if !host_is_ready_for(case) {
         return false;
     }
@@ -318,6 +360,12 @@ pub fn assert_each_names_a_case(cases: &[Definition]) {
 /// In the vm tier the workload runs on the guest's kernel.
 pub fn has_own_kernel(subject: Subject) -> bool {
     subject == Vm
+}
+
+/// A guest cannot make a device node on a volume, where the host's users could open it.
+pub fn pjdfstest_failures(subject: Subject, test: &str) -> bool {
+    let makes_device = |word: &str| matches!(word, "block" | "char" | "device_files");
+    subject == Vm && test.split("::").any(makes_device)
 }
 
 /// A guest's limits are set by its agent, which is paused with it.

@@ -32,14 +32,14 @@ annotation_reaches_the_shim() {
 engine_runs_inside_a_guest() {
     # A cgroup with processes in it cannot hand controllers down, so the shell steps aside first.
     local script='mkdir /sys/fs/cgroup/init; echo 0 >/sys/fs/cgroup/init/cgroup.procs
-        containerd --root /scratch/containerd >/tmp/log 2>&1 &
+        containerd --root /data/containerd >/tmp/log 2>&1 &
         until ctr version >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 5; done
-        dockerd --containerd /run/containerd/containerd.sock --data-root /scratch/docker >/tmp/log 2>&1 &
+        dockerd --containerd /run/containerd/containerd.sock --data-root /data/docker >/tmp/log 2>&1 &
         until docker load -qi /images/images.tar >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 5; done
         docker info --format "{{.Driver}}"
         docker run --rm localhost/busybox:1 sh -c "ip -o -4 address show eth0; cat /proc/sys/kernel/random/boot_id"'
     matches '^overlay.* eth0 +inet 172\..*'$'\n''([0-9a-f-]{36})$' \
-        "${run[@]}" --rm --privileged --network none --memory 768m --annotation io.runtier.vm.disk=512 \
+        "${run[@]}" --rm --privileged --network none --memory 768m -v /data \
         --tmpfs /run:exec -v /usr:/usr:ro -v /images:/images:ro -e PATH=/usr/sbin:/usr/bin:/bin "$IMAGE" sh -c "$script"
     [[ ${BASH_REMATCH[1]} != "$HOST_BOOT_ID" ]] || fail "the inner container ran on the host's kernel"
 }

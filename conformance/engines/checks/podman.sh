@@ -43,20 +43,6 @@ annotation_chooses_the_tier() {
     runs_in "$tier" podman --runtime runtier run --rm --annotation "io.runtier.tier=$tier" "$IMAGE"
 }
 
-# Podman copies inside the mount namespace of a running container's pid, and a guest's is out of its reach.
-copy_needs_a_stopped_container() {
-    need_web
-    echo sent >/tmp/sent
-    fails 'read-only file system' podman cp /tmp/sent web:/sent
-    succeeds inside web 'test ! -e /sent; echo answer >/answer'
-    succeeds podman stop -t "$DEADLINE" web
-    succeeds podman cp /tmp/sent web:/sent
-    succeeds podman cp web:/answer /tmp/answer
-    prints answer cat /tmp/answer
-    succeeds podman start web
-    prints sent inside web 'cat /sent'
-}
-
 need_pod() {
     ! is_running server || return 0
     succeeds podman pod rm --all --force --time 0
@@ -116,7 +102,7 @@ policy_holds() {
 check_tier() {
     run=(podman --runtime "$(tier_program)" run --pull never)
     check_client
-    if [[ $tier == vm ]]; then check copy_needs_a_stopped_container; else check copy_goes_both_ways; fi
+    check copy_goes_both_ways
     # The resolver of Podman 4.3 has no TCP.
     [[ $suite == podman-4 ]] || check names_resolve_over_tcp
     [[ $tier == runc ]] || check annotation_chooses_the_tier policy_holds

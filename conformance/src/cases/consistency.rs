@@ -1,47 +1,20 @@
 //! What one side has written, the other reads: `docker cp`, `diff`, a restart, and a ConfigMap update.
-//!
-//! The workloads answer over their own input and output, because an `exec` could outlast a cache.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::time::UNIX_EPOCH;
 
 use super::workloads::overlay;
-use crate::harness::{Bundle, Case, IDLE, Process, lines, read};
+use crate::harness::{Bundle, Case, Conversation, IDLE, lines, names_in, read};
 
 cases![
     files_copied_into_and_out_of_the_root_are_current,
     writes_to_an_overlay_root_outlive_a_kill,
     config_map_is_new_and_whole_after_each_swap,
+    containers_pid_leads_to_its_files,
 ];
 
 const ROUNDS: usize = 8;
-
-/// A shell that runs the commands which `ask` sends it.
-struct Conversation {
-    shell: Process,
-    questions: u32,
-}
-
-impl Conversation {
-    fn with(bundle: &Bundle) -> Self {
-        Self {
-            shell: bundle.launch(),
-            questions: 0,
-        }
-    }
-
-    #[track_caller]
-    fn ask(&mut self, command: &str) -> String {
-        self.questions += 1;
-        let earlier = self.shell.stdout.so_far().len();
-        let end = format!("<end {}>", self.questions);
-        self.shell
-            .send(&format!("{{ {command}; }} 2>&1; printf '{end}'\n"));
-        self.shell.wait_for(&end);
-        self.shell.stdout.so_far()[earlier..].replace(&end, "")
-    }
-}
 
 /// Puts the bundle's root under an overlay, as an engine does, and returns the merged folder too.
 fn layered<'a>(case: &Case, bundle: Bundle<'a>) -> (Bundle<'a>, String) {
@@ -59,7 +32,7 @@ fn files_copied_into_and_out_of_the_root_are_current(case: &Case) {
     let (bundle, root) = layered(case, case.shell("exec sh"));
     let path = |name: &str| format!("{root}{name}");
     fs::create_dir(path("/var/tree")).unwrap();
-    let mut workload = Conversation::with(&bundle);
+    let mut workload = Conversation::with_shell(bundle.launch());
     workload.ask("ls -lR /etc /home /var; cat /etc/passwd /etc/group /home/0");
 
     for round in 0..ROUNDS {
@@ -82,7 +55,7 @@ fn files_copied_into_and_out_of_the_root_are_current(case: &Case) {
         workload.ask(&format!("echo reply {round} >/etc/passwd"));
         assert_eq!(read(&path("/etc/passwd")), format!("reply {round}\n"));
     }
-    workload.shell.finish().succeeds();
+    workload.process.finish().succeeds();
 }
 
 fn writes_to_an_overlay_root_outlive_a_kill(case: &Case) {
@@ -139,7 +112,7 @@ fn publish(case: &Case, version: usize) -> String {
 fn config_map_is_new_and_whole_after_each_swap(case: &Case) {
     let volume = case.folder("volume");
     let bundle = case.shell("exec sh").bind(&volume, "/config", "ro");
-    let mut workload = Conversation::with(&bundle);
+    let mut workload = Conversation::with_shell(bundle.launch());
     for version in 0..ROUNDS {
         let text = publish(case, version);
         // The first read after a swap is the one that meets whatever was cached.
@@ -152,5 +125,26 @@ fn config_map_is_new_and_whole_after_each_swap(case: &Case) {
         let listed = workload.ask("ls /config");
         assert_eq!(listed, format!("key\nonly-{version}\n"));
     }
-    workload.shell.finish().succeeds();
+    workload.process.finish().succeeds();
+}
+
+/// `podman cp` joins the pid's mount namespace, and `nerdctl cp` goes through its root.
+fn containers_pid_leads_to_its_files(case: &Case) {
+    case.file("volume/note", "in the volume\n");
+    let bundle = case
+        .shell(IDLE)
+        .bind(&case.path("volume"), "/mnt/volume", "rw");
+    let container = bundle.start();
+    let (pid, root) = (container.pid.to_string(), bundle.in_root(""));
+    assert_eq!(names_in(&format!("/proc/{pid}/root")), names_in(&root));
+    let script = "cat /mnt/volume/note; echo sent >/mnt/volume/reply; echo sent >/reply";
+    let seen = case.busybox(&["nsenter", "-t", &pid, "-m", "/bin/sh", "-ec", script]);
+    assert_eq!(seen, "in the volume\n");
+    let received = container.exec("cat /reply /mnt/volume/reply").succeeds();
+    assert_eq!(received, "sent\nsent\n");
+
+    // What cannot reach the container is an error.
+    if fs::write(format!("/proc/{pid}/root/dev/sent"), "sent").is_ok() {
+        assert_eq!(container.exec("cat /dev/sent").succeeds(), "sent");
+    }
 }

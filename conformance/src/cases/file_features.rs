@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::fs::{XattrFlags, getxattr, setxattr};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::hardened::granting;
 use super::workloads::debian;
@@ -13,6 +13,7 @@ cases![
     user_attributes_and_file_capabilities_are_kept,
     locks_mappings_and_two_sqlite_writers_work,
     files_may_outnumber_the_runtimes_descriptors,
+    binds_may_outnumber_the_soft_limit_on_descriptors,
 ];
 
 #[track_caller]
@@ -94,4 +95,17 @@ fn files_may_outnumber_the_runtimes_descriptors(case: &Case) {
     let total = folders * files_in_each;
     assert_eq!(output.succeeds(), format!("{total}\nkept\nx"));
     assert_eq!(fs::read_dir(volume).unwrap().count(), folders - 2);
+}
+
+fn binds_may_outnumber_the_soft_limit_on_descriptors(case: &Case) {
+    let (binds, descriptors) = (100, 64);
+    let mut bundle = case.shell("cat /mnt/* | wc -c");
+    for number in 0..binds {
+        let source = case.file(&format!("sources/{number}"), "x");
+        bundle = bundle.bind(&source, &format!("/mnt/{number}"), "ro");
+    }
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = Some(descriptors);
+    setrlimit(Resource::Nofile, limit).unwrap();
+    assert_eq!(bundle.run().succeeds(), format!("{binds}\n"));
 }

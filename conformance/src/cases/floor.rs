@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::harness::{Bundle, Case, Launch, PRINT_BOOT_ID, assert_expected_kernel, lab, parse};
+use crate::harness::{
+    Bundle, Case, Launch, Message, PRINT_BOOT_ID, Shim, assert_expected_kernel, lab, parse,
+};
 
 cases![
     flag_raises_the_tier,
@@ -67,6 +69,14 @@ fn named_configuration_file_cannot_drop_the_hosts_guards(case: &Case) {
     let bundle = asking_for_plain(case).bind(&engine, "/mnt", "ro");
     (bundle.command(&["--config", &short, "run"]).finish())
         .fails_naming(&["(rule engine-sockets)"]);
+
+    // A handler's `ConfigPath`.
+    Shim::prepare(case);
+    let (shim, path) = (Shim::start(&bundle), Message::default().bytes(2, &short));
+    let options = Message::default().bytes(1, "runtimeoptions.v1.Options");
+    let created = shim.call("Create", shim.creation().bytes(10, options.bytes(2, path)));
+    shim.dismiss();
+    assert!(created.unwrap_err().contains("(rule engine-sockets)"));
 }
 
 fn named_configuration_file_raises_the_tier(case: &Case) {

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixListener;
 use crate::harness::{Case, IDLE, Launch, json, read};
 
 cases![
+    scratch_disks_together_cannot_fill_their_file_system,
     host_resources_are_refused_by_name,
     background_process_neither_holds_up_an_exec_nor_dies_with_it,
 ];
@@ -45,4 +46,21 @@ fn background_process_neither_holds_up_an_exec_nor_dies_with_it(case: &Case) {
     let wait = "touch /go; until [ -s /said ]; do sleep 0.1; done";
     container.exec(wait).succeeds();
     assert_eq!(read(&bundle.in_root("/said")), "alive\n");
+}
+
+fn scratch_disks_together_cannot_fill_their_file_system(case: &Case) {
+    let folder = case.folder("disks");
+    case.mount(&["-t", "tmpfs", "-o", "size=100m", "disks", &folder]);
+    case.configure(&format!("[vm]\ndisk_dir = '{folder}'"));
+    let bundle = || {
+        (case
+            .shell("true")
+            .set("/annotations/io.runtier.vm.disk", "30"))
+        .set("/linux/resources/memory/limit", 32 << 20)
+    };
+    let first = bundle().create();
+    let second = bundle().command(&["create"]).finish();
+    second.fails_naming(&["scratch disks have 30 MiB already"]);
+    drop(first);
+    drop(bundle().create());
 }

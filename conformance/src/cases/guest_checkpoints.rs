@@ -1,26 +1,45 @@
 //! Saving a container, and forking it.
 
 use std::fs::{self, File};
+use std::io::{Read, pipe};
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+
+use rustix::fs::{FlockOperation, SeekFrom, flock, seek};
 
 use super::workloads::debian;
-use crate::harness::{Bundle, Case, Container, Launch, Network, http_get, json, read};
+use crate::harness::{Bundle, Case, Container, Launch, Network, http_get, json, read, wait_until};
 
 cases![
     python_carries_on_in_three_copies,
     paused_container_is_saved_with_its_disk_and_gets_a_new_network,
     failures_are_named_and_leave_the_container_running,
+    output_that_nobody_has_read_is_in_the_image,
+    flipped_bit_is_refused_even_after_a_good_restore,
+    changed_files_are_refused_in_the_root_and_seen_on_a_volume,
 ];
 
 const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
 
 #[track_caller]
-fn assert_answers(container: &mut Container, line: &str, answer: &str) {
+pub(super) fn assert_answers(container: &mut Container, line: &str, answer: &str) {
     container.stdio.send(&format!("{line}\n"));
     container.stdio.wait_for(&format!("{answer}\n"));
 }
 
-fn restore<'a>(bundle: &Bundle<'a>, image: &str) -> Container<'a> {
+pub(super) fn restore<'a>(bundle: &Bundle<'a>, image: &str) -> Container<'a> {
     bundle.detach(&["restore", "--detach", "--image-path", image])
+}
+
+fn open_part(image: &str, part: &str) -> File {
+    let mut files = fs::read_dir(image).unwrap().map(|it| it.unwrap().path());
+    let path = files.find(|path| path.extension().unwrap() == part);
+    let mut options = File::options();
+    options.read(true).write(true).open(path.unwrap()).unwrap()
+}
+
+fn small<'a>(case: &'a Case, script: &str) -> Bundle<'a> {
+    (case.shell(script)).set("/linux/resources/memory/limit", 32 << 20)
 }
 
 fn python_carries_on_in_three_copies(case: &Case) {
@@ -123,13 +142,10 @@ fn paused_container_is_saved_with_its_disk_and_gets_a_new_network(case: &Case) {
 }
 
 fn failures_are_named_and_leave_the_container_running(case: &Case) {
-    let bundle = || {
-        case.shell(ECHO)
-            .set("/linux/resources/memory/limit", 32 << 20)
-    };
+    let bundle = || small(case, ECHO);
     let mut container = bundle().create();
-    let (small, image) = (case.folder("small"), case.path("image"));
-    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &small]);
+    let (full, image) = (case.folder("small"), case.path("image"));
+    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &full]);
     let id = container.id.clone();
     let save_to = |dir: &str| case.runtime(&["checkpoint", "--image-path", dir, &id]);
     container.apply(&["pause"]).succeeds();
@@ -137,8 +153,8 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     container.apply(&["resume"]).succeeds();
     container.start();
     container.stdio.wait_for("ready\n");
-    save_to(&small).fails_naming(&["no space"]);
-    assert_eq!(fs::read_dir(&small).unwrap().count(), 0);
+    save_to(&full).fails_naming(&["no space"]);
+    assert_eq!(fs::read_dir(&full).unwrap().count(), 0);
     let exec = case.command(&["exec", &id, "sh", "-c", ECHO]).launch();
     exec.wait_for("ready\n");
     save_to(&image).fails_naming(&["while an exec"]);
@@ -152,23 +168,102 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
             .finish();
         outcome.fails_naming(&[words]);
     };
-    refused(bundle().bind(&small, "/extra", "rw"), "/extra");
+    refused(bundle().bind(&full, "/extra", "rw"), "/extra");
     refused(
         bundle().set("/annotations/io.runtier.tier", "plain"),
         "need the vm tier",
     );
     for (part, words) in [("memory", "memory"), ("state", "truncated")] {
-        let mut files = fs::read_dir(&image)
-            .unwrap()
-            .flatten()
-            .map(|entry| entry.path());
-        let path = files
-            .find(|path| path.extension().unwrap() == part)
-            .unwrap();
-        let file = File::options().write(true).open(path).unwrap();
+        let file = open_part(&image, part);
         file.set_len(file.metadata().unwrap().len() / 2).unwrap();
         refused(bundle(), words);
     }
-    case.file("image/checkpoint.json", &json!({"version": 2}).to_string());
-    refused(bundle(), "checkpoint format 2");
+    case.file("image/checkpoint.json", &json!({"version": 99}).to_string());
+    refused(bundle(), "checkpoint format 99");
+}
+
+fn output_that_nobody_has_read_is_in_the_image(case: &Case) {
+    let (image, last) = (case.path("image"), 200_000);
+    let bundle = small(case, &format!("exec seq {last}"));
+    let (mut reader, writer) = pipe().unwrap();
+    let pid_file = case.path("pid");
+    let create = bundle.command(&["create", "--pid-file", &pid_file]);
+    // The shell puts the pipe in the place of the output, which the harness would read.
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "exec \"$@\" >&0 </dev/null", "sh"]);
+    shell.arg(create.get_program()).args(create.get_args());
+    shell.launch_with(Stdio::from(writer), |it| it).detached();
+    drop(shell);
+    case.runtime(&["start", &bundle.id]).succeeds();
+    wait_until("every buffer on the way is full", || {
+        let waits = ["exec", &bundle.id, "cat", "/proc/1/wchan"];
+        let is_full = rustix::io::ioctl_fionread(&reader).unwrap() > 32 << 10;
+        is_full && case.runtime(&waits).succeeds().contains("pipe_write")
+    });
+    let save = ["checkpoint", "--image-path", &image, &bundle.id];
+    case.runtime(&save).succeeds();
+
+    let mut all = String::new();
+    reader.read_to_string(&mut all).unwrap();
+    let restored = bundle.command(&["restore", "--image-path", &image]);
+    all += &{ restored }.finish().succeeds();
+    let expected: String = (1..=last).map(|number| format!("{number}\n")).collect();
+    assert!(all == expected, "{} of {} bytes", all.len(), expected.len());
+}
+
+fn flipped_bit_is_refused_even_after_a_good_restore(case: &Case) {
+    let image = case.path("image");
+    let bundle = small(case, ECHO).set("/annotations/io.runtier.vm.disk", "8");
+    let container = bundle.start();
+    (container.apply(&["checkpoint", "--image-path", &image])).succeeds();
+    drop(container);
+    for part in ["memory", "disk"] {
+        assert_answers(&mut restore(&bundle, &image), "whole", "1 whole");
+        let (file, mut byte) = (open_part(&image, part), [0]);
+        let at = seek(&file, SeekFrom::Data(0)).unwrap() + 2000;
+        file.read_exact_at(&mut byte, at).unwrap();
+        file.write_all_at(&[byte[0] ^ 4], at).unwrap();
+        let outcome = (bundle.command(&["restore", "--image-path", &image])).finish();
+        outcome.fails_naming(&[&format!(".{part}: this part of the checkpoint")]);
+        file.write_all_at(&byte, at).unwrap();
+    }
+}
+
+fn changed_files_are_refused_in_the_root_and_seen_on_a_volume(case: &Case) {
+    let script = &format!(
+        "exec 3</data 4</volume/data; cat /data /volume/data >/dev/null
+        syscall {} 4 {}; echo ready; while read line; do cat <&4; done",
+        libc::SYS_flock,
+        libc::LOCK_EX
+    );
+    let bundle = small(case, script).bind(&case.folder("volume"), "/volume", "rw");
+    let (image, in_root) = (case.path("image"), bundle.in_root("/data"));
+    let on_volume = case.file("volume/data", "before\n");
+    fs::write(&in_root, "before\n").unwrap();
+    let container = bundle.start();
+    (container.apply(&["checkpoint", "--image-path", &image])).succeeds();
+    drop(container);
+
+    let refused = |words: &str| {
+        let outcome = (bundle.command(&["restore", "--image-path", &image])).finish();
+        outcome.fails_naming(&[words]);
+    };
+    for contents in ["", "beside\n"] {
+        fs::write(&in_root, contents).unwrap();
+        refused("/data was open at the checkpoint, and its contents have changed");
+    }
+    fs::write(&in_root, "before\n").unwrap();
+    fs::write(&on_volume, "BEHIND\n").unwrap();
+    let lock = || {
+        let file = File::open(&on_volume).unwrap();
+        flock(&file, FlockOperation::NonBlockingLockShared).map(|()| file)
+    };
+    let rival = lock().unwrap();
+    refused("another process has locked it");
+    drop(rival);
+    assert_answers(&mut restore(&bundle, &image), "read", "BEHIND");
+    let copy = restore(&bundle, &image);
+    assert!(lock().is_err());
+    drop(copy);
+    wait_until("the lock has gone with the guest", || lock().is_ok());
 }

@@ -14,7 +14,7 @@ cases![
     host_enforces_read_only_and_hides_what_is_covered,
     killed_vmm_is_a_failure_with_a_message,
     stopped_vmm_cannot_hold_off_sigkill,
-    guest_that_falls_silent_is_ended,
+    guest_that_falls_silent_for_a_while_runs_on,
     exec_whose_output_was_cut_short_does_not_succeed,
 ];
 
@@ -152,12 +152,13 @@ fn source_that_is_swapped_after_the_check_is_refused(case: &Case) {
         .fails_naming(&["engine-sockets"]);
 }
 
-fn guest_that_falls_silent_is_ended(case: &Case) {
+fn guest_that_falls_silent_for_a_while_runs_on(case: &Case) {
     let container = case.shell(IDLE).start();
-    kill_process(Pid::from_raw(vmm_of(&container)).unwrap(), Signal::STOP).unwrap();
-    kill_process(Pid::from_raw(container.pid).unwrap(), Signal::TERM).unwrap();
-    assert_eq!(container.exit_code(), 255);
-    container.stdio.stderr.wait_for("answer");
+    let vmm = Pid::from_raw(vmm_of(&container)).unwrap();
+    kill_process(vmm, Signal::STOP).unwrap();
+    (container.exec("true")).fails_naming(&["did not answer within 60 seconds"]);
+    kill_process(vmm, Signal::CONT).unwrap();
+    assert_eq!(container.exec("echo back").succeeds(), "back\n");
 }
 
 fn exec_whose_output_was_cut_short_does_not_succeed(case: &Case) {

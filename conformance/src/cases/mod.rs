@@ -57,8 +57,11 @@ mod process;
 mod races;
 mod rootless;
 mod service;
+mod shared_data;
 mod signals;
 mod slow_crashes;
+mod slow_file_suites;
+mod slow_host;
 mod slow_leaks;
 mod slow_races;
 mod slow_work;
@@ -76,7 +79,7 @@ use hardened::{
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
     policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_replies,
-    policy_secrets, policy_switches, policy_trust, slow_policy_floods,
+    policy_secrets, policy_switches, policy_trust, slow_policy_floods, slow_policy_trust,
 };
 
 macro_rules! topics {
@@ -91,6 +94,7 @@ pub fn all() -> Vec<Definition> {
         files,
         consistency,
         file_features,
+        shared_data,
         privileged,
         lifecycle,
         logging,
@@ -111,6 +115,7 @@ pub fn all() -> Vec<Definition> {
         slow_hostile_guest,
         slow_floods,
         slow_policy_floods,
+        slow_policy_trust,
         guest_files,
         guest_bounds,
         guest_size,
@@ -151,6 +156,8 @@ pub fn all() -> Vec<Definition> {
         host_rootless,
         host_apparmor,
         slow_crashes,
+        slow_file_suites,
+        slow_host,
         slow_leaks,
         slow_races,
         slow_work,

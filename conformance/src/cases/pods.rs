@@ -1,16 +1,20 @@
 //! Pods, as containerd's CRI makes them through the command line.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::differences::has_own_kernel;
 use crate::harness::{
-    Bundle, Case, Container, IDLE, Launch, PRINT_BOOT_ID, assert_expected_kernel, json, lines,
+    Bundle, Case, Container, IDLE, Launch, PRINT_BOOT_ID, Value, assert_expected_kernel, json,
+    lines, read,
 };
 
 cases![
     members_share_a_kernel_localhost_ipc_and_volumes,
     each_member_has_its_own_life_and_limits,
     pid_namespace_is_shared_when_asked,
+    sandbox_that_cannot_be_read_is_not_taken_for_none,
+    pod_has_a_user_namespace_and_id_mapped_volumes,
 ];
 
 const MIB: u64 = 1 << 20;
@@ -113,7 +117,7 @@ fn each_member_has_its_own_life_and_limits(case: &Case) {
     assert_eq!(echo.exit_code(), 7);
     pod.assert_status("running");
     if has_own_kernel(case.subject) {
-        let share = format!("/proc/{}/root/share", pod.pid);
+        let share = format!("/proc/{}/root/share", super::guest_jail::vmm_of(&pod));
         crate::harness::wait_until("only the sandbox's root is shared", || {
             fs::read_dir(&share).unwrap().count() == 1
         });
@@ -133,4 +137,47 @@ fn pid_namespace_is_shared_when_asked(case: &Case) {
     drop(sharer);
     pod.exec("while ps | grep 'sleep 77[7]$'; do sleep 0.1; done")
         .succeeds();
+}
+
+/// As Kubernetes does for `hostUsers: false`.
+fn pod_has_a_user_namespace_and_id_mapped_volumes(case: &Case) {
+    let map = json!([{"containerID": 0, "hostID": 200_000, "size": 65536}]);
+    let in_users = |bundle: &mut Bundle, entry: Value| {
+        // Not the files, which are hard links that other cases share.
+        let own = ["-type", "d", "-exec", "chown", "200000:200000", "{}", "+"];
+        case.busybox(&[&["find", &bundle.in_root("")], &own[..]].concat());
+        let linux = &mut bundle.spec["linux"];
+        (linux["uidMappings"], linux["gidMappings"]) = (map.clone(), map.clone());
+        linux["namespaces"].as_array_mut().unwrap().push(entry);
+    };
+    let mut pod = sandbox(case);
+    in_users(&mut pod, json!({"type": "user"}));
+    let pod = pod.start();
+
+    case.file("volume/given", "by the kubelet\n");
+    let volume = json!({"type": "bind", "source": case.path("volume"), "destination": "/volume",
+        "options": ["rbind", "rw"], "uidMappings": map, "gidMappings": map});
+    let script = "set -e; cat /proc/self/uid_map /volume/given; stat -c %u /volume/given
+        mkdir /volume/new; echo written >/volume/new/file; touch /own; readlink /proc/self/ns/user";
+    let mut bundle = member(case, &pod, script).push("/mounts", volume);
+    let path = namespace_of(&pod, "user");
+    in_users(&mut bundle, json!({"type": "user", "path": path}));
+    let pods = pod.exec("readlink /proc/self/ns/user").succeeds();
+    let expected = ["0 200000 65536", "by the kubelet", "0", pods.trim()];
+    assert_eq!(lines(&bundle.run().succeeds()), expected);
+    let owner = |path: String| fs::metadata(path).map(|it| (it.uid(), it.gid())).unwrap();
+    assert_eq!(owner(case.path("volume/new/file")), (0, 0));
+    assert_eq!(owner(bundle.in_root("/own")), (200_000, 200_000));
+}
+
+fn sandbox_that_cannot_be_read_is_not_taken_for_none(case: &Case) {
+    let pod = sandbox(case).create();
+    let record = format!("{}/{}/state.json", case.state_root(), pod.id);
+    let written = read(&record);
+    fs::write(&record, r#"{"version": 99}"#).unwrap();
+    let dodging = (member(case, &pod, "true").set("/annotations/io.runtier.tier", "plain"))
+        .set("/annotations/io.kubernetes.cri-o.ContainerType", "sandbox");
+    let outcome = dodging.run();
+    fs::write(&record, written).unwrap();
+    outcome.fails_naming(&["state format 99"]);
 }

@@ -7,6 +7,7 @@ use crate::harness::{Bundle, Case, IDLE, json, lab, lines, parse, read};
 
 cases![
     kernel_offers_namespaces_file_systems_and_networks,
+    overlay_has_its_upper_layer_on_a_volume,
     commands_work_after_the_container_divides_its_cgroup,
     guest_has_mitigations_and_none_of_the_hosts_devices,
 ];
@@ -29,7 +30,7 @@ fn own_capabilities() -> Vec<String> {
 }
 
 /// What `docker run --privileged` changes. No driver is behind the two nodes for the host's hardware.
-fn privileged(mut bundle: Bundle) -> Bundle {
+pub(super) fn privileged(mut bundle: Bundle) -> Bundle {
     for mount in bundle.spec["mounts"].as_array_mut().unwrap() {
         if let Some(options) = mount.get_mut("options").and_then(|all| all.as_array_mut()) {
             options.retain(|option| option != "ro");
@@ -106,6 +107,18 @@ END
         "filtered: no",
     ];
     assert_eq!(lines(&bundle.run().succeeds()), expected);
+}
+
+/// As an engine inside the container has with its data on a volume.
+fn overlay_has_its_upper_layer_on_a_volume(case: &Case) {
+    case.file("volume/lower/folder/old", "");
+    case.file("volume/lower/file", "lower\n");
+    let script = "set -e; cd /volume; mkdir upper work merged
+        layer() { mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay merged; }
+        layer; echo upper >>merged/file; rm -r merged/folder; mkdir merged/folder
+        touch merged/folder/new; umount merged; layer; cat merged/file; ls merged/folder";
+    let bundle = privileged(case.shell(script)).bind(&case.path("volume"), "/volume", "rw");
+    assert_eq!(bundle.run().succeeds(), "lower\nupper\nnew\n");
 }
 
 /// Once a cgroup hands controllers down, no process may enter it. systemd and dockerd both do that.

@@ -1,11 +1,16 @@
-//! A coding agent's session, from start to end, in a Debian root.
+//! What coding agents run, in a Debian root.
 
 use rustix::process::Signal;
 
+use super::hardened::granting;
 use super::workloads::debian;
-use crate::harness::{Case, Network, http_get, lines, read};
+use crate::harness::{Case, Network, http_get, json, lines, read};
 
-cases![agent_installs_commits_compiles_stores_and_serves];
+cases![
+    agent_installs_commits_compiles_stores_and_serves,
+    java_sizes_its_heap_by_the_limit,
+    dev_containers_firewall_script_holds,
+];
 
 const WHEEL: [(&str, &str); 5] = [
     ("greeter.py", "def main():\n    print('from the wheel')\n"),
@@ -72,4 +77,34 @@ fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
     assert_eq!(lines(&run.finish().succeeds())[..6], expected);
     let history = read(&case.path("work/clone/.git/logs/HEAD"));
     assert!(history.ends_with("commit: Second\n"), "{history}");
+}
+
+fn java_sizes_its_heap_by_the_limit(case: &Case) {
+    let flags = "-XX:MaxRAMPercentage=100 -XX:+PrintFlagsFinal -Xshare:off -version";
+    let script = format!("java {flags} 2>/dev/null | grep -w MaxHeapSize");
+    let cgroups = json!({"type": "cgroup", "source": "cgroup", "destination": "/sys/fs/cgroup"});
+    let bundle = debian(case, &["sh", "-c", &script]).push("/mounts", cgroups);
+    let seen = (bundle.set("/linux/resources/memory/limit", 256 << 20)).run();
+    let seen = lines(&seen.succeeds());
+    assert!(seen[0].contains(&format!("= {} ", 256 << 20)), "{seen:?}");
+}
+
+fn dev_containers_firewall_script_holds(case: &Case) {
+    let script = "
+        ipset create allowed hash:net; ipset add allowed 127.0.0.2/32
+        reach() { ping -c 1 -W 20 $1 >/dev/null 2>&1 && echo yes || echo no; }
+        for tables in iptables-nft iptables-legacy; do
+            $tables -t nat -A OUTPUT -p tcp --dport 80 -m owner --uid-owner 7 -j REDIRECT --to-ports 81
+            $tables -A OUTPUT -m state --state ESTABLISHED,RELATED -j ACCEPT
+            $tables -A OUTPUT -m set --match-set allowed dst -m comment --comment mirror -j ACCEPT
+            $tables -A OUTPUT -p tcp -m multiport --dports 22,443 -m limit --limit 1/s -j LOG
+            $tables -A OUTPUT -j REJECT --reject-with icmp-admin-prohibited
+            echo $(reach 127.0.0.2) $(reach 127.0.0.3)
+            $tables -F
+        done";
+    let bundle = granting(
+        debian(case, &["sh", "-ec", script]),
+        &["CAP_NET_ADMIN", "CAP_NET_RAW"],
+    );
+    assert_eq!(bundle.run().succeeds(), "yes no\nyes no\n");
 }

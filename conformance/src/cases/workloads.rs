@@ -1,14 +1,21 @@
 //! Real programs in a Debian root.
 
-use crate::harness::{Bundle, Case, assert_expected_kernel, json, lines, read};
+use crate::harness::{
+    Bundle, Case, Conversation, PYTHON, Subject, assert_expected_kernel, json, lines, read,
+};
 
 cases![python_script_writes_a_file_that_appears_on_the_host];
 
 /// Mounts an overlay on `lower` and returns its path. What is written goes to `layers/upper`.
 pub(super) fn overlay(case: &Case, lower: &str) -> String {
-    case.mount(&["-t", "tmpfs", "tmpfs", &case.folder("layers")]);
-    let [upper, work, root] =
-        ["layers/upper", "layers/work", "merged"].map(|name| case.folder(name));
+    // Each further one lies deeper.
+    let mut below = String::new();
+    while std::fs::exists(case.path(&format!("{below}layers"))).unwrap() {
+        below += "next/";
+    }
+    let folder = |name: &str| case.folder(&format!("{below}{name}"));
+    case.mount(&["-t", "tmpfs", "tmpfs", &folder("layers")]);
+    let [upper, work, root] = ["layers/upper", "layers/work", "merged"].map(folder);
     let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
     case.mount(&["-t", "overlay", "-o", &layers, "overlay", &root]);
     root
@@ -21,6 +28,22 @@ pub(super) fn debian<'a>(case: &'a Case, arguments: &[&str]) -> Bundle<'a> {
         .set("/root/path", overlay(case, &cached))
         .set("/process/args", json!(arguments))
         .set("/process/env", json!(["PATH=/usr/sbin:/usr/bin"]))
+}
+
+/// An interpreter whose working directory is the case's folder `volume`.
+pub(super) fn python(case: &Case) -> Bundle<'_> {
+    debian(case, &["python3", "-ISc", PYTHON])
+        .bind(&case.folder("volume"), "/volume", "rw")
+        .set("/process/cwd", "/volume")
+}
+
+/// The same on the host's kernel, whatever the subject.
+pub(super) fn python_on_host(case: &Case) -> Conversation {
+    let bundle = match case.subject {
+        Subject::Vm => python(case).set("/annotations/io.runtier.tier", "plain"),
+        _ => python(case),
+    };
+    Conversation::with_python(bundle.launch())
 }
 
 fn python_script_writes_a_file_that_appears_on_the_host(case: &Case) {

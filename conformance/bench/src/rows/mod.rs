@@ -20,7 +20,7 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 9] = [
+pub const ALL: [(&str, Measure, &[&str]); 10] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
@@ -28,6 +28,7 @@ pub const ALL: [(&str, Measure, &[&str]); 9] = [
     ("vm-start", start::vm, VMMS),
     ("vm-crowd", crowd::vms, &[]),
     ("vm-files", work::files, QEMU),
+    ("vm-tree", work::tree, QEMU),
     ("vm-network", work::network, QEMU),
     ("vm-policy", policy::vm, &[]),
 ];

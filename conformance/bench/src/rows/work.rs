@@ -51,7 +51,41 @@ pub fn files() -> Result<Vec<Figure>> {
         });
     }
     let works = ["Untar", "`git status`", "`rm -rf`"].map(|work| format!("{work}, {count} files"));
-    Ok(against_qemu(works, race.run(0, repeat(10, 2))?))
+    Ok(against_qemu(works, race.run(0, repeat(10, 5))?))
+}
+
+/// The host's copy of Python's standard library, with its compiled modules.
+pub fn tree() -> Result<Vec<Figure>> {
+    sh(
+        "library=$(/usr/bin/python3 -Ic 'import os; print(os.path.dirname(os.__file__))')
+        tar cf rootfs/var/python.tar -C /usr \"${library#/usr/}\"",
+    )?;
+    let python = "PYTHONHOME=/var/python python3 -S";
+    let mut race = Race::default();
+    for (name, shell) in [(OURS, our_shell(|_| {})), (qemu::NAME, qemu::shell(None))] {
+        let warm = |mut shell: Shell| shell.time("cd /var && python3 -V").map(|_| shell);
+        race.enter(name, shell.and_then(warm), |shell| {
+            sh("sync -f .")?;
+            Ok([
+                shell.time("mkdir python && tar xf python.tar -C python")?,
+                shell.time(&format!(
+                    "{python} -c 'import argparse, asyncio, json, unittest'"
+                ))?,
+                shell.time(&format!(
+                    "{python} -m compileall -qf python/lib/*/encodings"
+                ))?,
+                shell.time("rm -rf python")?,
+            ])
+        });
+    }
+    let works = [
+        "unpack",
+        "import four packages",
+        "compile `encodings`",
+        "remove",
+    ];
+    let works = works.map(|work| format!("Python's library: {work}"));
+    Ok(against_qemu(works, race.run(0, repeat(10, 5))?))
 }
 
 /// A clean checkout of files of 1 to 4 KiB, whose index still holds after it has been unpacked.

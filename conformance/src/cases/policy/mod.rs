@@ -10,6 +10,7 @@ pub mod policy_secrets;
 pub mod policy_switches;
 pub mod policy_trust;
 pub mod slow_policy_floods;
+pub mod slow_policy_trust;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -33,9 +33,12 @@ fn stalled_downloads_take_bounded_memory(case: &Case) {
     let taken = || {
         let status = read(&format!("/proc/{gateway}/status"));
         let own = number(status.lines().find(|it| it.starts_with("RssAnon")).unwrap()) << 10;
-        let sockets = world
-            .network
-            .enter(|| case.command_of("ss", &["-tmpHO"]).finish().succeeds());
+        let sockets = world.network.enter(|| {
+            std::process::Command::new("ss")
+                .arg("-tmpHO")
+                .finish()
+                .succeeds()
+        });
         let queues = (sockets
             .lines()
             .filter(|it| it.contains(&format!("pid={gateway},"))))

@@ -1,4 +1,4 @@
-# The handlers are those of ../containerd and ../crio. docs/engines.md explains the overheads.
+# The handlers are those of ../containerd and ../crio. docs/guides/kubernetes.md explains the overheads.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:

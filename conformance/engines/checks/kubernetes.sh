@@ -197,7 +197,7 @@ policy_holds() {
     is_audited "$sandbox"
 }
 
-# The commands of docs/engines.md. This cluster has no scheduler and no registry.
+# The commands of docs/guides/kubernetes.md. This cluster has no scheduler and no registry.
 first_pod_of_the_manual_runs() {
     succeeds kubectl apply -f /opt/deploy/kubernetes/runtimeclasses.yaml
     succeeds kubectl run first --image localhost/busybox:1 --restart Never \

@@ -53,7 +53,7 @@ fn memory_flood_is_killed_within_the_limit(case: &Case) {
         container.stdio.stdout.so_far(),
         "137\n137\n137\n137\nready\n"
     );
-    // A guest's overhead is stated in docs/vm-tier.md.
+    // A guest's overhead is stated in docs/reference/vm-tier.md.
     let limit = host_limit_mib(&container);
     assert!(
         limit

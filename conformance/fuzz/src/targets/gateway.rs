@@ -105,8 +105,8 @@ fn body(size: usize, text: &[u8]) -> bool {
 }
 
 fn credential() -> Credential {
-    let text =
-        "version = 1\n[[secret]]\nenv = 'TOKEN'\nfile = '/token'\nhosts = ['api.example.com']";
+    let text = "version = 1\negress.allow = ['api.example.com:443']
+        secret = [{ env = 'TOKEN', file = '/token', hosts = ['api.example.com'] }]";
     let policy = Policy::parse(text.as_bytes()).unwrap();
     Credential::new(&policy.secrets[0], "placeholder".into(), SECRET.as_bytes()).unwrap()
 }

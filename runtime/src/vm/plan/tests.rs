@@ -213,7 +213,7 @@ fn the_guest_gets_the_exact_limits_and_the_host_adds_the_overhead() {
     let host: LinuxResources = from(&json!({
         "memory": {"limit": 475 * MIB, "swap": 475 * MIB},
         "cpu": {"quota": 75_000, "cpus": "7"},
-        "pids": {"limit": 267},
+        "pids": {"limit": 523},
         "unified": {"io.weight": "5"},
     }));
     let size = Size {
@@ -239,6 +239,6 @@ fn unified_limits_bind_the_host_too() {
     };
     let host = serde_json::to_value(limits::for_host(&all, size)).unwrap();
     assert_eq!(host["cpu"], json!({"quota": 35_000, "period": 100_000}));
-    assert_eq!(host["pids"]["limit"], 267);
+    assert_eq!(host["pids"]["limit"], 523);
     assert_eq!(host["unified"], json!({"memory.swap.max": "0"}));
 }

@@ -32,7 +32,7 @@ set_up_host() {
     echo "nameserver $HOST_ADDRESS" >/etc/resolv.conf
     ip address add "$HOST_ADDRESS/32" dev lo
     daemon dnsmasq --no-daemon --user=root --conf-file=/dev/null --no-resolv --no-hosts --log-queries --bind-interfaces \
-        "--listen-address=$HOST_ADDRESS" --local=/#/ --host-record=outside.test,198.51.100.7
+        "--listen-address=$HOST_ADDRESS" --local=/#/ --host-record=outside.test,198.51.100.7 --addn-hosts=/etc/other-hosts
     # The files in deploy/ are for the package's prefix, and the programs are under /usr/local here.
     find /opt/deploy -type f -exec sed -i -E 's,/usr/bin/(runtier|containerd-shim-runtier),/usr/local/bin/\1,g' {} +
     mkdir -p /etc/runtier

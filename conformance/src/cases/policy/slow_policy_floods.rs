@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
+
 use super::{World, count, gateway_of, records};
 use crate::harness::{Case, Launch, json, read, wait_until};
 
@@ -13,6 +15,10 @@ cases![
 ];
 
 fn abandoned_connections_give_their_slots_up(case: &Case) {
+    // The server is in this process, and never closes one.
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
     let world = World::new(case);
     let bundle = world.probing("agent", "python3 -S /probes.py abandon_every_slot");
     assert_eq!(bundle.run().succeeds(), "3\n");

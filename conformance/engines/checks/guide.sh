@@ -44,7 +44,7 @@ make_image() {
     local file
     mkdir -p /var/image/usr/lib{,64}
     tar -C /var/image -xf /images/files.tar
-    for file in /usr/bin/curl $(ldd /usr/bin/curl | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt; do
+    for file in /usr/bin/curl $(LD_TRACE_LOADED_OBJECTS=1 curl | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt; do
         install -D "$file" "/var/image$file"
     done
     tar -C /var/image -c . | succeeds docker import --change 'ENV PATH=/usr/bin:/bin' - buildpack-deps:curl

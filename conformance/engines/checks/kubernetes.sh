@@ -197,6 +197,17 @@ policy_holds() {
     is_audited "$sandbox"
 }
 
+pod_has_its_own_users() {
+    [[ $class == *-cli ]] || class+=-userns
+    need_pod mapped
+    runs_in "$tier" kubectl exec mapped --
+    matches '^ *0 +[1-9][0-9]+ +65536'$'\n0\n0$' kubectl exec mapped -- sh -ec \
+        'cat /proc/self/uid_map; touch /data/new /new; stat -c %u /data/new /new'
+    # The volume's mount maps the ids back.
+    prints 0 stat -c %u /var/lib/kubelet/pods/*/volumes/*empty-dir/data/new
+    succeeds kubectl delete pod/mapped --timeout "${DEADLINE}s"
+}
+
 # The commands of docs/guides/kubernetes.md. This cluster has no scheduler and no registry.
 first_pod_of_the_manual_runs() {
     succeeds kubectl apply -f /opt/deploy/kubernetes/runtimeclasses.yaml
@@ -218,6 +229,7 @@ check_pods() {
     check containers_share_what_they_should probes_follow_the_containers config_map_updates_but_its_sub_path_stays
     check sub_path_is_part_of_its_volume container_restarts_alone oom_kill_is_reported container_resizes_in_place
     check deletion_lets_containers_finish annotation_cannot_lower_the_class pid_namespace_is_shared
+    check pod_has_its_own_users
     [[ $tier == runc ]] || check policy_holds
 }
 

@@ -23,6 +23,8 @@ shield_sysctls() {
         echo "$(<"/proc/sys/$name")" >"$copy"
         mount --bind "$copy" "/proc/sys/$name"
     done
+    # A user namespace may mount proc only while some mount shows all of it.
+    mount --mkdir -t proc proc /run/whole-proc
 }
 
 set_up_host() {
@@ -48,7 +50,9 @@ get() { timeout "${2:-$((DEADLINE / 10 + 5))}" busybox wget -qO- "$1"; }
 leftovers() {
     ps -eo pidns=,pid=,args= | awk -v own="$(stat -Lc %i /proc/self/ns/pid)" \
         '($1 != own && $1 != "-") || $3 ~ /runtier|containerd-shim|conmon|^\/proc\/self\//'
-    awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ { print "mount", $5 }' /proc/self/mountinfo
+    # containerd keeps a pod's user namespace until the kubelet next collects garbage.
+    awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ && $5 !~ /pinned-namespaces/ {
+        print "mount", $5 }' /proc/self/mountinfo
     find /sys/fs/cgroup -mindepth "$([[ $CGROUP_VERSION == v2 ]] && echo 2 || echo 3)" -type d \
         ! -name conmon ! -name burstable ! -name besteffort ! -regex '.*/libpod_parent/[0-9a-f]*'
     find /run -xdev -path /run/runtier-seccomp -prune -o \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \) -print

@@ -8,7 +8,8 @@ export KUBECONFIG=/etc/kubernetes/kubeconfig
 # An emulated host has memory to spare and no time for collecting garbage.
 export GOGC=400
 
-# Beside the shipped handlers, each tier gets one named NAME-cli, where runc's shim calls runtier.
+# Beside the shipped handlers, each tier gets one named NAME-cli, where runc's shim calls runtier,
+# and NAME-userns, which the Kubernetes guide gives for `hostUsers: false`.
 start_containerd() {
     local name
     mkdir -p /etc/containerd /etc/cni/net.d
@@ -35,6 +36,13 @@ END
 runtime_type = "io.containerd.runc.v2"
 pod_annotations = ["io.runtier.*"]
 options.BinaryName = "$(type -P "$name")"
+END
+        [[ $name == runc ]] || cat >>/etc/containerd/config.toml <<END
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.$name-userns]
+runtime_type = "io.containerd.runc.v2"
+runtime_path = "$(type -P "containerd-shim-$name-v2")"
+options.BinaryName = "$(type -P "$name")"
+pod_annotations = ["io.runtier.*"]
 END
     done
     daemon containerd
@@ -103,7 +111,7 @@ END
 # The shipped classes, and one for each other handler. Those of the CLI get the same overheads.
 create_runtime_classes() {
     succeeds kubectl create --validate=false --filename /opt/deploy/kubernetes/runtimeclasses.yaml --output json
-    jq -s '(. + [{handler: "runtier"}, {handler: "runc"}] | map(.handler += "-cli")) + [{handler: "runtier"}] | .[]
+    jq -s '(. + [{handler: "runtier"}, {handler: "runc"}] | map(.handler += ("-cli", "-userns"))) + [{handler: "runtier"}] | .[]
         | {apiVersion: "node.k8s.io/v1", kind: "RuntimeClass", metadata: {name: .handler}, handler, overhead}' \
         <<<"$out" >classes.json
     succeeds kubectl create --validate=false --filename classes.json

@@ -47,7 +47,9 @@ enum Direction {
 impl Direction {
     fn smallest(self) -> usize {
         match self {
-            Self::In => 64 << 10,
+            // The handshake has promised a window of 64 KiB. Without room for the packets' overhead
+            // too, the kernel would drop the last one, and the sender would wait 200 ms.
+            Self::In => 80 << 10,
             Self::Out => 32 << 10,
         }
     }
@@ -81,12 +83,13 @@ impl Buffer {
     pub fn passed(&self, bytes: usize) {
         let mut state = lock(&self.0);
         state.passed += bytes;
-        if state.passed < 2 * state.size {
+        // Doubling adds room for only half of this, so a stalled peer cannot set off the next one.
+        if state.passed < state.size {
             return;
         }
         (state.passed, state.tried) = (0, Instant::now());
         let size = state.size;
-        if size == LARGEST {
+        if size >= LARGEST {
             return;
         }
         let mut pool = lock(&POOL);

@@ -16,6 +16,7 @@ use crate::shell::Shell;
 use crate::stream;
 
 const OURS: &str = "runtier vm";
+const FILES: usize = 10_000;
 const FILES_IN_A_FOLDER: usize = 50;
 
 fn our_shell(change: impl FnOnce(&mut Value)) -> Result<Shell> {
@@ -33,25 +34,42 @@ fn against_qemu<const N: usize>(works: [String; N], samples: [Vec<Samples>; N]) 
 }
 
 pub fn files() -> Result<Vec<Figure>> {
+    let status = git_status()?;
     // Under emulation each request to a file server takes milliseconds, and 10,000 files over an hour.
-    let count = setting("FILES", if is_emulated() { 1000 } else { 10_000 });
+    let count = setting("FILES", if is_emulated() { 1000 } else { FILES });
     pack_repository(count)?;
     let mut race = Race::default();
     for (name, shell) in [(OURS, our_shell(|_| {})), (qemu::NAME, qemu::shell(None))] {
-        // The programs are read before the clock runs.
-        let warm = |mut shell: Shell| shell.time("cd /var && git version").map(|_| shell);
-        race.enter(name, shell.and_then(warm), |shell| {
+        let enter = |mut shell: Shell| shell.time("cd /var").map(|_| shell);
+        race.enter(name, shell.and_then(enter), |shell| {
             // The host must not write back one subject's files in the other's time.
             sh("sync -f .")?;
-            Ok([
-                shell.time("tar xf tree.tar")?,
-                shell.time("s=$(git -C tree status -s) && [ -z \"$s\" ]")?,
-                shell.time("rm -rf tree")?,
-            ])
+            Ok([shell.time("tar xf tree.tar")?, shell.time("rm -rf tree")?])
         });
     }
-    let works = ["Untar", "`git status`", "`rm -rf`"].map(|work| format!("{work}, {count} files"));
-    Ok(against_qemu(works, race.run(0, repeat(10, 5))?))
+    let works = ["Untar", "`rm -rf`"].map(|work| format!("{work}, {count} files"));
+    let mut figures = against_qemu(works, race.run(0, repeat(10, 5))?);
+    figures.extend(status);
+    Ok(figures)
+}
+
+/// It takes seconds, and an emulated host's speed varies twofold within that time. So it has more
+/// rounds than the others, and always the full tree.
+fn git_status() -> Result<Vec<Figure>> {
+    pack_repository(FILES)?;
+    sh("tar xf rootfs/var/tree.tar -C rootfs/var; sync -f .")?;
+    let mut race = Race::default();
+    for (name, shell) in [(OURS, our_shell(|_| {})), (qemu::NAME, qemu::shell(None))] {
+        race.enter(name, shell, |shell| {
+            // Both cache attributes for a second.
+            shell.time("sleep 2")?;
+            Ok([shell.time("s=$(git -C /var/tree status -s) && [ -z \"$s\" ]")?])
+        });
+    }
+    let samples = race.run(1, repeat(20, 15))?;
+    sh("rm -rf rootfs/var/tree")?;
+    let work = format!("`git status`, {FILES} files");
+    Ok(against_qemu([work], samples))
 }
 
 /// The host's copy of Python's standard library, with its compiled modules.

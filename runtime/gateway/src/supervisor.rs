@@ -103,8 +103,12 @@ impl Supervisor {
             };
             let sources = [&worker.orders as &dyn AsFd, &worker.logs, &self.listener];
             match readable(sources.map(AsFd::as_fd), None)? {
-                // It says nothing unasked, so this is its end.
+                // Whatever it says unasked, this is its end.
                 [true, ..] => {
+                    if matches!(worker.orders.receive::<Answer>(), Ok(Some((Ok(_), _)))) {
+                        // `delete` waits for us, and need not wait for the kernel to dismantle it.
+                        return Ok(rustix::process::kill_process(worker.pid, Signal::KILL)?);
+                    }
                     self.reap(None);
                     if self.death.is_none() {
                         return Ok(());

@@ -29,7 +29,7 @@ pub struct Start<'a> {
     pub is_first: bool,
 }
 
-/// In a fork of the supervisor. It exits with 0 only when its work is over.
+/// In a fork of the supervisor. Only when its work is over does it say `Ok` unasked, and exit with 0.
 pub fn run(start: Start<'_>) -> ! {
     let own = [start.addresses, start.orders.as_fd(), start.logs.as_fd()];
     let kept: Vec<_> = start.parts.descriptors().chain(own).collect();
@@ -51,10 +51,10 @@ pub fn run(start: Start<'_>) -> ! {
     };
     let local = LocalSet::new();
     let outcome = local.block_on(&tasks, serve(start));
-    if let Err(failure) = &outcome {
-        let _ = Channel::from(supervisor).send(&Answer::Err(failure.to_string()));
-    }
-    sys::exit(outcome.is_err().into())
+    let last: Answer = outcome.map(|()| None).map_err(|it| it.to_string());
+    let supervisor = Channel::from(supervisor);
+    let _ = supervisor.send(&last);
+    sys::exit(last.is_err().into())
 }
 
 async fn serve(start: Start<'_>) -> Result<(), Failure> {

@@ -142,6 +142,10 @@ impl Guard {
     pub fn settle(&self, container: &Container) -> Result<()> {
         let mut ledger = self.ledger.clone();
         if let Some(channel) = self.awaited.take() {
+            if self.awaits_authority() {
+                // The larger part of `fill` need not wait for the gateway's key.
+                trust::copy_bundle(container)?;
+            }
             gateway::take_answer(&channel, &mut ledger)?;
         }
         if self.awaits_authority() {

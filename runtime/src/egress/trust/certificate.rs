@@ -103,12 +103,19 @@ fn folded(value: &TaggedDerValue) -> Option<String> {
 
 /// `bundle`, and after it those that it lacks.
 pub fn with(bundle: &[u8], certificates: &[Certificate]) -> Vec<u8> {
-    let mut text = bundle.to_vec();
+    [bundle, &missing_from(bundle, certificates)].concat()
+}
+
+/// What has to follow `bundle` for it to have them all.
+pub fn missing_from(bundle: &[u8], certificates: &[Certificate]) -> Vec<u8> {
+    let mut text = Vec::new();
     for pem in certificates.iter().map(Certificate::pem) {
-        if memmem::find(&text, &pem).is_none() {
-            text.extend(text.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+        if memmem::find(bundle, &pem).is_none() && memmem::find(&text, &pem).is_none() {
             text.extend(pem);
         }
+    }
+    if !text.is_empty() && bundle.last().is_some_and(|last| *last != b'\n') {
+        text.insert(0, b'\n');
     }
     text
 }

@@ -9,8 +9,8 @@ mod image;
 mod keystore;
 mod tree;
 
-use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ pub use covers::{Cover, write_back};
 
 use super::library::read_roots;
 use crate::container::read_only_bind;
-use crate::input::{open_regular, read_limited};
+use crate::input::open_regular;
 use crate::{Container, Result};
 use certificate::Certificate;
 use image::Image;
@@ -104,7 +104,7 @@ pub fn extend_to(process: &mut Process, container: &Container, trust: &Trust<'_>
             let Some(text) = (!has_ours).then(|| image.read(&path)).flatten() else {
                 continue;
             };
-            append(container, &Certificate::all_in(&text), None)?;
+            append(container, &Certificate::all_in(&text))?;
         }
         point_at_file(process, name);
     }
@@ -119,25 +119,29 @@ pub fn prepare(container: &Container, covers: &[Cover]) -> Result<()> {
     covers::make(container, covers)
 }
 
-/// Adds our certificates where they are missing. The variables replace the image's own bundle, so
-/// the file has that too.
+/// The variables replace the image's own bundle, so the file begins with that, or else the host's.
+pub fn copy_bundle(container: &Container) -> Result<()> {
+    change_file(container, |file| {
+        if file.metadata()?.len() > 0 {
+            return Ok(());
+        }
+        let image = Image::of(container.spec()).without(container.dir());
+        let own = (covers::BUNDLES.iter()).find_map(|path| image.read(path.as_ref()));
+        match own {
+            Some(text) => file.write_all(&text),
+            None => host_bundle().map_or(Ok(()), |mut hosts| io::copy(&mut hosts, file).map(drop)),
+        }
+    })
+}
+
+/// Adds our certificates where they are missing.
 pub fn fill(container: &Container, trust: &Trust<'_>) -> Result<()> {
     if trust.is_empty() {
         return Ok(());
     }
     let ours = trust.certificates()?;
-    let image = Image::of(container.spec()).without(container.dir());
-    let bundle = || {
-        let own = covers::BUNDLES
-            .iter()
-            .find_map(|path| image.read(path.as_ref()));
-        own.or_else(|| {
-            covers::BUNDLES
-                .iter()
-                .find_map(|path| read_limited(path.as_ref()).ok())
-        })
-    };
-    append(container, &ours, Some(&bundle))?;
+    copy_bundle(container)?;
+    append(container, &ours)?;
     covers::fill(container, &ours)
 }
 
@@ -145,26 +149,32 @@ pub fn host_bundle() -> Option<File> {
     (covers::BUNDLES.iter()).find_map(|path| open_regular(path.as_ref()).ok())
 }
 
-/// In place, since the file may be mounted. An empty one first gets `bundle`.
-fn append(
+fn append(container: &Container, certificates: &[Certificate]) -> Result<()> {
+    change_file(container, |file| {
+        let mut old = Vec::new();
+        file.read_to_end(&mut old)?;
+        let text = certificate::missing_from(&old, certificates);
+        if (old.len() + text.len()) as u64 > 2 * image::MAX_FILE {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        file.write_all(&text)
+    })
+}
+
+/// In place, since the file may be mounted. `extend` may only add to its end.
+fn change_file(
     container: &Container,
-    certificates: &[Certificate],
-    bundle: Option<&dyn Fn() -> Option<Vec<u8>>>,
+    extend: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<()> {
     let path = container.dir().join(FILE);
-    let write = || {
-        let mut file = File::options().append(true).open(&path)?;
+    let change = || {
+        let mut file = File::options().read(true).write(true).open(&path)?;
         file.lock()?;
-        let old = fs::read(&path)?;
-        let first = bundle.filter(|_| old.is_empty()).and_then(|it| it());
-        let text = certificate::with(first.as_deref().unwrap_or(&old), certificates);
-        if text.len() as u64 > 2 * image::MAX_FILE {
-            return Err(std::io::ErrorKind::FileTooLarge.into());
-        }
+        let length = file.metadata()?.len();
         // Half a certificate would spoil the whole file.
-        (file.write_all(&text[old.len()..])).inspect_err(|_| drop(file.set_len(old.len() as u64)))
+        extend(&mut file).inspect_err(|_| drop(file.set_len(length)))
     };
-    Ok(write().with_action(|| format!("write {}", path.display()))?)
+    Ok(change().with_action(|| format!("write {}", path.display()))?)
 }
 
 /// As a path in the container. An empty value counts as none.

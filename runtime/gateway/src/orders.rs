@@ -11,6 +11,8 @@ use runtier_policy::{Policy, Ports};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
+/// An argument that lets the gateway make its key while the runtime still builds the firewall.
+pub const NEW_AUTHORITY: &str = "--new-authority";
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {

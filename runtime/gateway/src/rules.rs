@@ -34,7 +34,12 @@ pub struct Tls {
 }
 
 impl Rules {
-    pub fn of(mut order: Order, delivery: &mut Delivery) -> Result<Self, Failure> {
+    /// `spare` is used if the order has secrets and no authority yet.
+    pub fn of(
+        mut order: Order,
+        delivery: &mut Delivery,
+        spare: Option<Signer>,
+    ) -> Result<Self, Failure> {
         let text = read(&delivery.one(&Part::Policy)?.into())?;
         let policy = Policy::parse(&text)?;
         let mut files = delivery.all(&Part::Secret);
@@ -50,7 +55,10 @@ impl Rules {
             None
         } else {
             Some(Tls {
-                signer: order.authority.map_or_else(Signer::new, Signer::of)?,
+                signer: match order.authority {
+                    Some(authority) => Signer::of(authority)?,
+                    None => spare.map_or_else(Signer::new, Ok)?,
+                },
                 upstream: upstream(delivery)?,
             })
         };

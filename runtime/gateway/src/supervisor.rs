@@ -15,8 +15,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SocketFlags, accept_with, sockopt};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
 
+use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure};
-use crate::orders::{Answer, Authority, Order, Part};
+use crate::orders::{Answer, Authority, NEW_AUTHORITY, Order, Part};
 use crate::worker::{self, Start};
 
 /// So that a worker that keeps dying takes little of the host's time.
@@ -56,6 +57,8 @@ struct Supervisor {
     /// Where workers keep the addresses that they have given out.
     addresses: OwnedFd,
     order: Order,
+    /// For the first worker.
+    signer: Option<Signer>,
     files: Delivery,
     worker: Option<Worker>,
     started: Instant,
@@ -73,6 +76,8 @@ struct Worker {
 
 impl Supervisor {
     fn begin(runtime: &Channel) -> Result<Self, Failure> {
+        let is_wanted = std::env::args_os().any(|word| word == NEW_AUTHORITY);
+        let signer = is_wanted.then(Signer::new).transpose()?;
         let (order, mut fittings) = Delivery::receive(runtime)?;
         let mut supervisor = Self {
             files: fittings.copy_files()?,
@@ -81,6 +86,7 @@ impl Supervisor {
             addresses: memfd_create("addresses", MemfdFlags::CLOEXEC)?,
             fittings,
             order,
+            signer,
             worker: None,
             started: Instant::now(),
             death: None,
@@ -125,8 +131,10 @@ impl Supervisor {
         self.started = Instant::now();
         let ((orders, from_us), (logs, to_us)) = (Channel::pair()?, Channel::pair()?);
         sockopt::set_socket_timeout(&orders, sockopt::Timeout::Send, Some(PATIENCE))?;
+        let signer = self.signer.take();
         let Some(pid) = sys::fork(0)? else {
             let start = Start {
+                signer,
                 order: self.order.clone(),
                 parts: std::mem::take(&mut self.fittings).and(std::mem::take(&mut self.files)),
                 addresses: self.addresses.as_fd(),

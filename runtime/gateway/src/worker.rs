@@ -11,6 +11,7 @@ use runtier_network::firewall::{Firewall, Refusals};
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 
+use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, has_message, watched};
 use crate::orders::{Answer, Authority, Order, Part};
 use crate::slots::Slots;
@@ -19,6 +20,7 @@ use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
 pub struct Start<'a> {
     pub order: Order,
     pub parts: Delivery,
+    pub signer: Option<Signer>,
     pub addresses: BorrowedFd<'a>,
     pub orders: Channel,
     pub logs: Channel,
@@ -63,7 +65,7 @@ async fn serve(start: Start<'_>) -> Result<(), Failure> {
     let sockets = Sockets::enter(parts.one(&Part::Network)?)?;
     jail::confine()?;
 
-    let rules = Rules::of(start.order, &mut parts)?;
+    let rules = Rules::of(start.order, &mut parts, start.signer)?;
     let (authority, title) = (rules.authority(), rules.title.clone());
     let firewall = Firewall::from(parts.one(&Part::Firewall)?);
     let mut known = Known::new(
@@ -126,7 +128,7 @@ fn switch(
     order: Order,
     mut delivery: Delivery,
 ) -> Result<Option<Authority>, Failure> {
-    let rules = Rules::of(order, &mut delivery)?;
+    let rules = Rules::of(order, &mut delivery, None)?;
     gateway.known.borrow_mut().reopen(&rules.policy)?;
     gateway.journal.switch(rules.title.clone());
     let authority = rules.authority();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use runtier_container::channel::{Channel, at_socket};
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Child, Context, ProcessId};
-use runtier_gateway::orders::{Answer, Order, Part, VERSION, ranges_of};
+use runtier_gateway::orders::{Answer, NEW_AUTHORITY, Order, Part, VERSION, ranges_of};
 use runtier_network::firewall::{Doors, Firewall, Listeners, Refusals};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
@@ -51,7 +51,7 @@ pub fn launch(
     let tie = owner.tie().expect("it has a policy");
     let (token, is_replacement) = (tie.token, tie.gateway.is_some());
     // It gets going while we build the denial.
-    let starting = start()?;
+    let starting = start(!policy.rules.secrets.is_empty() && ledger.carried.authority.is_none())?;
     let has_guest = owner.tier() == crate::Tier::Vm;
     let fittings = network.visit(|| {
         let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;
@@ -72,7 +72,7 @@ pub fn launch(
     starting.begin(owner, network, fittings, policy, ledger)
 }
 
-fn start() -> Result<Starting> {
+fn start(needs_authority: bool) -> Result<Starting> {
     let own = executable::path().action("find the runtime's program file")?;
     let program = own.with_file_name(PROGRAM);
     let (channel, other_end) = Channel::pair()?;
@@ -82,6 +82,7 @@ fn start() -> Result<Starting> {
         .action("duplicate a descriptor")?;
     let mut command = Command::new(&program);
     command
+        .args(needs_authority.then_some(NEW_AUTHORITY))
         .env_clear()
         .stdin(input)
         .stdout(Stdio::null())

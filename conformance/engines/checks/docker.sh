@@ -9,12 +9,7 @@ source checks/policy.sh
 client=docker resolver=127.0.0.11
 
 start_engine() {
-    # dockerd gives a containerd of its own only 15 seconds to start.
-    daemon containerd
-    eventually succeeds ctr version
-    daemon dockerd --containerd /run/containerd/containerd.sock --config-file /opt/deploy/docker/daemon.json
-    eventually succeeds docker version --format 'Docker {{.Server.Version}}'
-    versions=$out
+    start_docker --config-file /opt/deploy/docker/daemon.json
     succeeds docker load --input /images/images.tar
     create_networks
 }

@@ -18,7 +18,7 @@ systemctl() {
 serve_github() {
     local line body='{"message": "Bad credentials"}'
     while read -r line && [[ $line != $'\r' ]]; do
-        [[ ${line,,} != "authorization: bearer ${GITHUB_TOKEN,,}"$'\r' ]] || body=$'{\n  "login": "example"\n}'
+        [[ $line != "Authorization: Bearer $GITHUB_TOKEN"$'\r' ]] || body=$'{\n  "login": "example"\n}'
     done
     printf 'HTTP/1.1 200 OK\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n' $((${#body} + 1)) "$body"
 }
@@ -51,11 +51,7 @@ make_image() {
 }
 
 start_engine() {
-    daemon containerd
-    eventually succeeds ctr version
-    daemon dockerd --containerd /run/containerd/containerd.sock
-    eventually succeeds docker version --format 'Docker {{.Server.Version}}'
-    versions=$out
+    start_docker
     start_github
     make_image
 }

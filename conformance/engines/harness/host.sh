@@ -15,6 +15,17 @@ daemon() {
     echo $! >"/run/${1##*/}.daemon"
 }
 
+# start_docker [FLAG...]: sets $versions.
+# shellcheck disable=SC2154 # assertions set $out
+start_docker() {
+    # dockerd gives a containerd of its own only 15 seconds to start.
+    daemon containerd
+    eventually succeeds ctr version
+    daemon dockerd --containerd /run/containerd/containerd.sock "$@"
+    eventually succeeds docker version --format 'Docker {{.Server.Version}}'
+    versions=$out
+}
+
 # No namespace covers these, and dockerd or the kubelet writes them.
 shield_sysctls() {
     local name copy
@@ -51,7 +62,7 @@ leftovers() {
     ps -eo pidns=,pid=,args= | awk -v own="$(stat -Lc %i /proc/self/ns/pid)" \
         '($1 != own && $1 != "-") || $3 ~ /runtier|containerd-shim|conmon|^\/proc\/self\//'
     # containerd keeps a pod's user namespace until the kubelet next collects garbage.
-    awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ && $5 !~ /pinned-namespaces/ {
+    awk '$5 ~ /[0-9a-f]{64}|runtier|io\.containerd\.runtime|kubelet\/pods/ && $5 !~ /\/pinned-namespaces\/user$/ {
         print "mount", $5 }' /proc/self/mountinfo
     find /sys/fs/cgroup -mindepth "$([[ $CGROUP_VERSION == v2 ]] && echo 2 || echo 3)" -type d \
         ! -name conmon ! -name burstable ! -name besteffort ! -regex '.*/libpod_parent/[0-9a-f]*'

@@ -51,7 +51,7 @@ pub fn launch(
     let tie = owner.tie().expect("it has a policy");
     let (token, is_replacement) = (tie.token, tie.gateway.is_some());
     // It gets going while we build the denial.
-    let starting = start(!policy.rules.secrets.is_empty() && ledger.carried.authority.is_none())?;
+    let starting = start(ledger.trust().awaits_authority())?;
     let has_guest = owner.tier() == crate::Tier::Vm;
     let fittings = network.visit(|| {
         let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;

@@ -104,7 +104,7 @@ impl Guard {
     /// Makes what the amended spec needs. The container has been recorded.
     pub fn prepare(&self, container: &Container) -> Result<()> {
         trust::prepare(container, &self.covers)?;
-        if !self.awaits_authority() {
+        if !self.ledger.trust().awaits_authority() {
             trust::fill(container, &self.ledger.trust())?;
         }
         if let Part::Joiner(tie) = &self.part {
@@ -113,11 +113,6 @@ impl Guard {
             tie.live_owner()?;
         }
         Ok(())
-    }
-
-    fn awaits_authority(&self) -> bool {
-        let trust = self.ledger.trust();
-        trust.has_secrets && trust.authority.is_none()
     }
 
     /// Puts the denial in the namespace of `pid`, and starts the gateway. Nothing of the workload has run.
@@ -142,13 +137,13 @@ impl Guard {
     pub fn settle(&self, container: &Container) -> Result<()> {
         let mut ledger = self.ledger.clone();
         if let Some(channel) = self.awaited.take() {
-            if self.awaits_authority() {
+            if self.ledger.trust().awaits_authority() {
                 // The larger part of `fill` need not wait for the gateway's key.
                 trust::copy_bundle(container)?;
             }
             gateway::take_answer(&channel, &mut ledger)?;
         }
-        if self.awaits_authority() {
+        if self.ledger.trust().awaits_authority() {
             trust::fill(container, &ledger.trust())?;
         }
         match &self.part {

@@ -50,6 +50,10 @@ pub struct Trust<'a> {
 }
 
 impl Trust<'_> {
+    pub fn awaits_authority(&self) -> bool {
+        self.has_secrets && self.authority.is_none()
+    }
+
     fn is_empty(&self) -> bool {
         !self.has_secrets && self.roots.is_empty()
     }

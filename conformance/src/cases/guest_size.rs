@@ -71,12 +71,16 @@ fn update_grows_and_shrinks_the_guest(case: &Case) {
 
     update(&["--memory", "200M"]);
     container.exec(&fill(195)).succeeds();
-    update(&["--memory", "1T", "--cpu-quota", "200000"]);
-    assert_size(2, 3000..3200);
+    update(&["--memory", "1T"]);
+    assert_size(1, 3000..3200);
     assert!(host_limit_mib(&container) > 3000);
 
-    update(&["--memory", "100M"]);
+    // While it has one vCPU, which each call of the supervisor wakes.
+    update(&["--memory", "600M"]);
     assert!(host_limit_mib(&container) < 3000);
+
+    update(&["--memory", "600M", "--cpu-quota", "200000"]);
+    update(&["--memory", "100M"]);
     wait_until("the host's limit has followed the guest", || {
         let has_followed = host_limit_mib(&container) < 400;
         if !has_followed {

@@ -217,11 +217,13 @@ static int listen(void *mount)
 	return 0;
 }
 
-/* A file that the copy lacks is as good as removed. */
+/* Nobody saw what changed meanwhile. A file that the copy lacks is as good as removed. */
 static void watch_again(struct inode *inode)
 {
 	if (ask(inode, SHARE_WATCH))
 		fsnotify_inoderemove(inode);
+	else
+		report_overflow(inode);
 }
 
 /* A restored guest has a new server, which watches nothing yet. */

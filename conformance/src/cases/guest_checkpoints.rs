@@ -17,6 +17,7 @@ cases![
     output_that_nobody_has_read_is_in_the_image,
     flipped_bit_is_refused_even_after_a_good_restore,
     changed_files_are_refused_in_the_root_and_seen_on_a_volume,
+    watchers_are_told_that_they_have_missed_changes,
 ];
 
 const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
@@ -266,4 +267,22 @@ fn changed_files_are_refused_in_the_root_and_seen_on_a_volume(case: &Case) {
     assert!(lock().is_err());
     drop(copy);
     wait_until("the lock has gone with the guest", || lock().is_ok());
+}
+
+fn watchers_are_told_that_they_have_missed_changes(case: &Case) {
+    let program = format!(
+        "{}watch('/volume'); print('ready', flush=True); until('overflow'); until('create after')",
+        include_str!("programs/watch.py")
+    );
+    let bundle = debian(case, &["python3", "-uS", "-c", &program]);
+    let bundle = bundle.bind(&case.folder("volume"), "/volume", "rw");
+    let (container, image) = (bundle.start(), case.path("image"));
+    (container.apply(&["checkpoint", "--image-path", &image])).succeeds();
+    drop(container);
+
+    case.file("volume/between", "");
+    let copy = restore(&bundle, &image);
+    copy.stdio.wait_for("overflow\n");
+    case.file("volume/after", "");
+    assert_eq!(copy.stdio.stdout.whole(), "overflow\ncreate after\n");
 }

@@ -12,6 +12,7 @@ NAMES = {
     0x100: "create",
     0x200: "delete",
     0x400: "delete-self",
+    0x4000: "overflow",
 }
 libc = ctypes.CDLL(None)
 events = os.fdopen(libc.inotify_init(), "rb")

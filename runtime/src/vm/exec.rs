@@ -14,8 +14,9 @@ pub fn exec(
     options: ExecOptions,
 ) -> Result<Launched> {
     plan::check_io(&options.io)?;
+    let process = plan::without_labels(&options.process, container.spec().process().as_ref())?;
     let order = Order::Exec(NewProcess {
-        process: json(&plan::without_labels(&options.process))?,
+        process: json(&process)?,
         sub_cgroups: options.sub_cgroups,
     });
     let (sandbox, order) = reach::address(container, order)?;

@@ -2,6 +2,7 @@
 
 mod devices;
 pub mod files;
+mod labels;
 mod layout;
 pub mod limits;
 mod refusals;
@@ -17,6 +18,7 @@ use runtier_container::spec::SpecExt;
 use runtier_protocol::{CONTAINERS, NewContainer};
 use rustix::process::{Resource, getrlimit};
 
+pub use labels::without_labels;
 pub use layout::Layout;
 pub use refusals::{check_io, check_options};
 
@@ -41,7 +43,7 @@ impl Plan {
         let shared_memory = files::keep_memory_in_guest(&mut spec)?;
         let sources = files::relocate(&mut spec, has_disk)?;
 
-        let mut process = without_labels(original.first_process()?);
+        let mut process = without_labels(original.first_process()?, None)?;
         inherit_open_files(&mut process);
         spec.set_process(Some(process));
 
@@ -99,13 +101,6 @@ fn shared_in_guest(role: &Role, kind: LinuxNamespaceType) -> Option<PathBuf> {
     };
     let (_, holder) = membership.shared.iter().find(|shared| shared.0 == kind)?;
     Some(format!("{CONTAINERS}/{holder}/ns/{}", name_of(kind)).into())
-}
-
-/// The guest has neither AppArmor nor SELinux. The jail stands in for them.
-pub fn without_labels(process: &Process) -> Process {
-    let mut process = process.clone();
-    process.set_apparmor_profile(None).set_selinux_label(None);
-    process
 }
 
 /// Engines count on a container inheriting this limit from the runtime.

@@ -17,6 +17,7 @@ pub struct Relay {
     from: File,
     to: File,
     is_to_socket: bool,
+    ends_with_reader: bool,
     /// Read and not yet written. It is locked for each read and write, but not for a wait.
     unsent: Mutex<Vec<u8>>,
 }
@@ -36,7 +37,22 @@ impl Relay {
         to: File,
         unsent: Vec<u8>,
     ) -> io::Result<(JoinHandle<()>, Weak<Self>)> {
+        Self::spawn(from, to, unsent, false)
+    }
+
+    /// For a source that may be silent for ever: it also ends as soon as `to` has no reader.
+    pub fn start_while_read(from: File, to: File) -> io::Result<Weak<Self>> {
+        Self::spawn(from, to, Vec::new(), true).map(|(_, relay)| relay)
+    }
+
+    fn spawn(
+        from: File,
+        to: File,
+        unsent: Vec<u8>,
+        ends_with_reader: bool,
+    ) -> io::Result<(JoinHandle<()>, Weak<Self>)> {
         let relay = Arc::new(Self {
+            ends_with_reader,
             is_to_socket: to.metadata()?.file_type().is_socket(),
             from,
             to,
@@ -53,11 +69,15 @@ impl Relay {
 
     /// Returns false at the end.
     fn step(&self) -> bool {
-        let wait = |file, event| {
-            let _ = poll(&mut [PollFd::new(file, event)], None);
-        };
         if self.unsent().is_empty() {
-            wait(&self.from, PollFlags::IN);
+            let mut ends = [
+                PollFd::new(&self.from, PollFlags::IN),
+                PollFd::new(&self.to, PollFlags::empty()),
+            ];
+            let _ = poll(&mut ends[..=usize::from(self.ends_with_reader)], None);
+            if !ends[1].revents().is_empty() {
+                return false;
+            }
             let mut unsent = self.unsent();
             // Not zeroed, so that a quiet stream touches none of it.
             unsent.reserve(CHUNK);
@@ -72,7 +92,7 @@ impl Relay {
         unsent.drain(..written.unwrap_or(0));
         drop(unsent);
         if written == Err(Errno::AGAIN) {
-            wait(&self.to, PollFlags::OUT);
+            let _ = poll(&mut [PollFd::new(&self.to, PollFlags::OUT)], None);
         }
         matches!(written, Ok(_) | Err(Errno::AGAIN | Errno::INTR))
     }

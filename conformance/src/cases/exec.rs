@@ -11,6 +11,7 @@ cases![
     attached_exec_has_its_own_stdio_signals_and_status,
     flags_or_a_process_file_describe_the_process,
     detached_exec_reports_through_its_pid_and_ends_with_the_container,
+    output_of_a_background_process_arrives_after_its_exec_has_ended,
     exec_shares_the_kernel_and_confinement_of_pid_1,
     failed_exec_leaves_the_container_running,
 ];
@@ -90,6 +91,26 @@ fn detached_exec_reports_through_its_pid_and_ends_with_the_container(case: &Case
     let (pid, _stdio) = detach("long.pid", "exec sleep 1000");
     container.kill("KILL").succeeds();
     assert_eq!((exit_code_of(pid), container.exit_code()), (137, 137));
+}
+
+fn output_of_a_background_process_arrives_after_its_exec_has_ended(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let script =
+        "(until [ -e /go ]; do sleep 0.1; done; seq 50000; echo late >&2) & echo now; exit 3";
+    let pid_file = case.path("pid");
+    let flags = ["exec", "--detach", "--pid-file", &pid_file, &container.id];
+    let mut exec = case.command(&[&flags[..], &["sh", "-c", script]].concat());
+    let exec = exec.launch().detached();
+    assert_eq!(exit_code_of(read(&pid_file).parse().unwrap()), 3);
+    exec.wait_for("now\n");
+
+    container.exec("touch /go").succeeds();
+    let numbers: String = (1..=50000).map(|number| format!("{number}\n")).collect();
+    assert!(exec.stdout.whole() == format!("now\n{numbers}"));
+    assert_eq!(exec.stderr.whole(), "late\n");
+
+    let attached = container.exec("(sleep 1; echo late) & echo now");
+    assert_eq!(attached.succeeds(), "now\nlate\n");
 }
 
 fn exec_shares_the_kernel_and_confinement_of_pid_1(case: &Case) {

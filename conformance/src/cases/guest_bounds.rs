@@ -1,13 +1,15 @@
 //! What cannot cross into a guest.
 
 use std::os::unix::net::UnixListener;
+use std::process::Stdio;
 
-use crate::harness::{Case, IDLE, Launch, json, read};
+use crate::harness::{Case, IDLE, Launch, exit_code_of, json, read};
 
 cases![
     scratch_disks_together_cannot_fill_their_file_system,
     host_resources_are_refused_by_name,
-    background_process_neither_holds_up_an_exec_nor_dies_with_it,
+    labels_other_than_an_engines_own_are_refused,
+    background_process_does_not_die_with_the_reader_of_its_exec,
 ];
 
 fn host_resources_are_refused_by_name(case: &Case) {
@@ -35,17 +37,37 @@ fn host_resources_are_refused_by_name(case: &Case) {
     }
 }
 
-fn background_process_neither_holds_up_an_exec_nor_dies_with_it(case: &Case) {
-    let bundle = case.shell(IDLE);
-    let container = bundle.start();
-    let late = "(until [ -e /go ]; do sleep 0.1; done; echo late && echo alive >/said) &";
-    assert_eq!(
-        container.exec(&format!("{late} echo now")).succeeds(),
-        "now\n"
-    );
-    let wait = "touch /go; until [ -s /said ]; do sleep 0.1; done";
-    container.exec(wait).succeeds();
-    assert_eq!(read(&bundle.in_root("/said")), "alive\n");
+fn labels_other_than_an_engines_own_are_refused(case: &Case) {
+    let labelled = |field: &str, label: &str| case.shell(IDLE).set(field, label);
+    for (field, label) in [
+        ("/process/apparmorProfile", "no-network"),
+        ("/process/apparmorProfile", "docker-default-strict"),
+        ("/process/selinuxLabel", "system_u:system_r:mine_t:s0"),
+    ] {
+        let outcome = labelled(field, label).command(&["create"]).finish();
+        outcome.fails_naming(&[label]);
+    }
+    let container = labelled("/process/apparmorProfile", "containers-default-0.50.1")
+        .set(
+            "/process/selinuxLabel",
+            "system_u:system_r:container_t:s0:c1,c2",
+        )
+        .start();
+    let exec = ["exec", "--apparmor", "no-network", &container.id, "true"];
+    case.runtime(&exec).fails_naming(&["no-network"]);
+}
+
+fn background_process_does_not_die_with_the_reader_of_its_exec(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let late = "(until [ -e /go ]; do sleep 0.1; done; seq 100000 && echo alive >/said) &";
+    let pid_file = case.path("pid");
+    let exec = ["exec", "--detach", "--pid-file", &pid_file, &container.id];
+    let mut exec = case.command(&[&exec[..], &["sh", "-c", late]].concat());
+    exec.launch_with(Stdio::null(), |_| std::io::empty())
+        .detached();
+    assert_eq!(exit_code_of(read(&pid_file).parse().unwrap()), 0);
+    let wait = "touch /go; until [ -s /said ]; do sleep 0.1; done; cat /said";
+    assert_eq!(container.exec(wait).succeeds(), "alive\n");
 }
 
 fn scratch_disks_together_cannot_fill_their_file_system(case: &Case) {

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread, read, write};
 
 const CHUNK: usize = 64 << 10;
@@ -15,8 +15,21 @@ pub struct Pump {
     /// Without one, what is read is thrown away.
     destination: Option<OwnedFd>,
     pending: Vec<u8>,
-    /// Once the process has exited, how much more may be its output.
-    remainder: Option<u64>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// The process has exited, and so much more may be its own output.
+    Finishing {
+        remainder: u64,
+        keeps_rest: bool,
+    },
+    /// The rest stays in the source until there is a new destination.
+    Held,
+    /// The rest is from background processes. It is no fault of theirs if nobody reads it.
+    Late,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,42 +47,44 @@ impl Pump {
             source,
             destination: Some(destination),
             pending: Vec::new(),
-            remainder: None,
+            phase: Phase::Running,
         })
     }
 
-    /// What has to be ready before [`Self::step`] can get further.
-    pub fn wait(&self) -> PollFd<'_> {
+    /// What has to be ready before [`Self::step`] can get further, if anything can be.
+    pub fn wait(&self) -> Option<PollFd<'_>> {
+        // While finishing, an empty source is news too, so it is not waited for.
+        let writes = !self.pending.is_empty() || matches!(self.phase, Phase::Finishing { .. });
         match &self.destination {
-            // With a remainder, an empty source is news too, so it is not waited for.
-            Some(destination) if !self.pending.is_empty() || self.remainder.is_some() => {
-                PollFd::new(destination, PollFlags::OUT)
-            }
-            _ => PollFd::new(&self.source, PollFlags::IN),
+            _ if self.phase == Phase::Held => None,
+            Some(destination) if writes => Some(PollFd::new(destination, PollFlags::OUT)),
+            _ => Some(PollFd::new(&self.source, PollFlags::IN)),
         }
     }
 
-    /// Ends the destination after what has been written so far. A background process may hold the
-    /// source open for ever: it neither delays the exit status nor gets SIGPIPE.
-    pub fn finish(&mut self) {
-        self.remainder = Some(ioctl_fionread(&self.source).unwrap_or(0) + UNCOUNTED);
+    pub fn has_writer(&self) -> bool {
+        let mut source = [PollFd::new(&self.source, PollFlags::empty())];
+        poll(&mut source, Some(&Timespec::default())) == Ok(0)
+    }
+
+    /// Ends the destination after what has been written so far, since a background process may hold
+    /// the source open for ever. If it `keeps_rest`, that waits for [`Self::resume`].
+    pub fn finish(&mut self, keeps_rest: bool) {
+        let remainder = ioctl_fionread(&self.source).unwrap_or(0) + UNCOUNTED;
+        self.phase = Phase::Finishing {
+            remainder,
+            keeps_rest,
+        };
+    }
+
+    pub fn resume(&mut self, destination: Option<OwnedFd>) {
+        self.destination = destination.filter(|it| ioctl_fionbio(it, true).is_ok());
+        self.phase = Phase::Late;
     }
 
     pub fn step(&mut self) -> Flow {
-        if self.pending.is_empty() {
-            if self.remainder == Some(0) {
-                self.destination = None;
-            }
-            self.pending.reserve(CHUNK);
-            match read(&self.source, spare_capacity(&mut self.pending)) {
-                Err(Errno::AGAIN) if self.remainder.is_some() => self.destination = None,
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                // A terminal's master gives EIO once the other side is closed.
-                Ok(0) | Err(_) => return Flow::Ended,
-                Ok(count) => {
-                    self.remainder = self.remainder.map(|left| left.saturating_sub(count as u64));
-                }
-            }
+        if self.pending.is_empty() && self.fill() == Flow::Ended {
+            return Flow::Ended;
         }
         match &self.destination {
             Some(destination) if !self.pending.is_empty() => {
@@ -77,10 +92,33 @@ impl Pump {
                     Ok(count) => drop(self.pending.drain(..count)),
                     // A socket may be short of buffers for a moment.
                     Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM) => {}
+                    Err(_) if self.phase == Phase::Late => self.destination = None,
                     Err(_) => return Flow::Ended,
                 }
             }
             _ => self.pending.clear(),
+        }
+        Flow::Open
+    }
+
+    fn fill(&mut self) -> Flow {
+        self.pending.reserve(CHUNK);
+        let count = match self.phase {
+            Phase::Finishing { remainder: 0, .. } => Err(Errno::AGAIN),
+            _ => read(&self.source, spare_capacity(&mut self.pending)),
+        };
+        match (count, &mut self.phase) {
+            (Err(Errno::AGAIN), &mut Phase::Finishing { keeps_rest, .. }) => {
+                self.destination = None;
+                self.phase = if keeps_rest { Phase::Held } else { Phase::Late };
+            }
+            (Err(Errno::AGAIN | Errno::INTR), _) => {}
+            // A terminal's master gives EIO once the other side is closed.
+            (Ok(0) | Err(_), _) => return Flow::Ended,
+            (Ok(count), Phase::Finishing { remainder, .. }) => {
+                *remainder = remainder.saturating_sub(count as u64);
+            }
+            (Ok(_), _) => {}
         }
         Flow::Open
     }
@@ -119,13 +157,22 @@ mod tests {
     fn a_writer_that_stays_behind_holds_nothing_up() {
         let (mut input, mut pump, mut output) = rig();
         input.write_all(b"before").unwrap();
-        pump.finish();
+        assert!(pump.has_writer());
+        pump.finish(true);
         assert_eq!([pump.step(), pump.step()], [Flow::Open, Flow::Open]);
         input.write_all(b"after").unwrap();
-        assert_eq!(pump.step(), Flow::Open);
+        assert!(pump.wait().is_none());
         let mut text = String::new();
         output.read_to_string(&mut text).unwrap();
         assert_eq!(text, "before");
+
+        let (mut late, destination) = pipe().unwrap();
+        pump.resume(Some(destination.into()));
+        drop(input);
+        assert_eq!([pump.step(), pump.step()], [Flow::Open, Flow::Ended]);
+        drop(pump);
+        late.read_to_string(&mut text).unwrap();
+        assert_eq!(text, "beforeafter");
     }
 
     #[test]

@@ -85,6 +85,7 @@ impl Sandbox {
                 let stdio = self.streams.get(&key).context("the process has exited")?;
                 stdio.resize(size)?;
             }
+            Request::Reconnect(key) => Stdio::reconnect(self.streams.get_mut(&key), key),
             Request::Update(key, resources) => {
                 let cgroup = &self.container(key)?.cgroup;
                 cgroup.set_limits(&resources.parse()?)?;
@@ -138,8 +139,11 @@ impl Sandbox {
         for process in exited {
             let child = self.children.remove(&process).expect("it was just listed");
             let status = u8::try_from(child.wait()?.status()).unwrap_or(u8::MAX);
+            let is_exec = !self.containers.contains_key(&process);
+            if (self.streams.get_mut(&process)).is_some_and(|stdio| stdio.finish(is_exec)) {
+                notices.push(Notice::Outlived(process));
+            }
             notices.push(Notice::Exited { process, status });
-            self.streams.entry(process).and_modify(Stdio::finish);
             self.containers.remove(&process);
         }
         self.streams

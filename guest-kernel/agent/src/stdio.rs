@@ -44,14 +44,15 @@ impl Stdio {
     }
 
     pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.pumps.iter().map(|(_, pump)| pump.wait())
+        self.pumps.iter().filter_map(|(_, pump)| pump.wait())
     }
 
     /// Takes one flag from `ready` for each of [`Self::waits`].
     pub fn advance(&mut self, ready: &mut impl Iterator<Item = bool>) {
         let mut input_ended = false;
         self.pumps.retain_mut(|(stream, pump)| {
-            let ended = ready.next() == Some(true) && pump.step() == Flow::Ended;
+            let is_ready = pump.wait().is_some() && ready.next() == Some(true);
+            let ended = is_ready && pump.step() == Flow::Ended;
             input_ended |= ended && *stream == Stream::Input;
             !ended
         });
@@ -62,9 +63,25 @@ impl Stdio {
     }
 
     /// The process has exited: its input is closed, and its output ends with what it has written.
-    pub fn finish(&mut self) {
+    /// Returns whether an exec's pipes have other writers, who then wait for [`Self::reconnect`].
+    pub fn finish(&mut self, is_exec: bool) -> bool {
         self.pumps.retain(|(stream, _)| *stream != Stream::Input);
-        self.pumps.iter_mut().for_each(|(_, pump)| pump.finish());
+        let is_outlived = is_exec
+            && self.terminal.is_none()
+            && self.pumps.iter().any(|(_, pump)| pump.has_writer());
+        (self.pumps.iter_mut()).for_each(|(_, pump)| pump.finish(is_outlived));
+        is_outlived
+    }
+
+    /// Both are connected even if one has ended, since the host waits for the end of both.
+    pub fn reconnect(stdio: Option<&mut Self>, key: ProcessKey) {
+        let pumps = stdio.map(|it| &mut it.pumps[..]).unwrap_or_default();
+        for stream in [Stream::Output, Stream::Errors] {
+            let destination = vsock::connect(key.port(stream)).ok();
+            if let Some((_, pump)) = pumps.iter_mut().find(|(own, _)| *own == stream) {
+                pump.resume(destination);
+            }
+        }
     }
 
     pub fn is_idle(&self) -> bool {

@@ -79,6 +79,8 @@ pub enum Request {
     /// The host's values of sysctls, by their paths below /proc/sys. It comes before the first
     /// `Create`, and is answered with `Launched`, for the warnings.
     Settings(Vec<(String, String)>),
+    /// After [`Notice::Outlived`]: the process's output and errors go on in new connections.
+    Reconnect(ProcessKey),
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +123,9 @@ pub enum Notice {
     Exited { process: ProcessKey, status: u8 },
     /// The kernel has killed a process of this container for want of memory.
     OutOfMemory(ProcessKey),
+    /// Just before an exec's `Exited`: other processes still hold its output. What they write from
+    /// now on waits for [`Request::Reconnect`].
+    Outlived(ProcessKey),
 }
 
 impl Message for Notice {

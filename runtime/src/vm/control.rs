@@ -85,6 +85,8 @@ pub enum Report {
     OutOfMemory,
     /// Bytes of the standard stream with this number that have left their source, and not arrived.
     Unsent(u8, Vec<u8>),
+    /// Before `Exited`: background processes hold the exec's output. The stand-in is to hand it over.
+    Outlived,
 }
 
 impl Message for Order {

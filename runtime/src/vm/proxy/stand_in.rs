@@ -1,14 +1,18 @@
 //! The proxy for an exec or for a member of a pod. It reaches its process through the supervisor.
 
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use runtier_container::Exit;
 use runtier_container::cgroup::OomEcho;
+use runtier_container::channel::send_descriptor;
 use runtier_protocol::send;
 
-use super::{Creator, FAILURE, Stdio, echo_oom, write_line};
+use super::{Creator, FAILURE, Prompt, Stdio, echo_oom, write_line};
 use crate::vm::control::{Client, Order, Report};
 use crate::vm::error::Result;
+use crate::vm::footprint::lock;
 
 pub struct StandIn {
     /// For the order that starts the process, which lives no longer than this connection.
@@ -28,8 +32,10 @@ impl StandIn {
 
     /// Stays with the process that has been ordered, and returns the status to exit with.
     pub fn attend(self, creator: &Creator, stdio: Stdio, oom: Option<&OomEcho>) -> Result<i32> {
-        let next_report = || loop {
+        let mut is_outlived = false;
+        let mut next_report = || loop {
             match self.client.report() {
+                Ok(Report::Outlived) => is_outlived = true,
                 Ok(Report::OutOfMemory) => echo_oom(oom),
                 other => break other,
             }
@@ -42,8 +48,12 @@ impl StandIn {
         };
         // The engine's working directory must not stay busy for as long as the process runs.
         let _ = rustix::process::chdir("/");
-        let (supervisor, errors) = (self.client.writer()?, stdio.errors()?);
-        let outputs = stdio.relay(streams, move |prompt| drop(send(&supervisor, &prompt)))?;
+        let ends = [stdio.output()?, stdio.errors()?];
+        let supervisor = Arc::new(Mutex::new(self.client.writer()?));
+        let forwarder = supervisor.clone();
+        let outputs = stdio.relay(streams, move |prompt| {
+            drop(send(&*lock(&forwarder), &prompt))
+        })?;
         creator.ready(warnings)?;
         if status.is_none()
             && let Ok(Report::Exited(reported)) = next_report()
@@ -51,6 +61,15 @@ impl StandIn {
             status = Some(reported.into());
         }
         outputs.drain();
+        if is_outlived {
+            // No signal may come between these.
+            let supervisor = &*lock(&supervisor);
+            let _ = send(supervisor, &Prompt::HandOver);
+            for end in &ends {
+                let _ = send_descriptor(supervisor, b"null", end.as_fd());
+            }
+        }
+        let [_, errors] = ends;
         // The end of the guest also ends the streams, and output cut short must not look like success.
         if status == Some(0) && self.witness.give(&Order::Signal(0)).is_err() {
             let doubt = "the guest ended before all output was known to have arrived";

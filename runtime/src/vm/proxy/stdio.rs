@@ -35,6 +35,8 @@ pub struct Stdio {
 pub enum Prompt {
     Signal(i32),
     Resize(WindowSize),
+    /// The process's own output has been delivered. The engine's output and errors follow, for the rest.
+    HandOver,
 }
 
 impl Message for Prompt {
@@ -46,6 +48,7 @@ impl Prompt {
         match self {
             Self::Signal(signal) => Request::Signal(process, signal),
             Self::Resize(size) => Request::Resize(process, size),
+            Self::HandOver => Request::Reconnect(process),
         }
     }
 }
@@ -110,6 +113,10 @@ impl Stdio {
             .and_then(|()| dup2_stdout(&null))
             .and_then(|()| dup2_stderr(&null));
         Ok(replaced.action("replace the standard descriptors")?)
+    }
+
+    pub fn output(&self) -> Result<File> {
+        duplicate(self.ends[1].as_fd())
     }
 
     pub fn errors(&self) -> Result<File> {

@@ -3,6 +3,7 @@
 mod agent;
 mod create;
 mod hardware;
+mod late_output;
 mod network;
 mod orders;
 mod power;
@@ -209,6 +210,7 @@ fn next_status(news: &Receiver<News>, oom_echo: Option<&OomEcho>) -> Result<u8> 
         match news.recv().unwrap_or(Err(closed))? {
             Event::Exited(status) => return Ok(status),
             Event::OutOfMemory => echo_oom(oom_echo),
+            Event::Outlived => {}
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use runtier_protocol::{Answer, NewContainer, ProcessKey, Request, receive, send}
 
 use super::Guest;
 use super::agent::{Event, offer_streams, out_of_turn};
+use super::late_output::LateOutput;
 use crate::vm::control::{HELLO, Order, Report, receive_descriptor};
 use crate::vm::error::{Error, Result};
 use crate::vm::footprint::spawn_thread;
@@ -27,6 +29,7 @@ pub struct Desk {
     /// The processes that have stand-ins, with the IDs of those that are containers.
     attended: Mutex<BTreeMap<ProcessKey, Option<String>>>,
     one_left: Condvar,
+    late_output: LateOutput,
 }
 
 impl Desk {
@@ -35,6 +38,7 @@ impl Desk {
             guest,
             attended: Mutex::default(),
             one_left: Condvar::new(),
+            late_output: LateOutput::default(),
         });
         let shared = desk.clone();
         spawn_thread(move || {
@@ -62,6 +66,7 @@ impl Desk {
         }
         let remain = |attended: &mut BTreeMap<_, _>| !attended.is_empty();
         drop((self.one_left).wait_timeout_while(self.attended(), STAND_IN_GRACE, remain));
+        self.late_output.wait(STAND_IN_GRACE);
         Ok(())
     }
 
@@ -157,8 +162,12 @@ impl Desk {
         let (agent, for_events) = (&self.guest.agent, stand_in.try_clone());
         let for_events = for_events.action("keep the connection")?;
         self.guest.network.try_to_catch_up();
+        let is_outlived = Arc::new(AtomicBool::new(false));
+        let outlived = is_outlived.clone();
         let key = agent.expect_process(move |event| {
+            outlived.fetch_or(event == Event::Outlived, SeqCst);
             let report = match event {
+                Event::Outlived => Report::Outlived,
                 Event::OutOfMemory => Report::OutOfMemory,
                 Event::Exited(status) => Report::Exited(status),
             };
@@ -171,6 +180,11 @@ impl Desk {
             }
             reply(stand_in, &Report::Launched(agent.launch(launch(key))?))?;
             while let Ok(prompt) = receive::<Prompt>(stand_in) {
+                if let Prompt::HandOver = prompt {
+                    let ends = [receive_descriptor(stand_in)?, receive_descriptor(stand_in)?];
+                    self.late_output.relay(agent, key, ends)?;
+                    is_outlived.store(false, SeqCst);
+                }
                 let _ = agent.call(prompt.request(key));
             }
             Ok(())
@@ -180,6 +194,10 @@ impl Desk {
             let _ = reply(stand_in, &Report::Failed(error.to_string()));
         }
         agent.abandon(key);
+        // Nobody takes the rest. Refused its connections, the guest discards it and blocks no writer.
+        if is_outlived.load(SeqCst) {
+            let _ = agent.call(Request::Reconnect(key));
+        }
         self.attended().remove(&key);
         self.one_left.notify_all();
         Ok(())

@@ -50,12 +50,14 @@ struct Listeners {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     OutOfMemory,
+    Outlived,
     Exited(u8),
 }
 
 struct Awaited {
     tell: Box<dyn Fn(Event) + Send>,
     oom_kills: u32,
+    is_outlived: bool,
     /// Each gets a byte for an OOM kill.
     oom_watchers: Vec<UnixStream>,
 }
@@ -140,8 +142,14 @@ impl Agent {
             }
             Notice::Exited { process, status } => {
                 if let Some(awaited) = listeners.processes.remove(&process) {
+                    if awaited.is_outlived {
+                        (awaited.tell)(Event::Outlived);
+                    }
                     (awaited.tell)(Event::Exited(status));
                 }
+            }
+            Notice::Outlived(process) => {
+                (listeners.processes.entry(process)).and_modify(|it| it.is_outlived = true);
             }
             Notice::OutOfMemory(container) => {
                 if let Some(awaited) = listeners.processes.get_mut(&container) {
@@ -206,6 +214,7 @@ impl Agent {
         let awaited = Awaited {
             tell: Box::new(tell),
             oom_kills: 0,
+            is_outlived: false,
             oom_watchers: Vec::new(),
         };
         listeners.processes.insert(key, awaited);

@@ -106,19 +106,18 @@ static void copy_file_ops(const struct file_operations *original)
 	file_ops.flock = share_flock;
 }
 
-static int list_directory(struct file *file, struct dir_context *context)
+static int release_directory(struct inode *inode, struct file *file)
 {
-	/* One that is too large to fetch ahead stays so. */
-	if (READ_ONCE(share_inode(file_inode(file))->listed_until) != U64_MAX)
-		share_note_listing(file_inode(file));
-	return fuse_directory_ops->iterate_shared(file, context);
+	share_end_listing(file);
+	return fuse_directory_ops->release(inode, file);
 }
 
 static void copy_directory_ops(const struct file_operations *original)
 {
 	fuse_directory_ops = original;
 	directory_ops = *original;
-	directory_ops.iterate_shared = list_directory;
+	directory_ops.iterate_shared = share_list;
+	directory_ops.release = release_directory;
 	directory_ops.flock = share_flock;
 }
 

@@ -33,6 +33,7 @@ struct share_inode {
 	struct timespec64 without_acl;
 	/* Of a directory: until when its entries' attributes hold, and the run of stat calls in it. */
 	u64 listed_until;
+	u64 names_only_until;
 	u64 last_stat;
 	u64 last_stat_time;
 	unsigned int stats;
@@ -79,6 +80,11 @@ void share_check_clock(const struct timespec64 *changed);
 int share_listen(struct fuse_mount *mount);
 void share_forget_watch(struct inode *inode);
 
+/* listing.c */
+int share_list(struct file *file, struct dir_context *context);
+void share_end_listing(struct file *file);
+int share_fetch_attributes(const struct path *directory, int limit);
+
 /* locks.c */
 int share_lock(struct file *file, int command, struct file_lock *lock);
 int share_flock(struct file *file, int command, struct file_lock *lock);
@@ -102,7 +108,7 @@ extern bool share_is_enabled;
 bool share_holds(struct super_block *sb);
 
 /* statahead.c */
-void share_note_listing(struct inode *directory);
+bool share_wants_attributes(struct inode *directory);
 void share_note_stat(const struct path *path);
 
 #endif

@@ -5,53 +5,47 @@
  */
 #include "share.h"
 
-#include <linux/file.h>
 #include <linux/mount.h>
 #include <linux/slab.h>
 #include <linux/task_work.h>
 
-#define STATS_BEFORE_LISTING 4
+#define STATS_BEFORE_LISTING 3
 #define MAX_ENTRIES 1024
+/* For so long after fetching ahead, a listing brings only names. */
+#define NAMES_ONLY_SECONDS 5
 
 struct listing {
 	struct callback_head work;
-	struct dir_context context;
 	struct path directory;
-	unsigned int entries;
 };
 
 /* As long as the server lets attributes be cached. */
-void share_note_listing(struct inode *directory)
+static void note_listing(struct share_inode *directory)
 {
-	WRITE_ONCE(share_inode(directory)->listed_until, get_jiffies_64() + HZ);
-	WRITE_ONCE(share_inode(directory)->stats, 0);
+	/* One that is too large to fetch ahead stays so. */
+	if (READ_ONCE(directory->listed_until) != U64_MAX)
+		WRITE_ONCE(directory->listed_until, get_jiffies_64() + HZ);
+	WRITE_ONCE(directory->stats, 0);
 }
 
-static bool count_entry(struct dir_context *context, const char *name, int length, loff_t offset,
-			u64 number, unsigned int type)
+/* Whoever has just looked at the files, and now lists them, is looking for new names. */
+bool share_wants_attributes(struct inode *directory)
 {
-	struct listing *listing = container_of(context, struct listing, context);
-
-	set_bit(FUSE_I_ADVISE_RDPLUS, &get_fuse_inode(d_inode(listing->directory.dentry))->state);
-	return ++listing->entries < MAX_ENTRIES;
+	if (get_jiffies_64() < READ_ONCE(share_inode(directory)->names_only_until))
+		return false;
+	note_listing(share_inode(directory));
+	return true;
 }
 
 static void list(struct callback_head *work)
 {
 	struct listing *listing = container_of(work, struct listing, work);
-	int flags = O_RDONLY | O_DIRECTORY | O_NOATIME | __FMODE_NONOTIFY;
-	struct file *file = dentry_open(&listing->directory, flags, current_cred());
-	unsigned int before;
+	struct share_inode *directory = share_inode(d_inode(listing->directory.dentry));
 
-	if (!IS_ERR(file)) {
-		do {
-			before = listing->entries;
-		} while (!iterate_dir(file, &listing->context) && listing->entries != before &&
-			 listing->entries < MAX_ENTRIES);
-		if (listing->entries >= MAX_ENTRIES)
-			WRITE_ONCE(share_inode(file_inode(file))->listed_until, U64_MAX);
-		fput(file);
-	}
+	if (share_fetch_attributes(&listing->directory, MAX_ENTRIES) >= MAX_ENTRIES)
+		WRITE_ONCE(directory->listed_until, U64_MAX);
+	else
+		WRITE_ONCE(directory->names_only_until, get_jiffies_64() + NAMES_ONLY_SECONDS * HZ);
 	path_put(&listing->directory);
 	kfree(listing);
 }
@@ -63,7 +57,6 @@ static void list_later(struct vfsmount *mount, struct dentry *directory)
 
 	if (!listing)
 		return;
-	listing->context.actor = count_entry;
 	listing->directory = (struct path){ .mnt = mntget(mount), .dentry = dget(directory) };
 	init_task_work(&listing->work, list);
 	if (task_work_add(current, &listing->work, TWA_RESUME)) {
@@ -91,7 +84,7 @@ void share_note_stat(const struct path *path)
 		directory->last_stat = node;
 		directory->last_stat_time = now;
 		if (++directory->stats >= STATS_BEFORE_LISTING) {
-			share_note_listing(d_inode(parent));
+			note_listing(directory);
 			list_later(path->mnt, parent);
 		}
 	}

@@ -13,6 +13,7 @@ cases![
     new_files_belong_to_the_workloads_user,
     host_edits_show_while_the_container_runs,
     masked_and_read_only_paths_hold,
+    listings_of_any_length_are_whole_and_current,
 ];
 
 fn writes_to_the_root_and_a_bound_folder_reach_the_host(case: &Case) {
@@ -137,4 +138,22 @@ fn masked_and_read_only_paths_hold(case: &Case) {
         )
         .set("/linux/readonlyPaths", json!(["/var", "/absent"]));
     assert_eq!(bundle.run().succeeds(), "denied\n");
+}
+
+/// The sizes lie around the ends of a file server's replies, with attributes and without.
+fn listings_of_any_length_are_whole_and_current(case: &Case) {
+    let counts = [0, 36, 37, 38, 39, 94, 95, 96, 400];
+    for count in counts {
+        case.folder(&format!("data/{count:03}"));
+        for number in 0..count {
+            case.file(&format!("data/{count:03}/{number:0250}"), "x");
+        }
+    }
+    let script = "cd /data; for folder in *; do
+            before=$(ls $folder | wc -l); sizes=$(cat $folder/* 2>/dev/null | wc -c)
+            : >$folder/new; echo $before $sizes $(ls $folder | uniq | wc -l)
+        done";
+    let bundle = case.shell(script).bind(&case.path("data"), "/data", "rw");
+    let expected = counts.map(|count| format!("{count} {count} {}", count + 1));
+    assert_eq!(lines(&bundle.run().succeeds()), expected);
 }

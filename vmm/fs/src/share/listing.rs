@@ -4,25 +4,30 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use fuse_backend_rs::abi::fuse_abi::{Dirent, EntryOut};
 use fuse_backend_rs::api::filesystem::{DirEntry, Entry};
-use rustix::fs::{self, FileType, RawDir, SeekFrom};
+use rustix::fs::{self, FileType, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
 use super::Share;
 use super::entries::look_up;
 use super::transfer::Extent;
+use crate::handles::{HandleId, OpenFile};
 use crate::host::Status;
 use crate::lock;
 use crate::name::Name;
+use crate::nodes::NodeId;
 use crate::progress::Progress;
 use crate::state::Listed;
 
-/// Linux asks for one page of entries at a time.
 const BUFFER_BYTES: usize = 4096;
-/// Each handle remembers its last reply, so that is kept short.
-const MAX_REPLY_BYTES: u64 = 8192;
+/// Each handle remembers its last reply, so that is kept short. It must not shrink: guests ask for
+/// nearly this much, and take a reply with room to spare for the end of the directory.
+const MAX_REPLY_BYTES: u64 = 16 << 10;
+/// With this, the guest fetches attributes ahead from a directory that it has not opened.
+const NO_HANDLE: HandleId = 0;
 
 /// The `d_type` of a directory entry.
 fn type_code(kind: FileType) -> u32 {
@@ -61,6 +66,14 @@ impl Share {
         })
     }
 
+    /// Fetching ahead must leave no trace.
+    fn open_unseen(&self, id: NodeId) -> Result<Arc<OpenFile>, Errno> {
+        let (path, kind) = self.path_and_kind(id)?;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOATIME;
+        let file = self.proc_self_fd.open(&path, kind, flags)?;
+        Ok(Arc::new(OpenFile::new(file, flags)))
+    }
+
     /// Visits just the entries that fit in the reply, at `extra_bytes` more for each. A lookup
     /// that never reached the guest would never be forgotten.
     fn visit_entries(
@@ -69,7 +82,10 @@ impl Share {
         extra_bytes: usize,
         mut visit: impl FnMut(DirEntry, Option<Name>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let open = self.open_file_of(at.node, at.handle)?;
+        let open = match at.handle {
+            NO_HANDLE => self.open_unseen(at.node)?,
+            handle => self.open_file_of(at.node, handle)?,
+        };
         let mut room = at.length.min(MAX_REPLY_BYTES);
         let mut offer = |name: &CStr, inode, kind, next| {
             let bytes = extra_bytes + size_of::<Dirent>() + name.count_bytes();

@@ -95,7 +95,6 @@ impl Share {
             return Err(Errno::NOTDIR);
         }
         let flags = OFlags::RDONLY;
-        // The guest's kernel reads ahead with this, and must leave no trace.
         let unseen = OFlags::from_bits_retain(guest_flags) & OFlags::NOATIME;
         let file = self.proc_self_fd.open(&path, kind, flags | unseen)?;
         self.add_handle(&mut self.nodes(), id, path, file, flags)

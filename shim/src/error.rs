@@ -31,8 +31,8 @@ pub fn already_finished() -> anyhow::Error {
 fn code_of(error: &anyhow::Error) -> Code {
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(Coded(code, _)), _) => *code,
-        (_, Some(runtier::Error::NotFound)) => Code::NOT_FOUND,
-        (_, Some(runtier::Error::NotRunning | runtier::Error::WrongState(_))) => {
+        (_, Some(runtier_runtime::Error::NotFound)) => Code::NOT_FOUND,
+        (_, Some(runtier_runtime::Error::NotRunning | runtier_runtime::Error::WrongState(_))) => {
             Code::FAILED_PRECONDITION
         }
         _ => Code::UNKNOWN,
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn context_keeps_the_code() {
-        let missing = anyhow::Error::from(runtier::Error::NotFound).context("stats");
+        let missing = anyhow::Error::from(runtier_runtime::Error::NotFound).context("stats");
         assert_eq!(code_of(&missing), Code::NOT_FOUND);
         let early = wrong_state("no").context("kill");
         assert_eq!(code_of(&early), Code::FAILED_PRECONDITION);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use runtier::{Choice, Config, Tier, executable};
+use runtier_runtime::{Choice, Config, Tier, executable};
 
 pub const PROGRAM: &str = "containerd-shim-runtier-v2";
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use runtier::{Container, Runtime};
+use runtier_runtime::{Container, Runtime};
 
 use crate::rootfs;
 

@@ -8,7 +8,7 @@ use containerd_shim_protos::protobuf::well_known_types::any::Any;
 use containerd_shim_protos::protobuf::well_known_types::empty::Empty;
 use containerd_shim_protos::protobuf::{Message, UnknownValueRef};
 use containerd_shim_protos::shim::oci;
-use runtier::{Choice, Tier};
+use runtier_runtime::{Choice, Tier};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use runtier::Tier;
+use runtier_runtime::Tier;
 use rustix::fs::Mode;
 use rustix::process::umask;
 use sha2::{Digest, Sha256};

@@ -52,7 +52,8 @@ pub fn upward_imports(all: &Crate, layers: &[&[&str]]) -> Vec<String> {
     };
     let mut faults = Vec::new();
     for module in all.modules().filter(|it| !it.is_empty()) {
-        faults.extend((place(module).is_none()).then(|| format!("{} is in no layer", name(module))));
+        faults
+            .extend((place(module).is_none()).then(|| format!("{} is in no layer", name(module))));
     }
     for (from, to) in all.imports() {
         let goes_down = match (place(&from), place(&to)) {
@@ -61,7 +62,9 @@ pub fn upward_imports(all: &Crate, layers: &[&[&str]]) -> Vec<String> {
         };
         if !goes_down {
             let (from, to) = (name(&from), name(&to));
-            faults.push(format!("{from} imports {to}, which is not in a lower layer"));
+            faults.push(format!(
+                "{from} imports {to}, which is not in a lower layer"
+            ));
         }
     }
     // A lower layer could call such a method without importing anything.
@@ -121,7 +124,10 @@ mod tests {
         for (source, words) in [
             ("mod a {} mod b { use crate::a::A; }", "not in a lower"),
             ("mod c {} mod b { use crate::c::C; }", "not in a lower"),
-            ("mod a { use crate::b::B; impl B {} } mod b {}", "adds methods"),
+            (
+                "mod a { use crate::b::B; impl B {} } mod b {}",
+                "adds methods",
+            ),
             ("mod d {}", "in no layer"),
         ] {
             assert!(faults(source).concat().contains(words), "{source}");

@@ -7,6 +7,7 @@ cases![
     endless_files_are_refused,
     nesting_and_counts_are_limited,
     misleading_text_is_refused,
+    half_a_surrogate_pair_is_refused_with_its_place,
     a_long_list_of_refusals_is_cut_short,
 ];
 
@@ -88,4 +89,10 @@ fn a_long_list_of_refusals_is_cut_short(case: &Case) {
         .set("/annotations/io.runtier.tier", "hardened")
         .set("/linux/devices", (0..100).map(disk).collect::<Vec<_>>());
     (bundle.run()).fails_naming(&["and 80 more"]);
+}
+
+fn half_a_surrogate_pair_is_refused_with_its_place(case: &Case) {
+    let edit = |text: String| text.replace('@', r"\udce9").into();
+    let outcome = run_edited(case, &case.shell("echo caf@"), edit);
+    outcome.fails_naming(&["surrogate in hex escape at line 1 column"]);
 }

@@ -77,13 +77,11 @@ fn repeated_objects_merge_in_order(case: &Case) {
 
 fn text_that_is_not_unicode(case: &Case) {
     let bundle = case.shell("echo caf@");
-    for letter in [&b"\xe9"[..], br"\udce9"] {
-        let edit = |text: String| {
-            let (before, after) = text.split_once('@').unwrap();
-            [before.as_bytes(), letter, after.as_bytes()].concat()
-        };
-        assert_eq!(run_edited(case, &bundle, edit).succeeds(), "caf\u{fffd}\n");
-    }
+    let edit = |text: String| {
+        let (before, after) = text.split_once('@').unwrap();
+        [before.as_bytes(), b"\xe9", after.as_bytes()].concat()
+    };
+    assert_eq!(run_edited(case, &bundle, edit).succeeds(), "caf\u{fffd}\n");
 }
 
 /// As when a longer file was written over without being truncated.

@@ -15,7 +15,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use crate::delivery::Failure;
-use crate::orders::Authority;
+use runtier_gateway_protocol::Authority;
 
 /// A pattern can have any number of hosts.
 const MAX_KEPT: usize = 256;

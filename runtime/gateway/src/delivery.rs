@@ -13,9 +13,8 @@ use rustix::net::RecvFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::orders::{Order, Part, VERSION};
-
-pub const MAX_FILE: usize = 16 << 20;
+use runtier_gateway_protocol::MAX_FILE;
+use runtier_gateway_protocol::{Order, Part, VERSION};
 
 pub type Failure = Box<dyn std::error::Error>;
 

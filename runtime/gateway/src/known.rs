@@ -10,7 +10,7 @@ use runtier_network::firewall::{Doors, Firewall};
 use runtier_policy::{Name, Policy, Ports};
 
 use crate::delivery::read;
-use crate::orders::{opening, ranges_of};
+use runtier_gateway_protocol::{opening, ranges_of};
 
 /// Pairs of a name and an address. Past it, the older half is forgotten.
 const MAX_PAIRS: usize = 4096;

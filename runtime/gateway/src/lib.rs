@@ -2,7 +2,7 @@
 //!
 //! The namespace's firewall sends it the sandbox's DNS queries, and its connections to destinations
 //! that may be allowed. It decides each, records it, and makes the real connection itself. It is a
-//! program of its own so that no secret is ever in the runtime, of which the VMM is a fork.
+//! program of its own so that no secret is ever in the runtime, of which a container's init is a fork.
 
 mod authority;
 mod delivery;
@@ -12,7 +12,6 @@ mod jail;
 mod journal;
 mod known;
 mod options;
-pub mod orders;
 mod route;
 mod rules;
 mod slots;
@@ -30,8 +29,6 @@ use runtier_container::sys::random;
 use rustls::crypto::CryptoProvider;
 use tokio::sync::watch;
 
-pub use delivery::MAX_FILE;
-pub use rules::roots_in;
 pub use supervisor::run;
 
 /// What reads a sandbox's bytes, for the fuzz target.

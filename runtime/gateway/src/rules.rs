@@ -5,15 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use runtier_audit::{PolicyInForce, sha256};
+use runtier_gateway_protocol::{Authority, Order, Part, roots_in};
 use runtier_policy::{Name, Policy};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, read};
 use crate::http::Credential;
-use crate::orders::{Authority, Order, Part};
 
 pub struct Rules {
     pub title: PolicyInForce,
@@ -104,14 +102,4 @@ fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
         config.alpn_protocols = vec![b"http/1.1".into()];
         config.into()
     })))
-}
-
-/// The certificates in a PEM file.
-pub fn roots_in(text: &[u8]) -> Result<RootCertStore, &'static str> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text).flatten());
-    (!roots.is_empty())
-        .then_some(roots)
-        .ok_or("it holds no PEM certificate")
 }

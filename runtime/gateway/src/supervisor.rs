@@ -17,8 +17,8 @@ use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure};
-use crate::orders::{Answer, Authority, NEW_AUTHORITY, Order, Part};
 use crate::worker::{self, Start};
+use runtier_gateway_protocol::{Answer, Authority, NEW_AUTHORITY, Order, Part};
 
 /// So that a worker that keeps dying takes little of the host's time.
 const BETWEEN_STARTS: Duration = Duration::from_secs(1);

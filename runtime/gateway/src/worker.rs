@@ -13,9 +13,9 @@ use tokio::task::LocalSet;
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, has_message, watched};
-use crate::orders::{Answer, Authority, Order, Part};
 use crate::slots::Slots;
 use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
+use runtier_gateway_protocol::{Answer, Authority, Order, Part};
 
 pub struct Start<'a> {
     pub order: Order,

@@ -1,5 +1,6 @@
 //! A secret: where it may go, and what its file may hold.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use crate::{Name, Pattern};
@@ -59,8 +60,10 @@ impl Secret {
         if file.len() > MAX_VALUE {
             return Err("the secret is longer than 16 KiB".into());
         }
-        let text = str::from_utf8(file).map_err(|_| "the secret is not UTF-8 text")?;
-        let value = text.strip_prefix('\u{feff}').unwrap_or(text).trim_ascii();
+        let (Cow::Borrowed(text), _) = encoding_rs::UTF_8.decode_with_bom_removal(file) else {
+            return Err("the secret is not UTF-8 text".into());
+        };
+        let value = text.trim_ascii();
         if value.is_empty() {
             return Err("the secret is empty".into());
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use runtier_container::channel::{Channel, at_socket};
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Child, Context, ProcessId};
-use runtier_gateway::orders::{Answer, NEW_AUTHORITY, Order, Part, VERSION, ranges_of};
+use runtier_gateway_protocol::{Answer, NEW_AUTHORITY, Order, Part, VERSION, ranges_of};
 use runtier_network::firewall::{Doors, Firewall, Listeners, Refusals};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};

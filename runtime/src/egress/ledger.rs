@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use oci_spec::runtime::Process;
 use runtier_audit::PolicyInForce;
-use runtier_gateway::orders::Authority;
+use runtier_gateway_protocol::Authority;
 use serde::{Deserialize, Serialize};
 
 use super::trust::{Cover, Trust};

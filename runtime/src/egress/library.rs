@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use runtier_audit::sha256;
 use runtier_container::describe;
-use runtier_gateway::{MAX_FILE, roots_in};
+use runtier_gateway_protocol::{MAX_FILE, roots_in};
 use runtier_policy::{MAX_BYTES, MAX_VALUE, Policy, Secret};
 
 use crate::input::open_regular;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use containerd_shim_protos::protobuf::Message;
-use runtier::{Container, Runtime};
 use runtier_container::Exit;
+use runtier_runtime::{Container, Runtime};
 
 use crate::flags::Flags;
 use crate::record::{self, Ending, Record};

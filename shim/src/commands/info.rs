@@ -4,7 +4,7 @@ use anyhow::Result;
 use containerd_shim_protos::protobuf::well_known_types::any::Any;
 use containerd_shim_protos::protobuf::{Message, MessageField};
 use containerd_shim_protos::types::introspection::{RuntimeInfo, RuntimeVersion};
-use runtier::Tier;
+use runtier_runtime::Tier;
 
 use crate::{floor, wire};
 
@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
         options: options.filter(|any| !any.type_url.is_empty()).into(),
         features: MessageField::some(Any {
             type_url: FEATURES_TYPE.into(),
-            value: runtier::features::report().to_string().into(),
+            value: runtier_runtime::features::report().to_string().into(),
             ..Any::default()
         }),
         ..Default::default()

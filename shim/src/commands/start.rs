@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use containerd_shim_protos::bootstrap_api::{BootstrapParams, BootstrapResult};
 use containerd_shim_protos::protobuf::Message;
-use runtier::Tier;
+use runtier_runtime::Tier;
 use serde::Deserialize;
 
 use crate::flags::Flags;
@@ -28,7 +28,7 @@ struct Annotated {
 pub fn run(flags: &Flags) -> Result<()> {
     let bootstrap = bootstrap(flags, &wire::read_input()?);
     let bundle = flags.bundle.as_deref().unwrap_or(Path::new("."));
-    let spec: Annotated = runtier::read_json(&bundle.join("config.json"))?;
+    let spec: Annotated = runtier_runtime::read_json(&bundle.join("config.json"))?;
     let floor = floor::of_program()?.max(flags.min_tier.unwrap_or_default());
     let group = Group {
         engine: &flags.address,
@@ -76,8 +76,8 @@ fn bootstrap(flags: &Flags, input: &[u8]) -> Option<BootstrapParams> {
 /// Only the engine's own key counts: it overwrites that one, and lets a tenant write the other's.
 fn pod_of<'a>(flags: &'a Flags, spec: &'a Annotated) -> &'a str {
     let key = match flags.address.is_empty() {
-        true => runtier::CRI_O_SANDBOX_ID,
-        false => runtier::CONTAINERD_SANDBOX_ID,
+        true => runtier_runtime::CRI_O_SANDBOX_ID,
+        false => runtier_runtime::CONTAINERD_SANDBOX_ID,
     };
     spec.annotations.get(key).unwrap_or(&flags.id)
 }

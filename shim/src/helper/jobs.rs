@@ -7,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Linux, LinuxIdMapping, Process, Spec};
-use runtier::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, Runtime};
 use runtier_container::channel::Channel;
 use runtier_container::spec::SpecExt;
+use runtier_runtime::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, Runtime};
 use rustix::fs::{FileType, fstat};
 
 use super::{Creation, Job, Report, Subject};
@@ -26,7 +26,7 @@ struct Helper {
 }
 
 pub fn assist(flags: &Flags) -> Result<()> {
-    runtier::executable::seal()?;
+    runtier_runtime::executable::seal()?;
     logging::start(&flags.id, flags.debug)?;
     let server = Channel::from(super::take_standard_input()?);
     let brief = BufReader::new(File::from(receive_descriptor(&server)?));
@@ -55,7 +55,7 @@ pub fn assist(flags: &Flags) -> Result<()> {
 fn failure(error: &anyhow::Error) -> Report {
     let reason = format!("{error:#}").chars().take(MAX_REASON).collect();
     match error.downcast_ref() {
-        Some(runtier::Error::NoCheckpoints(_)) => Report::Unsupported(reason),
+        Some(runtier_runtime::Error::NoCheckpoints(_)) => Report::Unsupported(reason),
         _ => Report::Failed(reason),
     }
 }
@@ -99,7 +99,7 @@ impl Helper {
             io: self.receive_streams(&bundle.spec)?,
             placement: Placement {
                 systemd: options.uses_systemd(cgroups_path.map(AsRef::as_ref)),
-                rootless: runtier::is_unprivileged(),
+                rootless: runtier_runtime::is_unprivileged(),
             },
             no_pivot: options.no_pivot_root,
             no_new_keyring: options.no_new_keyring,

@@ -8,8 +8,8 @@ mod v2;
 
 use anyhow::Result;
 use containerd_shim_protos::protobuf::well_known_types::any::Any;
-use runtier::{Container, Tier};
 use runtier_container::cgroup::host_is_unified;
+use runtier_runtime::{Container, Tier};
 use serde_json::Value;
 
 use crate::wire;

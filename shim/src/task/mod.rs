@@ -19,7 +19,7 @@ use containerd_shim_protos::events::task::{
 };
 use containerd_shim_protos::protobuf::MessageField;
 use containerd_shim_protos::topics;
-use runtier::{Container, Runtime, Tier};
+use runtier_runtime::{Container, Runtime, Tier};
 
 pub use process::Process;
 
@@ -132,7 +132,7 @@ impl Task {
     }
 
     /// Read anew each time, since the helper changes it and an idle shim should not hold a spec.
-    pub fn container(&self) -> runtier::Result<Container> {
+    pub fn container(&self) -> runtier_runtime::Result<Container> {
         Runtime::new(&self.subject.state_root)?.load(&self.subject.id)
     }
 
@@ -188,7 +188,9 @@ impl Task {
             .container()
             .and_then(|container| container.signal(signal, all))
         {
-            Err(runtier::Error::NotRunning | runtier::Error::NotFound) => Err(already_finished()),
+            Err(runtier_runtime::Error::NotRunning | runtier_runtime::Error::NotFound) => {
+                Err(already_finished())
+            }
             other => other.context("OCI runtime kill failed"),
         }
     }
@@ -196,7 +198,7 @@ impl Task {
     pub fn delete(&self) -> Result<DeleteResponse> {
         let mut deleted = self.turn.write().unwrap();
         if *deleted {
-            return Err(runtier::Error::NotFound.into());
+            return Err(runtier_runtime::Error::NotFound.into());
         }
         self.require(&[Status::CREATED, Status::STOPPED], "delete")?;
         self.subject

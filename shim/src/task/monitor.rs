@@ -8,8 +8,8 @@ use anyhow::Result;
 use containerd_shim_protos::events::task::{TaskExit, TaskOOM};
 use containerd_shim_protos::topics::{TASK_EXIT_EVENT_TOPIC, TASK_OOM_EVENT_TOPIC};
 use oci_spec::runtime::LinuxNamespaceType;
-use runtier::OomEvents;
 use runtier_container::spec::SpecExt;
+use runtier_runtime::OomEvents;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 

@@ -19,8 +19,8 @@ type Name = Vec<Vec<(ObjectIdentifier, TaggedDerValue)>>;
 impl Certificate {
     /// Nothing else of a PEM file, which may also hold a key.
     pub fn all_in(text: &[u8]) -> Vec<Self> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let found = CertificateDer::pem_slice_iter(text).flatten();
+        let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(text);
+        let found = CertificateDer::pem_slice_iter(text.as_bytes()).flatten();
         found.map(|der| Self(der.to_vec())).collect()
     }
 

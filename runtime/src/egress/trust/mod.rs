@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{Process, Spec};
 use runtier_container::Context;
-use runtier_gateway::orders::Authority;
+use runtier_gateway_protocol::Authority;
 
 pub use covers::{Cover, write_back};
 

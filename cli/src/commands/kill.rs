@@ -1,0 +1,24 @@
+use anyhow::Result;
+use clap::Args;
+
+use crate::globals::Globals;
+use crate::signals;
+
+#[derive(Args)]
+pub struct Kill {
+    /// Signal every process in the container
+    #[arg(short, long)]
+    all: bool,
+    id: String,
+    /// A name or a number
+    #[arg(default_value = "SIGTERM")]
+    signal: String,
+}
+
+impl Kill {
+    pub fn run(self, globals: &Globals) -> Result<()> {
+        Ok(globals
+            .container(&self.id)?
+            .signal(signals::parse(&self.signal)?, self.all)?)
+    }
+}

@@ -1,0 +1,148 @@
+//! One file for each command. Each returns the program's exit status.
+
+mod audit;
+mod check;
+mod checkpoint;
+mod create;
+mod events;
+mod exec;
+mod explain;
+mod kill;
+mod list;
+mod policy;
+mod ps;
+mod run;
+mod setup;
+mod spec;
+mod start;
+mod template;
+mod update;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+
+use super::globals::Globals;
+use crate::identity::program_name;
+use crate::output::print;
+use start::start;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show or verify a container's audit log
+    Audit(audit::Audit),
+    /// Show which tiers this host can run, and why not
+    Check(check::Check),
+    /// Save a running container of the vm tier
+    Checkpoint(checkpoint::Checkpoint),
+    /// Create a container, and leave it waiting for `start`
+    Create(create::Create),
+    /// Delete a container and all that it holds
+    Delete {
+        /// Kill it if it is running; a missing container is no error
+        #[arg(short, long)]
+        force: bool,
+        id: String,
+    },
+    /// Print a container's statistics and OOM events
+    Events(events::Events),
+    /// Run a further process in a container
+    Exec(Box<exec::Exec>),
+    /// Show a bundle's tier, and what that tier would change or refuse
+    Explain(explain::Explain),
+    /// Print what this runtime supports, as JSON
+    Features,
+    /// Send a signal to a container's first process
+    Kill(kill::Kill),
+    /// List the containers under the state root
+    List(list::List),
+    /// Suspend all of a container's processes
+    Pause { id: String },
+    /// Check an egress policy, or apply one to a running sandbox
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    /// List a container's processes
+    Ps(ps::Ps),
+    /// Start a copy of a saved container
+    Restore(checkpoint::Restore),
+    /// Resume a paused container
+    Resume { id: String },
+    /// Create and start a container
+    Run(run::Run),
+    /// Register runtier with an engine, or install the guest's files
+    #[command(subcommand, arg_required_else_help = false)]
+    Setup(setup::Setup),
+    /// Write a starting config.json
+    Spec(spec::Spec),
+    /// Start a created container's program
+    Start { id: String },
+    /// Print a container's state, as JSON
+    State { id: String },
+    /// Manage the saved guests that sandboxes start from
+    #[command(subcommand)]
+    Template(template::Template),
+    /// Change a container's resource limits
+    Update(Box<update::Update>),
+}
+
+impl Command {
+    /// `exec` keeps status 1 for the process itself.
+    pub fn failure_status(&self) -> i32 {
+        if matches!(self, Self::Exec(_)) {
+            255
+        } else {
+            1
+        }
+    }
+
+    /// The commands that fork into a container must run from a file that it cannot write.
+    pub fn protect(&self) -> Result<()> {
+        if matches!(
+            self,
+            Self::Create(_) | Self::Run(_) | Self::Restore(_) | Self::Exec(_)
+        ) {
+            runtier_runtime::executable::seal()?;
+        }
+        Ok(())
+    }
+
+    pub fn run(self, globals: &Globals) -> Result<i32> {
+        match self {
+            Self::Audit(audit) => return audit.run(globals),
+            Self::Check(check) => return check.run(globals),
+            Self::Checkpoint(checkpoint) => checkpoint.run(globals)?,
+            Self::Create(create) => create
+                .run(globals)
+                .with_context(|| format!("{} create failed", program_name()))?,
+            Self::Delete { force, id } => globals.runtime()?.delete(&id, force)?,
+            Self::Events(events) => events.run(globals)?,
+            Self::Exec(exec) => return exec.run(globals).context("exec failed"),
+            Self::Explain(explain) => return explain.run(globals),
+            Self::Features => {
+                return print(format_args!("{:#}", runtier_runtime::features::report()));
+            }
+            Self::Kill(kill) => kill.run(globals)?,
+            Self::List(list) => return list.run(globals),
+            Self::Pause { id } => globals.container(&id)?.pause()?,
+            Self::Policy(policy) => return policy.run(globals),
+            Self::Ps(ps) => return ps.run(globals),
+            Self::Restore(restore) => return restore.run(globals).context("restore failed"),
+            Self::Resume { id } => globals.container(&id)?.resume()?,
+            Self::Run(run) => {
+                return run
+                    .run(globals, None)
+                    .with_context(|| format!("{} run failed", program_name()));
+            }
+            Self::Setup(setup) => return setup.run(),
+            Self::Spec(spec) => spec.run()?,
+            Self::Start { id } => start(&mut globals.container(&id)?)?,
+            Self::State { id } => {
+                return print(serde_json::to_string_pretty(
+                    &globals.container(&id)?.state()?,
+                )?);
+            }
+            Self::Template(template) => return template.run(globals),
+            Self::Update(update) => update.run(globals)?,
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,10 @@
+use anyhow::Result;
+
+use crate::notify;
+
+/// Starts a container that we do not stay with. Under systemd, that is not done until it is ready.
+pub fn start(container: &mut runtier_runtime::Container) -> Result<()> {
+    let relay = notify::Relay::listen(container)?;
+    container.start()?;
+    relay.map_or(Ok(()), |relay| relay.forward_ready(None))
+}

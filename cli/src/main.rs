@@ -1,0 +1,83 @@
+//! The command line, which is runc's.
+
+mod attach;
+mod commands;
+mod definition;
+mod forwarder;
+mod globals;
+mod handover;
+mod heap;
+mod identity;
+mod logging;
+mod notify;
+mod output;
+mod signals;
+mod terminal;
+
+use clap::FromArgMatches;
+use clap::error::{ContextKind, ErrorKind};
+
+use definition::{Cli, definition};
+use identity::{program_name, version};
+
+const SEALED_COMMANDS: [&str; 4] = ["create", "exec", "restore", "run"];
+
+fn main() {
+    std::process::exit(run());
+}
+
+/// Runs the command, and returns the exit status.
+fn run() -> i32 {
+    // Otherwise all that follows would be done twice. `protect` has the last word, and reports errors.
+    if std::env::args_os().any(|word| SEALED_COMMANDS.iter().any(|name| word == *name)) {
+        let _ = runtier_runtime::executable::seal();
+    }
+    heap::prepare();
+    let parsed = definition(&program_name())
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = match parsed {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
+    let Some(command) = cli.command.filter(|_| !cli.version) else {
+        let text = if cli.version {
+            version()
+        } else {
+            definition(&program_name()).render_help().to_string()
+        };
+        return output::print(text.trim_end()).unwrap_or(1);
+    };
+    let failure_status = command.failure_status();
+    let outcome = command
+        .protect()
+        .and_then(|()| logging::start(&cli.globals))
+        .and_then(|()| command.run(&cli.globals));
+    outcome.unwrap_or_else(|error| {
+        logging::fatal(&format!("{error:#}"));
+        failure_status
+    })
+}
+
+fn report_usage(error: &clap::Error) -> i32 {
+    if let (ErrorKind::InvalidSubcommand, Some(name)) =
+        (error.kind(), error.get(ContextKind::InvalidSubcommand))
+    {
+        logging::fatal(&format!("No help topic for '{name}'"));
+        return 3;
+    }
+    if !error.use_stderr() {
+        return i32::from(error.print().is_err());
+    }
+    let text = error.to_string();
+    let cause: Vec<&str> = text
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .map(str::trim)
+        .collect();
+    logging::fatal(&format!(
+        "{} (see --help)",
+        cause.join(" ").trim_start_matches("error: ")
+    ));
+    1
+}

@@ -1,0 +1,110 @@
+//! What the runtime tells a gateway: [`Part`]s that carry descriptors, and then an [`Order`].
+//!
+//! A gateway outlives an upgrade, so a change to these needs a new [`VERSION`].
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use runtier_network::firewall::{Doors, Opening};
+use runtier_policy::{Policy, Ports};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+/// An argument that lets the gateway make its key while the runtime still builds the firewall.
+pub const NEW_AUTHORITY: &str = "--new-authority";
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Part {
+    /// Comes first.
+    Version(u32),
+
+    // These come only with the first order.
+    Begin {
+        container: String,
+        doors: Doors,
+    },
+    Network,
+    /// A pidfd. The gateway ends with that process.
+    Owner,
+    Audit,
+    /// Where to start a new log if that one is removed.
+    AuditPath(PathBuf),
+    /// Listens for later orders.
+    Orders,
+    Tcp,
+    Udp,
+    Firewall,
+    Refusals,
+
+    /// A file, which the runtime has checked.
+    Policy,
+    /// A file, which the runtime has not read. They come in the policy's order.
+    Secret,
+    HostRoots,
+    Roots(PathBuf),
+    /// Comes last.
+    Order(Order),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub policy: String,
+    /// By variable.
+    pub placeholders: BTreeMap<String, String>,
+    pub authority: Option<Authority>,
+    pub host_resolvers: Vec<IpAddr>,
+}
+
+/// A sandbox's own certificate authority. Nobody but that sandbox trusts it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Authority {
+    /// PEM.
+    pub certificate: String,
+    /// PKCS #8, in Base64.
+    pub key: String,
+}
+
+/// The authority, which the first policy with a secret brings about. After a failure nothing has changed.
+pub type Answer = Result<Option<Authority>, String>;
+
+/// What a policy opens before any name has been looked up.
+pub fn ranges_of(policy: &Policy) -> impl Iterator<Item = Opening> {
+    (policy.ranges()).map(|(first, last, ports)| opening(first, last, ports))
+}
+
+pub fn opening(first: IpAddr, last: IpAddr, ports: Ports) -> Opening {
+    Opening {
+        addresses: first..=last,
+        ports: ports.first..=ports.last,
+    }
+}
+
+/// The certificates in a PEM file.
+pub fn roots_in(text: &[u8]) -> Result<RootCertStore, &'static str> {
+    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(text);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text.as_bytes()).flatten());
+    (!roots.is_empty())
+        .then_some(roots)
+        .ok_or("it holds no PEM certificate")
+}
+
+pub const MAX_FILE: usize = 16 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The fixture is what a release sent. It never changes: a new version gets a new one.
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        for line in include_str!("../fixtures/orders-1.jsonl").lines() {
+            let part: Part = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&part).unwrap(), line);
+        }
+    }
+}

@@ -1,7 +1,0 @@
-//! The `runtier` program.
-
-mod cli;
-
-fn main() {
-    std::process::exit(cli::main());
-}

@@ -1,18 +1,21 @@
 /*
- * Sets apart the code that a supervisor and a VMM do not run. The kernel maps code 64 KiB at a time,
- * so in the compiler's order they would hold most of it. A wrong pattern costs only memory.
+ * Sets apart the code that a supervisor does not run. The kernel maps code 64 KiB at a time, so in
+ * the compiler's order it would hold most of it. scripts/lint fails on a module that is not there.
  */
 SECTIONS {
     .text.commands : {
-        *(.text.*clap_* .text.*runtier3cli* .text.*runtier..cli*)
+        *(.text.*clap_* .text.*7runtier[0-9]* .text.*runtier..*)
         *(.text.*serde_path_to_error* .text.*oci_spec*Deserialize* .text.*visit_map* .text.*toml*)
-        *(.text.*Deserialize*Option* .text.*spec..document* .text.*spec7lenient*)
-        *(.text.*hardened* .text.*egress* .text.*runtier_policy* .text.*runtier_audit*)
-        *(.text.*container7seccomp* .text.*container6launch*)
+        *(.text.*Deserialize*Option* .text.*encoding_rs*)
+        *(.text.*runtier_container*spec*document* .text.*runtier_container*spec*lenient*)
+        *(.text.*runtier_runtime*lifecycle* .text.*runtier_runtime*admission*)
+        *(.text.*runtier_runtime*hardened* .text.*runtier_runtime*host_rules*)
+        *(.text.*runtier_runtime*egress* .text.*runtier_policy* .text.*runtier_audit*)
+        *(.text.*runtier_container*seccomp* .text.*runtier_container*launch*)
         *libseccomp*(.text .text.*)
     }
     .text.rare : {
-        *(.text.*regex* .text.*aho_corasick* .text.*zvariant* .text.*systemd*)
+        *(.text.*regex* .text.*aho_corasick* .text.*zvariant* .text.*runtier_container*cgroup*systemd*)
         *(.text.*fmt..Debug* .text.*gimli* .text.*addr2line* .text.*miniz_oxide* .text.*rustc_demangle*)
         *(.text.unlikely.*)
     }

@@ -5,7 +5,7 @@
 CARGO_OUTPUT=$TARGET/x86_64-unknown-linux-gnu
 # Always built together, since another selection would give the libraries other features.
 # shellcheck disable=SC2034
-SHIPPED=(-p runtier -p runtier-agent -p runtier-shim)
+SHIPPED=(-p runtier -p runtier-agent -p runtier-jail -p runtier-shim)
 
 has_rust() {
     local have

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use runtier_runtime::{Choice, Config, Container, Placement, Runtime, Tier, is_unprivileged};
+use runtier_runtime::{Choice, Config, Container, Placement, StateRoot, Tier, is_unprivileged};
 
 #[derive(Args)]
 pub struct Globals {
@@ -51,14 +51,14 @@ enum Rootless {
 }
 
 impl Globals {
-    pub fn runtime(&self) -> Result<Runtime> {
+    pub fn runtime(&self) -> Result<StateRoot> {
         // Root in a user namespace cannot write to /run, unless its engine has mounted its own.
         let personal = is_unprivileged()
             && (!rustix::process::geteuid().is_root()
                 || std::env::var_os("USER").is_none_or(|user| user != "root"));
         let run = std::env::var_os("XDG_RUNTIME_DIR").filter(|dir| personal && !dir.is_empty());
         let default = PathBuf::from(run.unwrap_or("/run".into())).join("runtier");
-        Ok(Runtime::new(self.root.as_ref().unwrap_or(&default))?)
+        Ok(StateRoot::new(self.root.as_ref().unwrap_or(&default))?)
     }
 
     pub fn container(&self, id: &str) -> Result<Container> {
@@ -66,7 +66,7 @@ impl Globals {
     }
 
     pub fn config(&self) -> Result<Config> {
-        Ok(Config::load(self.config.as_deref())?)
+        Ok(runtier_runtime::load_config(self.config.as_deref())?)
     }
 
     /// The configuration, and the highest of the floors that it, the flag and the program's names set.

@@ -1,44 +1,30 @@
 //! An OCI runtime that runs each bundle in namespaces or in its own KVM guest.
 //!
-//! [`Runtime`] creates and finds containers, and [`Container`] manages one in whichever tier it
-//! runs. Creating a container and adding a process both fork, so the caller must have one thread.
+//! [`StateRoot`] finds containers, and [`lifecycle`] has a function for each operation on one, in
+//! whichever tier it runs. Creating a container and adding a process both fork, so the caller must
+//! have one thread.
+//!
+//! Each module imports only from those below it in docs/internals/architecture.md.
 
 mod admission;
-mod annotations;
-mod audit;
 mod backend;
-mod bundle;
-pub mod check;
-mod config;
-mod container;
 mod egress;
-mod error;
-pub mod executable;
-pub mod features;
 mod hardened;
-mod input;
-mod kernel_files;
-mod namespaces;
-mod pod;
-mod privilege;
-pub mod relay;
-mod runtime;
-mod store;
-mod tier;
-mod vm;
+mod host;
+mod host_rules;
+pub mod lifecycle;
+mod model;
+mod state;
 
-pub use backend::{CreateOptions, ExecOptions, OomEvents};
-pub use bundle::Bundle;
-pub use config::Config;
-pub use container::{Container, State, Status};
-pub use egress::PolicyFile;
-pub use error::{Error, Result};
-pub use hardened::{Explanation, Finding, Rule};
-pub use input::read_json;
-pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID};
-pub use privilege::is_unprivileged;
+pub use admission::Bundle;
+pub use backend::OomEvents;
+pub use backend::vm::{Template, Templates};
+pub use egress::{PolicyFile, apply_policy};
+pub use host::{executable, is_unprivileged, load_config, read_json, relay};
+pub use model::{
+    CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Choice, Config, CreateOptions, Error, ExecOptions,
+    Finding, Problem, Result, Rule, State, Status, Tier, VmError,
+};
 pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};
-pub use runtime::Runtime;
-pub use tier::{Choice, Tier};
-pub use vm::{Template, Templates, VmError};
+pub use state::{Container, StateRoot, audit_log_of};

@@ -13,7 +13,7 @@ pub fn of_program() -> Result<Tier> {
 }
 
 fn highest(names: Vec<PathBuf>) -> Result<Tier> {
-    (names.iter()).try_fold(Tier::Plain, |floor, name| Ok(floor.max(of_name(name)?)))
+    (names.iter()).try_fold(Tier::default(), |floor, name| Ok(floor.max(of_name(name)?)))
 }
 
 /// A misspelt tier is an error, since it would otherwise run as `plain`.
@@ -22,13 +22,13 @@ fn of_name(path: &Path) -> Result<Tier> {
     let tier = name
         .strip_prefix("containerd-shim-runtier-")
         .and_then(|rest| Some(rest.split_once("-v2")?.0));
-    tier.map_or(Ok(Tier::Plain), str::parse)
+    tier.map_or(Ok(Tier::default()), str::parse)
         .map_err(|reason| anyhow!("the program name {name}: {reason}"))
 }
 
 /// The configuration, and the floor for a new container.
 pub fn policy(of_shim: Tier, file: Option<&Path>) -> Result<(Config, Choice)> {
-    let config = Config::load(file)?;
+    let config = runtier_runtime::load_config(file)?;
     let floor = Choice::default()
         .at_least(config.min_tier, "min_tier in the configuration")
         .at_least(Some(of_shim), "the shim's name");

@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use runtier_runtime::{Container, Runtime};
+use runtier_runtime::lifecycle;
+use runtier_runtime::{Container, StateRoot};
 
 use crate::rootfs;
 
 /// It spares a container of another bundle, whose ID may be why this one's creation failed.
-pub fn remove(runtime: &Runtime, id: &str, bundle: &Path, mounts_rootfs: bool) -> Result<()> {
+pub fn remove(runtime: &StateRoot, id: &str, bundle: &Path, mounts_rootfs: bool) -> Result<()> {
     if runtime
         .load(id)
         .ok()
         .is_none_or(|container| belongs_to(&container, bundle))
     {
-        runtime.delete(id, true)?;
+        lifecycle::delete_by_id(runtime, id, true)?;
     }
     match mounts_rootfs {
         true => rootfs::unmount(bundle),
@@ -29,5 +30,5 @@ pub fn belongs_to(container: &Container, bundle: &Path) -> bool {
 }
 
 pub fn bundle_of(container: &Container) -> Option<PathBuf> {
-    container.state().ok().map(|state| state.bundle)
+    lifecycle::state(&container).ok().map(|state| state.bundle)
 }

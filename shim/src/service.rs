@@ -13,6 +13,7 @@ use containerd_shim_protos::api::{
 };
 use containerd_shim_protos::shim::oci::ProcessDetails;
 use containerd_shim_protos::ttrpc::{Code, Result as Answer, TtrpcContext as Call};
+use runtier_runtime::lifecycle;
 use rustix::termios::Winsize;
 
 use crate::error::{answer, coded};
@@ -152,7 +153,7 @@ impl containerd_shim_protos::Task for Service {
     fn update(&self, _: &Call, request: UpdateTaskRequest) -> Answer<Empty> {
         self.act(&request.id, |task| {
             let change = wire::unpack_json("resources", &request.resources)?;
-            let updated = task.container()?.update(&change);
+            let updated = lifecycle::update(&mut task.container()?, &change);
             updated.context("OCI runtime update failed")
         })
     }

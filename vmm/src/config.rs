@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use runtier_fs::HostFiles;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
@@ -12,7 +13,7 @@ pub const MAX_VCPUS: u8 = 64;
 pub const MIN_MEMORY_MIB: u64 = 64;
 
 /// The size of a machine.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     /// RAM at boot, which is never unplugged. The host pays only for the pages that the guest touches.
     pub memory_mib: u64,

@@ -41,7 +41,7 @@ pub struct Audit {
 
 impl Audit {
     pub fn run(self, globals: &Globals) -> Result<i32> {
-        let path = globals.config()?.audit_log_of(&self.id)?;
+        let path = runtier_runtime::audit_log_of(&self.id, &globals.config()?)?;
         let mut log = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!(

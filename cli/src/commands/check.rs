@@ -1,7 +1,8 @@
 use anyhow::Result;
 use clap::Args;
+use runtier_runtime::Problem;
 use runtier_runtime::Tier;
-use runtier_runtime::check::{Problem, problems};
+use runtier_runtime::lifecycle::problems;
 use serde::Serialize;
 
 use crate::globals::Globals;
@@ -19,7 +20,7 @@ pub struct Check {
 #[derive(Serialize)]
 struct Report {
     floor: Tier,
-    tiers: [Verdict; 3],
+    tiers: Vec<Verdict>,
 }
 
 #[derive(Serialize)]
@@ -32,7 +33,7 @@ struct Verdict {
 impl Check {
     pub fn run(self, globals: &Globals) -> Result<i32> {
         let (config, floor) = globals.config_and_floor()?;
-        let tiers = Tier::ALL.map(|tier| {
+        let tiers = Tier::ALL.iter().map(|&tier| {
             let problems = problems(tier, &config);
             Verdict {
                 tier,
@@ -40,6 +41,7 @@ impl Check {
                 problems,
             }
         });
+        let tiers: Vec<_> = tiers.collect();
         let needed = self.tier.unwrap_or(floor.tier);
         let failed = tiers
             .iter()

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use runtier_runtime::lifecycle;
 
 use super::run::Run;
 use crate::globals::Globals;
@@ -82,7 +83,7 @@ impl Checkpoint {
             }
         }
         let mut container = globals.container(&self.id)?;
-        container.checkpoint(&self.image.image_path, self.leave_running)?;
+        lifecycle::checkpoint(&mut container, &self.image.image_path, self.leave_running)?;
         if !self.leave_running {
             super::create::discard(container);
         }

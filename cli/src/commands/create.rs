@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use runtier_container::Child;
 use runtier_container::spec::SpecExt;
+use runtier_runtime::lifecycle;
 use runtier_runtime::{Bundle, Container, CreateOptions};
 
 use crate::attach::Attached;
@@ -55,9 +56,14 @@ impl Create {
             log: crate::logging::file(),
             restore,
         };
-        let (container, launched) = globals
-            .runtime()?
-            .create(&self.id, bundle, floor, &config, options)?;
+        let (container, launched) = lifecycle::create(
+            &globals.runtime()?,
+            &self.id,
+            bundle,
+            floor,
+            &config,
+            options,
+        )?;
         match handover.complete(launched, "standard") {
             Ok((child, attached)) => Ok((container, child, attached)),
             Err(error) => {
@@ -70,7 +76,7 @@ impl Create {
 
 /// Deletes a container whose outcome is already decided.
 pub fn discard(container: Container) {
-    match container.delete(true) {
+    match lifecycle::delete(container, true) {
         Ok(()) | Err(runtier_runtime::Error::NotFound) => {}
         Err(error) => log::warn!("delete the container: {error}"),
     }

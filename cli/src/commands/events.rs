@@ -2,7 +2,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use runtier_container::cgroup::Stats;
 use runtier_runtime::Container;
+use runtier_runtime::lifecycle;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use serde::Serialize;
@@ -26,7 +28,7 @@ struct Event<'a> {
     r#type: &'a str,
     id: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<serde_json::Value>,
+    data: Option<Stats>,
 }
 
 impl Events {
@@ -42,7 +44,7 @@ impl Events {
         if self.stats {
             return self.emit_stats(&container);
         }
-        let mut oom = container.watch_oom()?;
+        let mut oom = lifecycle::watch_oom(&container)?;
         let mut last = Instant::now();
         loop {
             let limit = Timespec::try_from(self.interval.saturating_sub(last.elapsed())).ok();
@@ -67,10 +69,10 @@ impl Events {
     }
 
     fn emit_stats(&self, container: &Container) -> Result<()> {
-        self.emit("stats", Some(container.stats()?))
+        self.emit("stats", Some(lifecycle::stats(&container)?))
     }
 
-    fn emit(&self, r#type: &str, data: Option<serde_json::Value>) -> Result<()> {
+    fn emit(&self, r#type: &str, data: Option<Stats>) -> Result<()> {
         let status = print(serde_json::to_string(&Event {
             r#type,
             id: &self.id,

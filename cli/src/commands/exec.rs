@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use oci_spec::runtime::{Capability, LinuxCapabilities, Process};
 use runtier_container::spec::{SpecExt, parse};
+use runtier_runtime::lifecycle;
 use runtier_runtime::{ExecOptions, read_json};
 
 use crate::globals::Globals;
@@ -65,12 +66,15 @@ impl Exec {
             None => self.adapt(container.spec().first_process()?.clone())?,
         };
         let (handover, io) = self.handover.prepare(&process, self.detach, 0)?;
-        let launched = container.exec(ExecOptions {
-            process,
-            io,
-            sub_cgroups: self.cgroup,
-            ignore_paused: self.ignore_paused,
-        })?;
+        let launched = lifecycle::exec(
+            &container,
+            ExecOptions {
+                process,
+                io,
+                sub_cgroups: self.cgroup,
+                ignore_paused: self.ignore_paused,
+            },
+        )?;
         let (child, attached) = handover.complete(launched, "setns")?;
         let Some(attached) = attached else {
             child.release();

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use runtier_runtime::Bundle;
+use runtier_runtime::lifecycle;
 
 use crate::globals::Globals;
 use crate::output::print;
@@ -22,7 +23,7 @@ impl Explain {
         let (config, floor) = globals.config_and_floor()?;
         let bundle = Bundle::load(&self.bundle)?;
         let runtime = globals.runtime()?;
-        let report = runtime.explain(&bundle, floor, &config, globals.placement())?;
+        let report = lifecycle::explain(&runtime, bundle, floor, &config, globals.placement())?;
         if self.json {
             print(serde_json::to_string_pretty(&report)?)?;
         } else {

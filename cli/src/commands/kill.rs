@@ -1,5 +1,6 @@
 use anyhow::Result;
 use clap::Args;
+use runtier_runtime::lifecycle;
 
 use crate::globals::Globals;
 use crate::signals;
@@ -17,8 +18,7 @@ pub struct Kill {
 
 impl Kill {
     pub fn run(self, globals: &Globals) -> Result<()> {
-        Ok(globals
-            .container(&self.id)?
-            .signal(signals::parse(&self.signal)?, self.all)?)
+        let (container, signal) = (globals.container(&self.id)?, signals::parse(&self.signal)?);
+        Ok(lifecycle::signal(&container, signal, self.all)?)
     }
 }

@@ -2,6 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use runtier_container::Context;
 use runtier_runtime::State;
+use runtier_runtime::lifecycle;
 
 use crate::globals::Globals;
 use crate::output::{Format, print, table};
@@ -25,8 +26,7 @@ impl List {
         }
         let containers = globals.runtime()?.list()?;
         let states = containers.iter().filter_map(|container| {
-            container
-                .state()
+            lifecycle::state(&container)
                 .inspect_err(|error| log::warn!("status of {}: {error}", container.id()))
                 .ok()
         });

@@ -20,6 +20,7 @@ mod update;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use runtier_runtime::lifecycle;
 
 use super::globals::Globals;
 use crate::identity::program_name;
@@ -113,20 +114,20 @@ impl Command {
             Self::Create(create) => create
                 .run(globals)
                 .with_context(|| format!("{} create failed", program_name()))?,
-            Self::Delete { force, id } => globals.runtime()?.delete(&id, force)?,
+            Self::Delete { force, id } => lifecycle::delete_by_id(&globals.runtime()?, &id, force)?,
             Self::Events(events) => events.run(globals)?,
             Self::Exec(exec) => return exec.run(globals).context("exec failed"),
             Self::Explain(explain) => return explain.run(globals),
             Self::Features => {
-                return print(format_args!("{:#}", runtier_runtime::features::report()));
+                return print(format_args!("{:#}", lifecycle::features()));
             }
             Self::Kill(kill) => kill.run(globals)?,
             Self::List(list) => return list.run(globals),
-            Self::Pause { id } => globals.container(&id)?.pause()?,
+            Self::Pause { id } => lifecycle::pause(&mut globals.container(&id)?)?,
             Self::Policy(policy) => return policy.run(globals),
             Self::Ps(ps) => return ps.run(globals),
             Self::Restore(restore) => return restore.run(globals).context("restore failed"),
-            Self::Resume { id } => globals.container(&id)?.resume()?,
+            Self::Resume { id } => lifecycle::resume(&mut globals.container(&id)?)?,
             Self::Run(run) => {
                 return run
                     .run(globals, None)
@@ -136,9 +137,9 @@ impl Command {
             Self::Spec(spec) => spec.run()?,
             Self::Start { id } => start(&mut globals.container(&id)?)?,
             Self::State { id } => {
-                return print(serde_json::to_string_pretty(
-                    &globals.container(&id)?.state()?,
-                )?);
+                return print(serde_json::to_string_pretty(&lifecycle::state(
+                    &globals.container(&id)?,
+                )?)?);
             }
             Self::Template(template) => return template.run(globals),
             Self::Update(update) => update.run(globals)?,

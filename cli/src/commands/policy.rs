@@ -42,9 +42,10 @@ impl Policy {
             }
             Self::Apply { id, name } => {
                 let container = globals.container(&id)?;
-                Ok(container
-                    .apply_policy(&name, &globals.config()?)
-                    .map(|()| 0)?)
+                Ok(
+                    runtier_runtime::apply_policy(&container, &name, &globals.config()?)
+                        .map(|()| 0)?,
+                )
             }
         }
     }

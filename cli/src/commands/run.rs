@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use runtier_container::{Child, Exit};
 use runtier_runtime::Container;
+use runtier_runtime::lifecycle;
 use rustix::process::{getpid, set_child_subreaper};
 
 use super::create::{Create, discard};
@@ -50,7 +51,7 @@ impl Run {
 
 fn stay_with(container: &mut Container, child: Child, attached: &Attached) -> Result<Exit> {
     let relay = Relay::listen(container)?;
-    container.start()?;
+    lifecycle::start(container)?;
     if let Some(relay) = relay {
         std::thread::spawn(move || {
             relay

@@ -3,9 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use oci_spec::runtime::LinuxResources;
-use runtier_container::spec::parse;
-use runtier_runtime::read_json;
-use serde_json::json;
+use runtier_runtime::{lifecycle, read_json};
 
 use crate::globals::Globals;
 
@@ -75,42 +73,41 @@ impl Update {
         let mut container = globals.container(&self.id)?;
         let change = match &self.resources {
             Some(path) => read_json(path)?,
-            None => self.flags_as_resources()?,
+            None => self.flags_as_resources(),
         };
-        container.update(&change)?;
+        lifecycle::update(&mut container, &change)?;
         for schema in [&self.l3_cache_schema, &self.mem_bw_schema]
             .into_iter()
             .flatten()
         {
-            container.update_rdt(schema)?;
+            lifecycle::update_rdt(&container, schema)?;
         }
         Ok(())
     }
 
-    fn flags_as_resources(&self) -> Result<LinuxResources> {
-        let resources = json!({
-            "blockIO": { "weight": self.blkio_weight },
-            "cpu": {
-                "period": self.cpu_period,
-                "quota": self.cpu_quota,
-                "burst": self.cpu_burst,
-                "shares": self.cpu_share,
-                "realtimePeriod": self.cpu_rt_period,
-                "realtimeRuntime": self.cpu_rt_runtime,
-                "idle": self.cpu_idle,
-                "cpus": self.cpuset_cpus,
-                "mems": self.cpuset_mems,
-            },
-            "memory": {
-                "limit": self.memory,
-                "reservation": self.memory_reservation,
-                "swap": self.memory_swap,
-                "kernel": self.kernel_memory,
-                "kernelTCP": self.kernel_memory_tcp,
-            },
-            "pids": { "limit": self.pids_limit },
-        });
-        Ok(parse(resources.to_string().as_bytes())?)
+    fn flags_as_resources(&self) -> LinuxResources {
+        let mut all = LinuxResources::default();
+        (all.cpu_mut().get_or_insert_default())
+            .set_period(self.cpu_period)
+            .set_quota(self.cpu_quota)
+            .set_burst(self.cpu_burst)
+            .set_shares(self.cpu_share)
+            .set_realtime_period(self.cpu_rt_period)
+            .set_realtime_runtime(self.cpu_rt_runtime)
+            .set_idle(self.cpu_idle)
+            .set_cpus(self.cpuset_cpus.clone().filter(|it| !it.is_empty()))
+            .set_mems(self.cpuset_mems.clone().filter(|it| !it.is_empty()));
+        (all.memory_mut().get_or_insert_default())
+            .set_limit(self.memory)
+            .set_reservation(self.memory_reservation)
+            .set_swap(self.memory_swap)
+            .set_kernel(self.kernel_memory)
+            .set_kernel_tcp(self.kernel_memory_tcp);
+        (all.block_io_mut().get_or_insert_default()).set_weight(self.blkio_weight);
+        if let Some(limit) = self.pids_limit {
+            all.pids_mut().get_or_insert_default().set_limit(limit);
+        }
+        all
     }
 }
 

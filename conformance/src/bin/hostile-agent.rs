@@ -49,7 +49,11 @@ fn main() -> io::Result<()> {
             _ if IS_SILENT.load(Ordering::SeqCst) => continue,
             CREATE | NETWORK => [vec![1, 1], text("forged\n\x1b[2Jwarning")].concat(),
             SETTINGS => vec![1, 0],
-            STATS => [vec![2], text("{\"forged\": \"\u{9b}2Jfigure\"}")].concat(),
+            STATS => [
+                vec![2],
+                text("{\"memory\": {\"raw\": {\"\u{9b}2Jfigure\": 1}}}"),
+            ]
+            .concat(),
             COUNT_MEMORY => [vec![3], varint(u64::MAX)].concat(),
             _ => vec![0],
         };

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Spec;
 use runtier_container::cgroup::{Cgroup, OomWatch, Placement};
 use runtier_container::hooks::Subject;
-use runtier_container::{Confinement, Create, Exec, Gate, Io, Launched, ProcessHandle};
+use runtier_container::{Confinement, Create, Exec, ExecFifo, Init, Io, Launched, ProcessHandle};
 use runtier_protocol::{CONTAINERS, NewContainer, NewProcess, ProcessKey};
 use rustix::process::Pid;
 
@@ -21,7 +21,7 @@ pub struct Container {
     spec: Spec,
     confinement: Confinement,
     no_new_keyring: bool,
-    /// Holds the gate, and a link that dangles once the first process has gone.
+    /// Holds the exec FIFO, and a link that dangles once the first process has gone.
     dir: PathBuf,
     pub cgroup: Cgroup,
     pub oom: OomWatch,
@@ -57,14 +57,14 @@ impl Container {
             subject: self.subject(),
             confinement: &self.confinement,
             cgroup: &self.cgroup,
-            gate: &Gate::in_dir(&self.dir),
+            exec_fifo: ExecFifo::in_dir(&self.dir),
             io,
             no_pivot: false,
             no_new_keyring: self.no_new_keyring,
         };
-        let reported = |error| runtier_container::Error::Reported(format!("{error:#}"));
-        let forked = |pid| forked(pid).map_err(reported);
-        Ok(runtier_container::create(request, forked)?)
+        let init = Init::spawn(request)?;
+        forked(init.pid())?;
+        Ok(init.finish()?)
     }
 
     /// Lets later containers find its namespaces. A link that is left over is replaced.
@@ -81,7 +81,7 @@ impl Container {
         if self.cgroup.is_frozen() {
             return Ok(self.cgroup.thaw()?);
         }
-        Ok(Gate::in_dir(&self.dir).release()?)
+        Ok(ExecFifo::in_dir(&self.dir).release()?)
     }
 
     pub fn exec(&self, first: &ProcessHandle, new: &NewProcess, io: Io) -> Result<Launched> {

@@ -1,12 +1,12 @@
 //! Connections to the host.
 
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::ptr;
 
 use anyhow::{Context, Result};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, VsockAddr};
 
+/// No crate sets this, and it has to come before the connection.
 const SO_VM_SOCKETS_CONNECT_TIMEOUT: i32 = 6;
 /// The default of two seconds is too short for a throttled or paused guest. The host keeps the time.
 const PATIENCE: libc::timeval = libc::timeval {
@@ -18,34 +18,16 @@ pub fn connect(port: u32) -> Result<OwnedFd> {
     try_connect(port).with_context(|| format!("connect to the host's port {port}"))
 }
 
-fn try_connect(port: u32) -> io::Result<OwnedFd> {
-    let family = AddressFamily::VSOCK;
-    let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    let address = libc::sockaddr_vm {
-        svm_family: family.as_raw(),
-        svm_reserved1: 0,
-        svm_port: port,
-        svm_cid: libc::VMADDR_CID_HOST,
-        svm_zero: [0; 4],
-    };
+fn try_connect(port: u32) -> nix::Result<OwnedFd> {
+    let (family, kind) = (AddressFamily::Vsock, SockType::Stream);
+    let socket = socket::socket(family, kind, SockFlag::SOCK_CLOEXEC, None)?;
     let (fd, option) = (socket.as_raw_fd(), SO_VM_SOCKETS_CONNECT_TIMEOUT);
-    let (patience, length) = raw(&PATIENCE);
+    let (patience, length) = (std::ptr::from_ref(&PATIENCE), size_of_val(&PATIENCE));
+    let length = length.try_into().expect("the structure is small");
     // SAFETY: the kernel reads `length` bytes, which is the size of the value.
-    check(unsafe { libc::setsockopt(fd, libc::AF_VSOCK, option, patience.cast(), length) })?;
-    let (address, length) = raw(&address);
-    // SAFETY: likewise.
-    check(unsafe { libc::connect(fd, address.cast(), length) })?;
+    Errno::result(unsafe {
+        libc::setsockopt(fd, libc::AF_VSOCK, option, patience.cast(), length)
+    })?;
+    socket::connect(fd, &VsockAddr::new(libc::VMADDR_CID_HOST, port))?;
     Ok(socket)
-}
-
-fn raw<T>(value: &T) -> (*const T, libc::socklen_t) {
-    let length = size_of::<T>().try_into().expect("the structure is small");
-    (ptr::from_ref(value), length)
-}
-
-fn check(result: i32) -> io::Result<()> {
-    match result {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

@@ -16,6 +16,9 @@ pub enum Error {
     /// The host or the container's files are in a state in which it is unsafe to go on.
     #[error("{0}")]
     Refused(String),
+    /// No process waits at the exec FIFO: it has stopped, or was started already.
+    #[error("cannot start a container that has stopped")]
+    NobodyWaiting,
     #[error("error running {stage} hook #{index}: {reason}")]
     Hook {
         stage: &'static str,

@@ -1,6 +1,6 @@
 //! One Linux container, on the host or inside a guest.
 //!
-//! [`create`] builds a container and leaves its first process waiting at a [`Gate`]; [`exec`] adds
+//! [`Init`] builds a container and leaves its first process waiting at an [`ExecFifo`]; [`exec`] adds
 //! a process to it. Both fork without executing anything new, so the caller must have one thread.
 
 pub mod bpf;
@@ -8,7 +8,7 @@ pub mod cgroup;
 pub mod channel;
 mod confinement;
 mod error;
-mod gate;
+mod exec_fifo;
 pub mod hooks;
 mod launch;
 pub mod mountinfo;
@@ -23,8 +23,8 @@ pub mod sys;
 
 pub use confinement::Confinement;
 pub use error::{Context, Error, Result, describe};
-pub use gate::{Gate, Waiter};
-pub use launch::{Create, Exec, Launched, create, exec};
+pub use exec_fifo::{ExecFifo, ExecFifoReader};
+pub use launch::{Create, Exec, Init, Launched, exec};
 pub use pid::{Child, Exit, ProcessHandle, ProcessId};
 pub use process::limits::set_oom_score;
 pub use process::terminal::set_console_size;

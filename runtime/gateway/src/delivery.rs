@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use runtier_container::channel::Channel;
-use runtier_network::firewall::Doors;
+use runtier_network::firewall::Endpoints;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::RecvFlags;
 use tokio::io::Interest;
@@ -89,10 +89,13 @@ impl Delivery {
         })
     }
 
-    /// The container and the doors, which only the first order has.
-    pub fn beginning(&self) -> Option<(String, Doors)> {
+    /// The container and the endpoints, which only the first order has.
+    pub fn beginning(&self) -> Option<(String, Endpoints)> {
         self.0.iter().find_map(|(part, _)| match part {
-            Part::Begin { container, doors } => Some((container.clone(), doors.clone())),
+            Part::Begin {
+                container,
+                endpoints,
+            } => Some((container.clone(), endpoints.clone())),
             _ => None,
         })
     }

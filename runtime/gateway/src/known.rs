@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::FileExt;
 
-use runtier_network::firewall::{Doors, Firewall};
+use runtier_network::firewall::{Endpoints, Firewall};
 use runtier_policy::{Name, Policy, Ports};
 
 use crate::delivery::read;
@@ -18,7 +18,7 @@ const MAX_PAIRS: usize = 4096;
 /// A time to live is not kept: clients hold on to an address for longer.
 pub struct Known {
     firewall: Firewall,
-    doors: Doors,
+    endpoints: Endpoints,
     /// With when each was last given out, by `answers`.
     names: BTreeMap<IpAddr, BTreeMap<Name, u64>>,
     pairs: usize,
@@ -30,10 +30,10 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn new(firewall: Firewall, doors: Doors, saved: File) -> Self {
+    pub fn new(firewall: Firewall, endpoints: Endpoints, saved: File) -> Self {
         Self {
             firewall,
-            doors,
+            endpoints,
             names: BTreeMap::new(),
             pairs: 0,
             answers: 0,
@@ -89,7 +89,7 @@ impl Known {
         let new: HashSet<_> = wanted.filter(|way| !self.opened.contains(way)).collect();
         if !new.is_empty() {
             let openings = new.iter().map(|&(to, ports)| opening(to, to, ports));
-            self.firewall.add(&self.doors, openings)?;
+            self.firewall.add(&self.endpoints, openings)?;
             self.opened.extend(new);
         }
         Ok(())
@@ -101,7 +101,7 @@ impl Known {
             .flat_map(|(to, names)| names.keys().flat_map(|name| ways(name, *to, policy)))
             .collect();
         let openings = wanted.iter().map(|&(to, ports)| opening(to, to, ports));
-        (self.firewall).replace(&self.doors, ranges_of(policy).chain(openings))?;
+        (self.firewall).replace(&self.endpoints, ranges_of(policy).chain(openings))?;
         self.opened = wanted;
         Ok(())
     }

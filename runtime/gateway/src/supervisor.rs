@@ -51,7 +51,7 @@ pub fn run() -> io::Result<()> {
 
 struct Supervisor {
     /// What only the first order brings.
-    fittings: Delivery,
+    attachments: Delivery,
     audit_path: PathBuf,
     listener: OwnedFd,
     /// Where workers keep the addresses that they have given out.
@@ -78,13 +78,13 @@ impl Supervisor {
     fn begin(runtime: &Channel) -> Result<Self, Failure> {
         let is_wanted = std::env::args_os().any(|word| word == NEW_AUTHORITY);
         let signer = is_wanted.then(Signer::new).transpose()?;
-        let (order, mut fittings) = Delivery::receive(runtime)?;
+        let (order, mut attachments) = Delivery::receive(runtime)?;
         let mut supervisor = Self {
-            files: fittings.copy_files()?,
-            audit_path: fittings.audit_path().ok_or("the order lacks a log")?,
-            listener: fittings.one(&Part::Orders)?,
+            files: attachments.copy_files()?,
+            audit_path: attachments.audit_path().ok_or("the order lacks a log")?,
+            listener: attachments.one(&Part::Orders)?,
             addresses: memfd_create("addresses", MemfdFlags::CLOEXEC)?,
-            fittings,
+            attachments,
             order,
             signer,
             worker: None,
@@ -136,7 +136,7 @@ impl Supervisor {
             let start = Start {
                 signer,
                 order: self.order.clone(),
-                parts: std::mem::take(&mut self.fittings).and(std::mem::take(&mut self.files)),
+                parts: std::mem::take(&mut self.attachments).and(std::mem::take(&mut self.files)),
                 addresses: self.addresses.as_fd(),
                 orders: from_us,
                 logs: to_us,
@@ -206,7 +206,7 @@ impl Supervisor {
             return drop(logs.send(&()));
         };
         let _ = logs.send_with(&(), file.as_fd());
-        self.fittings.replace(Part::Audit, file.into());
+        self.attachments.replace(Part::Audit, file.into());
     }
 
     fn take_order(&mut self) {
@@ -243,7 +243,7 @@ impl Supervisor {
     }
 
     fn has_owner_exited(&self) -> Result<bool, Failure> {
-        let owner = self.fittings.borrow(&Part::Owner).ok_or("no owner")?;
+        let owner = self.attachments.borrow(&Part::Owner).ok_or("no owner")?;
         Ok(readable([owner], Some(Duration::ZERO))? == [true])
     }
 }

@@ -61,7 +61,7 @@ pub fn run(start: Start<'_>) -> ! {
 
 async fn serve(start: Start<'_>) -> Result<(), Failure> {
     let Start { mut parts, .. } = start;
-    let (container, doors) = parts.beginning().ok_or("the first order does not begin")?;
+    let (container, endpoints) = parts.beginning().ok_or("the first order does not begin")?;
     let sockets = Sockets::enter(parts.one(&Part::Network)?)?;
     jail::confine()?;
 
@@ -70,7 +70,7 @@ async fn serve(start: Start<'_>) -> Result<(), Failure> {
     let firewall = Firewall::from(parts.one(&Part::Firewall)?);
     let mut known = Known::new(
         firewall,
-        doors,
+        endpoints,
         start.addresses.try_clone_to_owned()?.into(),
     );
     let mut refusals = Refusals::default();

@@ -10,7 +10,7 @@ use crate::sysctl::Sysctls;
 
 pub const NAME: &str = "runtier0";
 /// IPv6 will not deliver to ::1 what arrives on a tap, so the tap has this address.
-pub const GUEST_DOOR: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x6572, 0, 0, 0, 1);
+pub const GUEST_ENDPOINT: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x6572, 0, 0, 0, 1);
 
 /// Makes it in the caller's namespace, where it lasts as long as the descriptor. `EBUSY` if it exists.
 pub fn create() -> io::Result<OwnedFd> {
@@ -51,6 +51,6 @@ pub fn accept_guest(netlink: &Netlink, sysctls: &Sysctls, tap: u32) -> io::Resul
     netlink.add_address(tap, Ipv4Addr::new(127, 114, 116, 1).into())?;
     match sysctls.write(&format!("ipv6/conf/{NAME}/disable_ipv6"), "0") {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other.and_then(|()| netlink.add_address(tap, GUEST_DOOR.into())),
+        other => other.and_then(|()| netlink.add_address(tap, GUEST_ENDPOINT.into())),
     }
 }

@@ -11,15 +11,18 @@ use runtier_container::channel::{Channel, at_socket};
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Child, Context, ProcessId};
 use runtier_gateway_protocol::{Answer, NEW_AUTHORITY, Order, Part, VERSION, ranges_of};
-use runtier_network::firewall::{Doors, Firewall, Listeners, Refusals};
+use runtier_network::firewall::{Endpoints, Firewall, Listeners, Refusals};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::Pid;
 
-use super::library::open_secret;
-use super::{Ledger, PolicyFile, trust};
-use crate::input::open_regular;
-use crate::{Container, Error, Result, executable};
+use super::policy_file::{PolicyFile, open_secret};
+use super::policy_state::PolicyState;
+use super::trust;
+use crate::host::executable;
+use crate::host::input::open_regular;
+use crate::model::{BackendKind, Error, Result};
+use crate::state::Container;
 
 const PROGRAM: &str = "runtier-gateway";
 const SOCKET: &str = "gateway.sock";
@@ -28,51 +31,23 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 /// What has been set up for it in the namespace.
-struct Fittings {
-    doors: Doors,
+struct Attachments {
+    endpoints: Endpoints,
     listeners: Listeners,
     refusals: OwnedFd,
     firewall: Firewall,
 }
 
 /// It waits for its first order. Dropping it kills it.
-struct Starting {
+pub struct Starting {
     child: Child,
     channel: Channel,
+    /// The namespace has had a gateway, whose denial is still there.
+    is_replacement: bool,
 }
 
-/// Puts the denial in `network` and starts the gateway, whose answer comes on the channel.
-pub fn launch(
-    owner: &mut Container,
-    network: &Namespace,
-    policy: &PolicyFile,
-    ledger: &Ledger,
-) -> Result<Channel> {
-    let tie = owner.tie().expect("it has a policy");
-    let (token, is_replacement) = (tie.token, tie.gateway.is_some());
-    // It gets going while we build the denial.
-    let starting = start(ledger.trust().awaits_authority())?;
-    let has_guest = owner.tier() == crate::Tier::Vm;
-    let fittings = network.visit(|| {
-        let (doors, listeners) = Doors::open(has_guest).action("open the gateway's sockets")?;
-        let refusals = Refusals::subscribe().action("listen to netfilter's log")?;
-        let firewall = Firewall::open().action("open a netfilter socket")?;
-        let ranges = ranges_of(&policy.rules);
-        (firewall.install(token, is_replacement, &doors, has_guest, ranges))
-            .action("add the nftables table \"runtier\" to the network namespace")?;
-        Ok(Fittings {
-            doors,
-            listeners,
-            refusals,
-            firewall,
-        })
-    })?;
-    let id = ProcessId::of(starting.child.pid())?;
-    owner.change_tie(|tie| tie.gateway = Some(id))?;
-    starting.begin(owner, network, fittings, policy, ledger)
-}
-
-fn start(needs_authority: bool) -> Result<Starting> {
+/// The gateway gets going while we build the denial. The caller saves the owner's record, which now names it.
+pub fn start(owner: &mut Container, state: &PolicyState) -> Result<Starting> {
     let own = executable::path().action("find the runtime's program file")?;
     let program = own.with_file_name(PROGRAM);
     let (channel, other_end) = Channel::pair()?;
@@ -82,7 +57,7 @@ fn start(needs_authority: bool) -> Result<Starting> {
         .action("duplicate a descriptor")?;
     let mut command = Command::new(&program);
     command
-        .args(needs_authority.then_some(NEW_AUTHORITY))
+        .args(state.trust().awaits_authority().then_some(NEW_AUTHORITY))
         .env_clear()
         .stdin(input)
         .stdout(Stdio::null())
@@ -91,17 +66,55 @@ fn start(needs_authority: bool) -> Result<Starting> {
         .spawn()
         .with_action(|| format!("start {}", program.display()))?;
     let child = Child::adopt(Pid::from_child(&spawned))?;
-    Ok(Starting { child, channel })
+    let link = owner.record.policy.as_mut().expect("it has a policy");
+    let is_replacement = link.gateway.replace(ProcessId::of(child.pid())?).is_some();
+    Ok(Starting {
+        child,
+        channel,
+        is_replacement,
+    })
 }
 
 impl Starting {
+    /// Puts the denial in `network` and instructs the gateway, whose answer comes on the channel.
+    pub fn launch(
+        self,
+        owner: &Container,
+        network: &Namespace,
+        policy: &PolicyFile,
+        state: &PolicyState,
+    ) -> Result<Channel> {
+        let token = owner.policy_link().expect("it has a policy").token;
+        // Where the workload's packets enter the namespace.
+        let has_guest = match owner.tier().backend() {
+            BackendKind::Namespaces => false,
+            BackendKind::Vm => true,
+        };
+        let attachments = network.visit(|| {
+            let (endpoints, listeners) =
+                Endpoints::open(has_guest).action("open the gateway's sockets")?;
+            let refusals = Refusals::subscribe().action("listen to netfilter's log")?;
+            let firewall = Firewall::open().action("open a netfilter socket")?;
+            let ranges = ranges_of(&policy.rules);
+            (firewall.install(token, self.is_replacement, &endpoints, has_guest, ranges))
+                .action("add the nftables table \"runtier\" to the network namespace")?;
+            Ok(Attachments {
+                endpoints,
+                listeners,
+                refusals,
+                firewall,
+            })
+        })?;
+        self.begin(owner, network, attachments, policy, state)
+    }
+
     fn begin(
         self,
         owner: &Container,
         network: &Namespace,
-        fittings: Fittings,
+        attachments: Attachments,
         policy: &PolicyFile,
-        ledger: &Ledger,
+        state: &PolicyState,
     ) -> Result<Channel> {
         let process = owner.process()?.ok_or(Error::NotRunning)?;
         let (orders, audit) = (socket()?, owner.open_audit()?);
@@ -113,9 +126,12 @@ impl Starting {
         };
         at_socket(owner.dir(), SOCKET, listen).action("create the gateway's socket")?;
 
-        let (container, doors) = (owner.id().to_owned(), fittings.doors);
+        let (container, endpoints) = (owner.id().to_owned(), attachments.endpoints);
         self.channel.send(&Part::Version(VERSION))?;
-        self.channel.send(&Part::Begin { container, doors })?;
+        self.channel.send(&Part::Begin {
+            container,
+            endpoints,
+        })?;
         let log = owner.audit_path().expect("a policy brings a log");
         self.channel.send(&Part::AuditPath(log.into()))?;
         let parts = [
@@ -123,15 +139,15 @@ impl Starting {
             (Part::Owner, process.as_fd()),
             (Part::Audit, audit.as_fd()),
             (Part::Orders, orders.as_fd()),
-            (Part::Firewall, fittings.firewall.as_fd()),
-            (Part::Refusals, fittings.refusals.as_fd()),
+            (Part::Firewall, attachments.firewall.as_fd()),
+            (Part::Refusals, attachments.refusals.as_fd()),
         ];
-        let tcp = fittings
+        let tcp = attachments
             .listeners
             .tcp
             .iter()
             .map(|fd| (Part::Tcp, fd.as_fd()));
-        let udp = fittings
+        let udp = attachments
             .listeners
             .udp
             .iter()
@@ -139,20 +155,20 @@ impl Starting {
         for (part, fd) in parts.into_iter().chain(tcp).chain(udp) {
             self.channel.send_with(&part, fd)?;
         }
-        instruct(&self.channel, policy, ledger)?;
+        instruct(&self.channel, policy, state)?;
         self.child.release();
         Ok(self.channel)
     }
 }
 
-pub fn switch(owner: &Container, policy: &PolicyFile, ledger: &mut Ledger) -> Result<()> {
+pub fn switch(owner: &Container, policy: &PolicyFile, state: &mut PolicyState) -> Result<()> {
     let socket = socket()?;
     let connect = |path: String| Ok(net::connect(&socket, &SocketAddrUnix::new(path)?)?);
     at_socket(owner.dir(), SOCKET, connect).action("connect to the gateway")?;
     let channel = Channel::from(socket);
     channel.send(&Part::Version(VERSION))?;
-    instruct(&channel, policy, ledger)?;
-    take_answer(&channel, ledger)
+    instruct(&channel, policy, state)?;
+    take_answer(&channel, state)
 }
 
 /// Its owner has exited, so it is leaving by itself.
@@ -168,7 +184,7 @@ fn socket() -> Result<OwnedFd> {
     Ok(net::socket_with(family, kind, SocketFlags::CLOEXEC, None).action("create a socket")?)
 }
 
-fn instruct(channel: &Channel, policy: &PolicyFile, ledger: &Ledger) -> Result<()> {
+fn instruct(channel: &Channel, policy: &PolicyFile, state: &PolicyState) -> Result<()> {
     let send = |part, file: File| channel.send_with(&part, file.as_fd());
     // The very bytes that were checked, whatever has become of the file.
     let copy = || {
@@ -189,19 +205,19 @@ fn instruct(channel: &Channel, policy: &PolicyFile, ledger: &Ledger) -> Result<(
     }
     Ok(channel.send(&Part::Order(Order {
         policy: policy.name.clone(),
-        placeholders: ledger.placeholders(),
-        authority: ledger.carried.authority.clone(),
+        placeholders: state.placeholders(),
+        authority: state.carried.authority.clone(),
         host_resolvers: host_resolvers(),
     }))?)
 }
 
-pub fn take_answer(channel: &Channel, ledger: &mut Ledger) -> Result<()> {
+pub fn take_answer(channel: &Channel, state: &mut PolicyState) -> Result<()> {
     sockopt::set_socket_timeout(channel, sockopt::Timeout::Recv, Some(PATIENCE))
         .action("wait for the gateway")?;
     let answer = channel.receive::<Answer>()?.map(|(answer, _)| answer);
     let authority = answer.unwrap_or(Err("the policy's gateway has stopped".into()));
     if let Some(authority) = authority.map_err(Error::Policy)? {
-        ledger.carried.authority = Some(authority);
+        state.carried.authority = Some(authority);
     }
     Ok(())
 }

@@ -15,10 +15,10 @@ use runtier_container::Context;
 use runtier_container::spec::SpecExt;
 use runtier_container::sys::random;
 
-use crate::store::IDENTITIES_DIR as DIR;
-use crate::{Result, is_unprivileged};
+use crate::host::is_unprivileged;
+use crate::host::paths::IDENTITIES_DIR as DIR;
+use crate::model::{Result, annotations};
 
-pub const ANNOTATION: &str = "io.runtier.policy";
 /// containerd's and CRI-O's. A pod's new sandbox has another ID and bundle.
 const POD_UIDS: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
 const KEY: &str = "placeholder-key";
@@ -37,26 +37,26 @@ impl Identity {
             Some(uid) => format!("pod {uid}"),
             None => format!("container {id} {}", bundle.display()),
         };
-        let asked = spec.annotation(ANNOTATION).map(str::to_owned);
+        let asked = spec.annotation(annotations::POLICY).map(str::to_owned);
         Self { name, asked }
     }
 
     /// Derived from a key of the host's, so that no container leaves a file behind.
-    pub(super) fn placeholder(&self, variable: &str) -> Result<String> {
+    pub fn placeholder(&self, variable: &str) -> Result<String> {
         let path = Path::new(DIR).join(KEY);
         let key = key(&path).with_action(|| format!("read or create {}", path.display()))?;
         let digest = sha256(format!("{key} {variable} {}", self.name).as_bytes());
         Ok(format!("runtier-{digest:.32}"))
     }
 
-    pub(super) fn switch_path(&self) -> PathBuf {
+    pub fn switch_path(&self) -> PathBuf {
         let asked = self.asked.as_deref().unwrap_or_default();
         let digest = sha256(format!("{asked} {}", self.name).as_bytes());
         Path::new(DIR).join(format!("switch-{digest:.32}"))
     }
 
     /// The policy that `policy apply` last chose.
-    pub(super) fn switched_to(&self) -> Result<Option<String>> {
+    pub fn switched_to(&self) -> Result<Option<String>> {
         if is_unprivileged() {
             return Ok(None);
         }
@@ -64,7 +64,7 @@ impl Identity {
         Ok(read(&path).with_action(|| format!("read {}", path.display()))?)
     }
 
-    pub(super) fn switch_to(&self, policy: &str) -> Result<()> {
+    pub fn switch_to(&self, policy: &str) -> Result<()> {
         let path = self.switch_path();
         let replace = || {
             make_dir()?;
@@ -82,7 +82,7 @@ impl Identity {
     }
 }
 
-pub(super) fn make_dir() -> io::Result<()> {
+pub fn make_dir() -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(DIR)
 }
 

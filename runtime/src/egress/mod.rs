@@ -1,36 +1,24 @@
 //! Policies: what may leave a sandbox, and the secrets that it may use without having them.
 //!
 //! A policy belongs to a network namespace. The container that brings it is the namespace's
-//! *owner*: its folder has the [`ledger`], and the gateway ends with it. Any other joins.
+//! *owner*: its folder has the [`state`], and the gateway ends with it. Any other joins.
 
-mod choice;
 mod commands;
+mod enforcement;
 mod gateway;
-mod guard;
 mod identity;
-mod ledger;
-mod library;
-mod registry;
+mod owner;
+mod policy_file;
+mod policy_state;
+mod seal;
 mod switch;
-mod tie;
 mod trust;
 
-pub(crate) use choice::Settings;
-pub(crate) use guard::Guard;
-pub(crate) use identity::{ANNOTATION, Identity};
-pub(crate) use ledger::Carried;
-pub use library::PolicyFile;
-pub(crate) use tie::Tie;
-
-use crate::{Error, Io, Result};
-use ledger::Ledger;
-
-/// A socket stays in the namespace that it was made in.
-pub(crate) fn check_io(io: &Io) -> Result<()> {
-    match io.preserved {
-        0 => Ok(()),
-        _ => Err(Error::Policy(
-            "a policy does not allow the host's descriptors (--preserve-fds or LISTEN_FDS)".into(),
-        )),
-    }
-}
+pub use commands::{check_io, extend_to_exec, leave, policy_in_force, saved_policy};
+pub use enforcement::{Enforcement, Part};
+pub use identity::Identity;
+pub use owner::live_owner;
+pub use policy_file::PolicyFile;
+pub use policy_state::PolicyState;
+pub use seal::{Sealed, Unsealed};
+pub use switch::apply_policy;

@@ -6,11 +6,10 @@ use oci_spec::runtime::{LinuxResources, Process, Spec};
 use runtier_container::spec::SpecExt;
 
 use super::tighten::{capability_list, lifts_pids_file, retain_capabilities, rlimit};
-use super::{Finding, Rule};
-use crate::{Error, Result, Tier};
+use crate::model::{Error, Finding, Result, Rule, Tier};
 
 /// Takes from `process` whatever the first process lacks. What is left unset is inherited from it.
-pub(crate) fn confine_exec(process: &mut Process, first: &Process) -> Result<()> {
+pub fn confine_exec(process: &mut Process, first: &Process) -> Result<()> {
     let dropped = retain_capabilities(process, |set, one| {
         let held = (first.capabilities().as_ref()).and_then(|sets| set(sets).as_ref());
         held.is_some_and(|held| held.contains(one))
@@ -43,7 +42,7 @@ pub(crate) fn confine_exec(process: &mut Process, first: &Process) -> Result<()>
 }
 
 /// The change to apply in place of `change`. A pids limit can move, but not go.
-pub(crate) fn confine_update(spec: &Spec, change: &LinuxResources) -> Result<LinuxResources> {
+pub fn confine_update(tier: Tier, spec: &Spec, change: &LinuxResources) -> Result<LinuxResources> {
     let limit = |resources: &LinuxResources| resources.pids().map(|pids| pids.limit());
     let mut change = change.clone();
     if spec.resources().and_then(limit) <= Some(0) {
@@ -51,7 +50,7 @@ pub(crate) fn confine_update(spec: &Spec, change: &LinuxResources) -> Result<Lin
     }
     if limit(&change).is_some_and(|limit| limit < 0) || lifts_pids_file(&change) {
         let refusal = Finding::new(Rule::PidsLimit, "pids.limit", "lifts the limit");
-        return Err(Error::refused(Tier::Hardened, vec![refusal]));
+        return Err(Error::refused(tier, vec![refusal]));
     }
     // Engines send zero for a limit that they do not mean to change.
     if limit(&change) == Some(0) {

@@ -4,71 +4,75 @@
 use oci_spec::runtime::{Capabilities, Capability, LinuxNamespaceType as Kind, Process, Spec};
 use runtier_container::spec::SpecExt;
 
-use super::{Accepted, Facts, Finding, Rule};
+use crate::host_rules::Facts;
+use crate::model::{Finding, Rule};
 
 const PING_GROUPS: &str = "net.ipv4.ping_group_range";
 
-impl Accepted {
-    /// `given` is the spec before it was tightened.
-    pub(super) fn keep_programs_working(&mut self, given: &Spec, facts: &Facts) {
-        let (Some(before), Some(process)) = (given.process(), self.spec.process_mut()) else {
-            return;
-        };
-        let dropped = &bounding_of(before) - &bounding_of(process);
-        // Without it, a file's capabilities would count.
-        if dropped.is_empty() || process.no_new_privileges() != Some(true) {
-            return;
-        }
-        let (user, mut sets) = (
-            process.user().clone(),
-            process.capabilities().clone().unwrap_or_default(),
+/// `before` is the bounding set before the spec was tightened. Returns whether the mounts have to
+/// ignore file capabilities.
+pub fn keep_programs_working(
+    spec: &mut Spec,
+    before: Capabilities,
+    facts: &Facts,
+    changes: &mut Vec<Finding>,
+) -> bool {
+    let Some(process) = spec.process_mut() else {
+        return false;
+    };
+    let dropped = &before - &bounding_of(process);
+    // Without it, a file's capabilities would count.
+    if dropped.is_empty() || process.no_new_privileges() != Some(true) {
+        return false;
+    }
+    let (user, mut sets) = (
+        process.user().clone(),
+        process.capabilities().clone().unwrap_or_default(),
+    );
+    let mut change = |field, detail| changes.push(Finding::new(Rule::Capabilities, field, detail));
+    // A first program that is not root's can keep permitted capabilities only through its file.
+    let keeps_bounding =
+        user.uid() != 0 && sets.permitted().as_ref().is_some_and(|it| !it.is_empty());
+    if keeps_bounding {
+        // For root, this would clear the personality at each exec, and so defeat `setarch -R`.
+        sets.set_bounding(Some(before));
+        process.set_capabilities(Some(sets));
+        change(
+            "process.capabilities.bounding",
+            "stays, since no program can gain from it",
         );
-        let mut change = |field, detail| {
-            self.changes
-                .push(Finding::new(Rule::Capabilities, field, detail))
-        };
-        // A first program that is not root's can keep permitted capabilities only through its file.
-        if user.uid() != 0 && sets.permitted().as_ref().is_some_and(|it| !it.is_empty()) {
-            // For root, this would clear the personality at each exec, and so defeat `setarch -R`.
-            sets.set_bounding(Some(bounding_of(before)));
-            process.set_capabilities(Some(sets));
-            change(
-                "process.capabilities.bounding",
-                "stays, since no program can gain from it",
-            );
-        } else {
-            self.ignores_file_capabilities = true;
-            change("root", "is mounted nosuid, as is all below it");
-        }
+    } else {
+        change("root", "is mounted nosuid, as is all below it");
+    }
 
-        // `ping` then needs ICMP sockets, which most engines allow by themselves.
-        let has_own_ids = facts.is_rootless || !facts.host_namespaces.contains(&Kind::User);
-        let groups = if !has_own_ids {
-            "0 2147483647".to_owned()
-        } else if given.creates_namespace(Kind::Network) {
-            format!("{0} {0}", user.gid())
-        } else {
-            return;
-        };
-        let is_wanted = dropped.contains(&Capability::NetRaw)
-            && !facts.host_namespaces.contains(&Kind::Network);
-        if let Some(linux) = self.spec.linux_mut().as_mut().filter(|_| is_wanted) {
-            let sysctls = linux.sysctl_mut().get_or_insert_default();
-            if !sysctls
-                .keys()
-                .any(|key| key.replace('/', ".") == PING_GROUPS)
-            {
-                sysctls.insert(PING_GROUPS.into(), groups);
-                change(
-                    "linux.sysctl",
-                    "allows ICMP echo sockets, in place of CAP_NET_RAW",
-                );
-            }
+    // `ping` then needs ICMP sockets, which most engines allow by themselves.
+    let has_own_ids = facts.is_rootless || !facts.host_namespaces.contains(&Kind::User);
+    let groups = if !has_own_ids {
+        "0 2147483647".to_owned()
+    } else if spec.creates_namespace(Kind::Network) {
+        format!("{0} {0}", user.gid())
+    } else {
+        return !keeps_bounding;
+    };
+    let is_wanted =
+        dropped.contains(&Capability::NetRaw) && !facts.host_namespaces.contains(&Kind::Network);
+    if let Some(linux) = spec.linux_mut().as_mut().filter(|_| is_wanted) {
+        let sysctls = linux.sysctl_mut().get_or_insert_default();
+        if !sysctls
+            .keys()
+            .any(|key| key.replace('/', ".") == PING_GROUPS)
+        {
+            sysctls.insert(PING_GROUPS.into(), groups);
+            change(
+                "linux.sysctl",
+                "allows ICMP echo sockets, in place of CAP_NET_RAW",
+            );
         }
     }
+    !keeps_bounding
 }
 
-fn bounding_of(process: &Process) -> Capabilities {
+pub fn bounding_of(process: &Process) -> Capabilities {
     let sets = process.capabilities().as_ref();
     sets.and_then(|it| it.bounding().clone())
         .unwrap_or_default()

@@ -6,12 +6,14 @@
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
 use libseccomp::{ScmpArch, ScmpSyscall};
 use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction as Action, LinuxSyscall};
+use runtier_container::seccomp::assembler::Test::{Below, Equals, Exceeds, HasBits};
+use runtier_container::seccomp::assembler::{
+    self, Program, allow, fail, load_argument, require_one_of, when,
+};
 use runtier_container::seccomp::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 use runtier_container::{Error, Result};
 
-use super::Rule;
-use super::bpf::Test::{Below, Equals, Exceeds, HasBits};
-use super::bpf::{self, Program, allow, fail, load_argument, require_one_of, when};
+use crate::model::Rule;
 
 /// The calls that each rule answers with EPERM, whatever their arguments.
 const DENIED: [(Rule, &str); 9] = [
@@ -85,9 +87,9 @@ pub fn assemble(rules: &[Rule]) -> Result<Program> {
     }
     native.extend(entry_point(ScmpArch::X8664, rules)?);
     let compat = entry_point(ScmpArch::X86, rules)?;
-    let numbered = |program| [bpf::load_number(), program].concat();
+    let numbered = |program| [assembler::load_number(), program].concat();
     Ok([
-        bpf::load_architecture(),
+        assembler::load_architecture(),
         when(Equals(AUDIT_ARCH_X86_64), numbered(native)),
         when(Equals(AUDIT_ARCH_I386), numbered(compat)),
         fail(ENOSYS),
@@ -113,7 +115,7 @@ fn entry_point(architecture: ScmpArch, rules: &[Rule]) -> Result<Program> {
 
 /// The calls that a rule decides, each with a program that always returns.
 fn answers(rule: Rule) -> Vec<(&'static str, Program)> {
-    let deny_if = |index, tests: &[bpf::Test], errno| {
+    let deny_if = |index, tests: &[assembler::Test], errno| {
         let checks = tests.iter().flat_map(|test| when(*test, fail(errno)));
         [load_argument(index), checks.collect(), allow()].concat()
     };
@@ -166,7 +168,7 @@ fn common_sockets() -> Program {
         require_one_of(&[AF_INET, AF_INET6], EAFNOSUPPORT),
         // The other types stand for SCTP, DCCP and packet sockets even with protocol 0.
         load_argument(1),
-        bpf::keep_bits(SOCKET_TYPE_MASK),
+        assembler::keep_bits(SOCKET_TYPE_MASK),
         require_one_of(&[SOCK_STREAM, SOCK_DGRAM, SOCK_RAW], EPROTONOSUPPORT),
         protocols(&[
             libc::IPPROTO_IP,

@@ -2,17 +2,15 @@
 
 use std::path::Path;
 
-use oci_spec::runtime::{
-    Capability, Linux, LinuxDeviceCgroup, LinuxDeviceType, LinuxNamespaceType as Kind, Mount, Spec,
-};
+use oci_spec::runtime::{Capability, Linux, LinuxDeviceCgroup, LinuxDeviceType, Mount, Spec};
 use runtier_container::cgroup::{CGROUP_ROOT, is_always_allowed};
-use runtier_container::namespaces::spec_name_of;
 use runtier_container::spec::SpecExt;
 use runtier_container::spec::mount_options::{MountOptions, propagation};
 
-use super::facts::is_writable;
 use super::tighten::{CAPABILITY_SETS, capability_list, opens_console};
-use super::{Facts, Finding, Rule};
+use crate::host::kernel_files;
+use crate::host_rules::{Facts, is_writable, user_namespace};
+use crate::model::{Finding, Rule};
 
 /// A workload that asks for one of these expects power over the host, so dropping it would mislead.
 const ADMIN_CAPABILITIES: [Capability; 15] = [
@@ -33,38 +31,8 @@ const ADMIN_CAPABILITIES: [Capability; 15] = [
     Capability::Syslog,
 ];
 
-pub fn host_namespaces(spec: &Spec, shared: &[Kind]) -> Vec<Finding> {
-    let rules = [
-        (Kind::Pid, Rule::HostPid),
-        (Kind::Ipc, Rule::HostIpc),
-        (Kind::Network, Rule::HostNetwork),
-        (Kind::Uts, Rule::HostUts),
-        (Kind::Mount, Rule::HostMount),
-    ];
-    let refusal = |(kind, rule)| {
-        let detail = if shared.contains(&kind) {
-            format!("shares the host's {} namespace", spec_name_of(kind))
-        } else if kind == Kind::Mount && !spec.creates_namespace(kind) {
-            // A copy of the host's is as good as the host's, and the sources would be looked up in it.
-            "joins an existing mount namespace".into()
-        } else {
-            return None;
-        };
-        Some(Finding::new(rule, namespace_field(spec, kind), detail))
-    };
-    rules.into_iter().filter_map(refusal).collect()
-}
-
-fn namespace_field(spec: &Spec, kind: Kind) -> String {
-    let listed = spec.linux_list(Linux::namespaces);
-    match listed.iter().position(|entry| entry.typ() == kind) {
-        Some(index) => format!("linux.namespaces[{index}].path"),
-        None => "linux.namespaces".into(),
-    }
-}
-
 /// What matters only on the host's own kernel.
-pub fn privileges(spec: &Spec, facts: &Facts) -> Vec<Finding> {
+pub fn refusals(spec: &Spec, facts: &Facts) -> Vec<Finding> {
     let mounts = spec.mount_list().iter().enumerate();
     let mounts = mounts.filter_map(|(index, mount)| {
         let (rule, detail) = new_mount(mount)?;
@@ -151,7 +119,7 @@ fn new_mount(mount: &Mount) -> Option<(Rule, String)> {
         "proc" => "/proc",
         "sysfs" => "/sys",
         "cgroup" | "cgroup2" => CGROUP_ROOT,
-        _ if crate::kernel_files::is_type(kind) => {
+        _ if kernel_files::is_type(kind) => {
             return Some((Rule::KernelFiles, format!("mounts the kernel's {kind}")));
         }
         // A disk, or an overlay whose layers are the host's folders, would bypass the rules on binds.
@@ -172,26 +140,4 @@ fn shared_mounts(spec: &Spec) -> Option<Finding> {
     let detail = "lets the container's mounts appear on the host";
     (flag == libc::MS_SHARED)
         .then(|| Finding::new(Rule::SharedMounts, "linux.rootfsPropagation", detail))
-}
-
-pub fn user_namespace(spec: &Spec, shared: &[Kind]) -> Option<Finding> {
-    if shared.contains(&Kind::User) {
-        let field = namespace_field(spec, Kind::User);
-        let detail = "shares the host's user namespace";
-        return Some(Finding::new(Rule::RequireUserNamespace, field, detail));
-    }
-    let maps = [
-        ("uid", spec.linux_list(Linux::uid_mappings)),
-        ("gid", spec.linux_list(Linux::gid_mappings)),
-    ];
-    let (kind, _) = maps
-        .into_iter()
-        .find(|(_, map)| map.iter().any(|range| range.host_id() == 0))?;
-    Some(maps_host_root(kind))
-}
-
-/// `kind` is "uid" or "gid".
-pub fn maps_host_root(kind: &str) -> Finding {
-    let field = format!("linux.{kind}Mappings");
-    Finding::new(Rule::RequireUserNamespace, field, "maps the host's root")
 }

@@ -7,8 +7,9 @@ use oci_spec::runtime::{
     LinuxResources, PosixRlimit, PosixRlimitBuilder, PosixRlimitType, Process, Spec,
 };
 
-use super::exposure::source_field;
-use super::{Facts, Finding, Rule, Settings, filter};
+use super::filter;
+use crate::host_rules::{Facts, source_field};
+use crate::model::{Finding, HardenedConfig, Rule};
 
 /// Docker's default set, less NET_RAW and MKNOD.
 const KEPT_CAPABILITIES: [Capability; 12] = [
@@ -50,7 +51,7 @@ pub const CAPABILITY_SETS: [(&str, Get, Set); 5] = {
     ]
 };
 
-pub fn apply(spec: &mut Spec, facts: &Facts, settings: &Settings) -> Vec<Finding> {
+pub fn apply(spec: &mut Spec, facts: &Facts, settings: &HardenedConfig) -> Vec<Finding> {
     let mut changes = Vec::new();
     let mut step = |rule, field: &str, change: &mut dyn FnMut() -> Option<String>| {
         let detail = settings.enforces(rule).then(change).flatten();

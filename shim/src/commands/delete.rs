@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use containerd_shim_protos::protobuf::Message;
 use runtier_container::Exit;
-use runtier_runtime::{Container, Runtime};
+use runtier_runtime::{Container, StateRoot};
 
 use crate::flags::Flags;
 use crate::record::{self, Ending, Record};
@@ -50,7 +50,7 @@ impl Orphan {
     /// With version 3, containerd calls `delete` only for a pod's sandbox. With version 2 it calls
     /// it for every container at once.
     fn remove_with_pod(mut self, dead_shim: Option<&Socket>) -> Result<Record> {
-        let runtime = Runtime::new(&self.record.state_root)?;
+        let runtime = StateRoot::new(&self.record.state_root)?;
         let mut others = dead_shim.map_or_else(Vec::new, |shim| self.others(&runtime, shim));
         // All before the first kill, since a guest takes its whole pod along.
         for orphan in others.iter_mut().chain([&mut self]) {
@@ -64,7 +64,7 @@ impl Orphan {
         self.remove(&runtime).map(|()| self.record)
     }
 
-    fn others(&self, runtime: &Runtime, shim: &Socket) -> Vec<Self> {
+    fn others(&self, runtime: &StateRoot, shim: &Socket) -> Vec<Self> {
         let served_by_it = |bundle: &PathBuf| record::read_address(bundle) == Some(shim.address());
         let orphan = |container: &Container| {
             let bundle = leftovers::bundle_of(container).filter(served_by_it)?;
@@ -76,7 +76,7 @@ impl Orphan {
     }
 
     /// One that still runs is about to be killed. For any other, only the record can tell.
-    fn settle_ending(&mut self, runtime: &Runtime) {
+    fn settle_ending(&mut self, runtime: &StateRoot) {
         let is_alive = |container: Container| {
             leftovers::belongs_to(&container, &self.bundle)
                 && matches!(container.process(), Ok(Some(_)))
@@ -91,7 +91,7 @@ impl Orphan {
         }
     }
 
-    fn remove(&self, runtime: &Runtime) -> Result<()> {
+    fn remove(&self, runtime: &StateRoot) -> Result<()> {
         leftovers::remove(runtime, &self.id, &self.bundle, self.record.mounts_rootfs)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use containerd_shim_protos::protobuf::well_known_types::any::Any;
 use containerd_shim_protos::protobuf::{Message, MessageField};
 use containerd_shim_protos::types::introspection::{RuntimeInfo, RuntimeVersion};
-use runtier_runtime::Tier;
+use runtier_runtime::lifecycle;
 
 use crate::{floor, wire};
 
@@ -14,8 +14,8 @@ pub fn run() -> Result<()> {
     let options = Any::parse_from_bytes(&wire::read_input()?).ok();
     let info = RuntimeInfo {
         name: match floor::of_program()? {
-            Tier::Plain => "io.containerd.runtier.v2".into(),
-            tier => format!("io.containerd.runtier-{tier}.v2"),
+            tier if tier.isolates() => format!("io.containerd.runtier-{tier}.v2"),
+            _ => "io.containerd.runtier.v2".into(),
         },
         version: MessageField::some(RuntimeVersion {
             version: super::VERSION.into(),
@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
         options: options.filter(|any| !any.type_url.is_empty()).into(),
         features: MessageField::some(Any {
             type_url: FEATURES_TYPE.into(),
-            value: runtier_runtime::features::report().to_string().into(),
+            value: lifecycle::features().to_string().into(),
             ..Any::default()
         }),
         ..Default::default()

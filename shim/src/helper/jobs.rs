@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Linux, LinuxIdMapping, Process, Spec};
 use runtier_container::channel::Channel;
 use runtier_container::spec::SpecExt;
-use runtier_runtime::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, Runtime};
+use runtier_runtime::lifecycle;
+use runtier_runtime::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, StateRoot};
 use rustix::fs::{FileType, fstat};
 
 use super::{Creation, Job, Report, Subject};
@@ -22,7 +23,7 @@ const MAX_REASON: usize = 8000;
 struct Helper {
     server: Channel,
     subject: Subject,
-    runtime: Runtime,
+    runtime: StateRoot,
 }
 
 pub fn assist(flags: &Flags) -> Result<()> {
@@ -32,7 +33,7 @@ pub fn assist(flags: &Flags) -> Result<()> {
     let brief = BufReader::new(File::from(receive_descriptor(&server)?));
     let (subject, job): (Subject, Job) = serde_json::from_reader(brief)?;
     let helper = Helper {
-        runtime: Runtime::new(&subject.state_root)?,
+        runtime: StateRoot::new(&subject.state_root)?,
         server,
         subject,
     };
@@ -107,28 +108,31 @@ impl Helper {
             restore,
             ..CreateOptions::default()
         };
-        let (_, launched) = self.runtime.create(id, bundle, floor, &config, options)?;
+        let (_, launched) = lifecycle::create(&self.runtime, id, bundle, floor, &config, options)?;
         self.hand_over(launched)
     }
 
     fn exec(&self, process: Process) -> Result<()> {
         let container = self.runtime.load(&self.subject.id)?;
-        let launched = container.exec(ExecOptions {
-            process,
-            io: self.receive_streams(container.spec())?,
-            sub_cgroups: Vec::new(),
-            ignore_paused: false,
-        });
+        let launched = lifecycle::exec(
+            &container,
+            ExecOptions {
+                process,
+                io: self.receive_streams(container.spec())?,
+                sub_cgroups: Vec::new(),
+                ignore_paused: false,
+            },
+        );
         self.hand_over(launched.context("exec failed")?)
     }
 
     fn start(&self) -> Result<()> {
-        Ok(self.runtime.load(&self.subject.id)?.start()?)
+        Ok(lifecycle::start(&mut self.runtime.load(&self.subject.id)?)?)
     }
 
     fn checkpoint(&self, image: &Path, leave_running: bool) -> Result<()> {
         let mut container = self.runtime.load(&self.subject.id)?;
-        Ok(container.checkpoint(image, leave_running)?)
+        Ok(lifecycle::checkpoint(&mut container, image, leave_running)?)
     }
 
     fn delete(&self) -> Result<()> {

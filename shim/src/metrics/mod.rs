@@ -1,23 +1,25 @@
 //! A container's statistics, as the message for the host's cgroup version.
 //!
-//! A guest always counts in version 2's terms. Its figures are only ever read as numbers, and every
-//! part of a message is present, since CRI-O does not check.
+//! A guest always counts in version 2's terms. Every part
+//! of a message is present, since CRI-O does not check.
 
+mod lines;
 mod v1;
 mod v2;
 
 use anyhow::Result;
 use containerd_shim_protos::protobuf::well_known_types::any::Any;
-use runtier_container::cgroup::host_is_unified;
-use runtier_runtime::{Container, Tier};
-use serde_json::Value;
+use runtier_container::cgroup::{Stats, host_is_unified};
+use runtier_runtime::{Container, lifecycle};
 
 use crate::wire;
 
 pub fn of(container: &Container) -> Result<Any> {
-    let stats = match container.stats() {
+    let stats = match lifecycle::stats(container) {
         // An empty cgroup still has figures. A guest that has gone has none.
-        Err(_) if container.tier() == Tier::Vm && container.process()?.is_none() => Value::Null,
+        Err(_) if container.tier().has_own_kernel() && container.process()?.is_none() => {
+            Stats::default()
+        }
         other => other?,
     };
     match host_is_unified() {
@@ -26,38 +28,15 @@ pub fn of(container: &Container) -> Result<Any> {
     }
 }
 
-/// A figure that is missing is zero.
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or(0)
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn huge_pages(stats: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    stats["hugetlb"].as_object().into_iter().flatten()
-}
-
-/// A message whose fields are the figures of the same name, or of the name after `=`.
-macro_rules! figures {
-    ($message:ty, $source:expr; $($field:ident $(= $key:literal)?),* $(,)?) => {{
-        let mut message = <$message>::new();
-        $(message.$field = $crate::metrics::number(&$source[[$($key,)? stringify!($field)][0]]);)*
-        message
-    }};
-}
-use figures;
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
-    fn of_a_guest() -> Value {
+    fn of_a_guest() -> Stats {
         let io = |op, value| json!({ "major": 8, "minor": 1, "op": op, "value": value });
-        json!({
+        let stats = json!({
             "cpu": { "usage": { "total": 5000 }, "psi": { "some": { "avg10": 0.5, "total": 7 } } },
             "memory": {
                 "usage": { "usage": 100, "limit": 400 },
@@ -68,7 +47,8 @@ mod tests {
                 "ioServiceBytesRecursive": [io("Read", 512), io("Write", 1024)],
                 "ioServicedRecursive": [io("Write", 2)],
             },
-        })
+        });
+        serde_json::from_value(stats).unwrap()
     }
 
     #[test]
@@ -104,8 +84,8 @@ mod tests {
     }
 
     #[test]
-    fn nonsense_gives_zeros_in_a_whole_message() {
-        let stats = json!({ "cpu": "x", "memory": [1], "hugetlb": 3, "blkio": { "ioServicedRecursive": [0] } });
+    fn no_figures_give_zeros_in_a_whole_message() {
+        let stats = Stats::default();
         let (old, new) = (v1::metrics(&stats), v2::metrics(&stats));
         assert!(
             old.memory.kernel_tcp.is_some() && old.cpu.throttling.is_some() && old.pids.is_some()

@@ -1,12 +1,14 @@
 //! The message for a host with cgroup v1.
 
+use std::collections::BTreeMap;
+
 use containerd_shim_protos::cgroups::metrics::{
     BlkIOEntry, BlkIOStat, CPUStat, CPUUsage, HugetlbStat, MemoryEntry, MemoryStat, Metrics,
     PidsStat, Throttle,
 };
-use serde_json::Value;
+use runtier_container::cgroup::figures::{BlockIo, Cpu, IoEntry, Memory, Stats, Usage};
 
-use super::{figures, huge_pages, list, number};
+use super::lines::from_lines;
 
 /// Version 1's name for a line of memory.stat, and version 2's.
 const RENAMED: [(&str, &str); 13] = [
@@ -25,28 +27,44 @@ const RENAMED: [(&str, &str); 13] = [
     ("unevictable", "unevictable"),
 ];
 
-pub fn metrics(stats: &Value) -> Metrics {
-    let pages = |(size, usage): (&String, &Value)| HugetlbStat {
+pub fn metrics(stats: &Stats) -> Metrics {
+    let pages = |(size, usage): (&String, &Usage)| HugetlbStat {
         pagesize: size.clone(),
-        ..figures!(HugetlbStat, usage; usage, max, failcnt)
+        usage: usage.usage,
+        max: usage.max,
+        failcnt: usage.failcnt,
+        ..Default::default()
     };
+    let mut pids = PidsStat::new();
+    (pids.current, pids.limit) = (stats.pids.current, stats.pids.limit);
     Metrics {
-        pids: Some(figures!(PidsStat, stats["pids"]; current, limit)).into(),
-        cpu: Some(cpu(&stats["cpu"])).into(),
-        memory: Some(memory(&stats["memory"])).into(),
-        blkio: Some(disks(&stats["blkio"])).into(),
-        hugetlb: huge_pages(stats).map(pages).collect(),
+        pids: Some(pids).into(),
+        cpu: Some(cpu(&stats.cpu)).into(),
+        memory: Some(memory(&stats.memory)).into(),
+        blkio: Some(disks(&stats.blkio)).into(),
+        hugetlb: stats.hugetlb.iter().map(pages).collect(),
         ..Default::default()
     }
 }
 
-fn cpu(cpu: &Value) -> CPUStat {
+fn cpu(
+    Cpu {
+        usage, throttling, ..
+    }: &Cpu,
+) -> CPUStat {
     let usage = CPUUsage {
-        per_cpu: list(&cpu["usage"]["percpu"]).map(number).collect(),
-        ..figures!(CPUUsage, cpu["usage"]; total, kernel, user)
+        per_cpu: usage.percpu.clone(),
+        total: usage.total,
+        kernel: usage.kernel,
+        user: usage.user,
+        ..Default::default()
     };
-    let throttling = figures!(Throttle, cpu["throttling"];
-        periods, throttled_periods = "throttledPeriods", throttled_time = "throttledTime");
+    let throttling = Throttle {
+        periods: throttling.periods,
+        throttled_periods: throttling.throttled_periods,
+        throttled_time: throttling.throttled_time,
+        ..Default::default()
+    };
     CPUStat {
         usage: Some(usage).into(),
         throttling: Some(throttling).into(),
@@ -54,15 +72,21 @@ fn cpu(cpu: &Value) -> CPUStat {
     }
 }
 
-fn memory(memory: &Value) -> MemoryStat {
-    let entry = |key: &str| Some(figures!(MemoryEntry, memory[key]; limit, usage, max, failcnt));
+fn memory(memory: &Memory) -> MemoryStat {
+    let entry = |usage: &Usage| MemoryEntry {
+        limit: usage.limit,
+        usage: usage.usage,
+        max: usage.max,
+        failcnt: usage.failcnt,
+        ..Default::default()
+    };
     let raw = in_version_1_terms(memory);
     MemoryStat {
-        usage: entry("usage").into(),
-        swap: entry("swap").into(),
-        kernel: entry("kernel").into(),
-        kernel_tcp: entry("kernelTCP").into(),
-        ..figures!(MemoryStat, raw;
+        usage: Some(entry(&memory.usage)).into(),
+        swap: Some(entry(&memory.swap)).into(),
+        kernel: Some(entry(&memory.kernel)).into(),
+        kernel_tcp: Some(entry(&memory.kernel_tcp)).into(),
+        ..from_lines!(MemoryStat, raw;
             cache, rss, rss_huge, mapped_file, dirty, writeback,
             pg_pg_in = "pgpgin", pg_pg_out = "pgpgout",
             pg_fault = "pgfault", pg_maj_fault = "pgmajfault",
@@ -78,37 +102,32 @@ fn memory(memory: &Value) -> MemoryStat {
 }
 
 /// Version 2 has only totals.
-fn in_version_1_terms(memory: &Value) -> Value {
-    let raw = &memory["raw"];
-    if raw.get("anon").is_none() {
-        return raw.clone();
+fn in_version_1_terms(memory: &Memory) -> BTreeMap<String, u64> {
+    if !memory.raw.contains_key("anon") {
+        return memory.raw.clone();
     }
-    let limits = [
-        (
-            "hierarchical_memory_limit".to_owned(),
-            &memory["usage"]["limit"],
-        ),
-        (
-            "hierarchical_memsw_limit".to_owned(),
-            &memory["swap"]["limit"],
-        ),
-    ];
-    RENAMED
-        .iter()
-        .flat_map(|(old, new)| ["", "total_"].map(|prefix| (format!("{prefix}{old}"), &raw[new])))
-        .chain(limits)
-        .map(|(name, figure)| (name, number(figure)))
-        .collect()
+    let mut lines = BTreeMap::from([
+        ("hierarchical_memory_limit".into(), memory.usage.limit),
+        ("hierarchical_memsw_limit".into(), memory.swap.limit),
+    ]);
+    for (old, new) in RENAMED {
+        let figure = memory.raw.get(new).copied().unwrap_or(0);
+        lines.extend([(old.into(), figure), (format!("total_{old}"), figure)]);
+    }
+    lines
 }
 
-fn disks(io: &Value) -> BlkIOStat {
-    let entry = |entry: &Value| BlkIOEntry {
-        op: entry["op"].as_str().unwrap_or_default().to_owned(),
-        ..figures!(BlkIOEntry, entry; major, minor, value)
+fn disks(io: &BlockIo) -> BlkIOStat {
+    let entry = |entry: &IoEntry| BlkIOEntry {
+        op: entry.op.clone(),
+        major: entry.major,
+        minor: entry.minor,
+        value: entry.value,
+        ..Default::default()
     };
     BlkIOStat {
-        io_service_bytes_recursive: list(&io["ioServiceBytesRecursive"]).map(entry).collect(),
-        io_serviced_recursive: list(&io["ioServicedRecursive"]).map(entry).collect(),
+        io_service_bytes_recursive: io.io_service_bytes_recursive.iter().map(entry).collect(),
+        io_serviced_recursive: io.io_serviced_recursive.iter().map(entry).collect(),
         ..Default::default()
     }
 }

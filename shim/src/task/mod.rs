@@ -19,7 +19,8 @@ use containerd_shim_protos::events::task::{
 };
 use containerd_shim_protos::protobuf::MessageField;
 use containerd_shim_protos::topics;
-use runtier_runtime::{Container, Runtime, Tier};
+use runtier_runtime::lifecycle;
+use runtier_runtime::{Container, StateRoot, Tier};
 
 pub use process::Process;
 
@@ -133,7 +134,7 @@ impl Task {
 
     /// Read anew each time, since the helper changes it and an idle shim should not hold a spec.
     pub fn container(&self) -> runtier_runtime::Result<Container> {
-        Runtime::new(&self.subject.state_root)?.load(&self.subject.id)
+        StateRoot::new(&self.subject.state_root)?.load(&self.subject.id)
     }
 
     pub fn start(&self) -> Result<u32> {
@@ -156,9 +157,7 @@ impl Task {
     pub fn pause(&self) -> Result<()> {
         let _turn = self.turn.write().unwrap();
         self.require(&[Status::RUNNING], "pause")?;
-        self.container()?
-            .pause()
-            .context("OCI runtime pause failed")?;
+        lifecycle::pause(&mut self.container()?).context("OCI runtime pause failed")?;
         self.init.life().status = Status::PAUSED;
         let mut event = TaskPaused::new();
         event.container_id.clone_from(&self.subject.id);
@@ -170,9 +169,7 @@ impl Task {
 
     pub fn resume(&self) -> Result<()> {
         let _turn = self.turn.write().unwrap();
-        self.container()?
-            .resume()
-            .context("OCI runtime resume failed")?;
+        lifecycle::resume(&mut self.container()?).context("OCI runtime resume failed")?;
         self.init.life().status = Status::RUNNING;
         let mut event = TaskResumed::new();
         event.container_id.clone_from(&self.subject.id);
@@ -186,7 +183,7 @@ impl Task {
     pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
         match self
             .container()
-            .and_then(|container| container.signal(signal, all))
+            .and_then(|container| lifecycle::signal(&container, signal, all))
         {
             Err(runtier_runtime::Error::NotRunning | runtier_runtime::Error::NotFound) => {
                 Err(already_finished())

@@ -10,6 +10,7 @@ use containerd_shim_protos::topics::{TASK_EXIT_EVENT_TOPIC, TASK_OOM_EVENT_TOPIC
 use oci_spec::runtime::LinuxNamespaceType;
 use runtier_container::spec::SpecExt;
 use runtier_runtime::OomEvents;
+use runtier_runtime::lifecycle;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
@@ -28,7 +29,9 @@ impl Task {
     pub(super) fn monitor(self: &Arc<Self>, child: Child) -> Result<()> {
         let (task, (watching, set)) = (self.clone(), crossbeam_channel::bounded::<()>(0));
         spawn_thread(move || {
-            let watch = task.container().and_then(|container| container.watch_oom());
+            let watch = task
+                .container()
+                .and_then(|container| lifecycle::watch_oom(&container));
             drop(watching);
             match watch {
                 Ok(watch) => task.report_oom_kills(watch, &child),
@@ -74,7 +77,7 @@ impl Task {
         // Only a pid namespace's first process takes the others along.
         if let Ok(container) = self.container()
             && !container.spec().creates_namespace(LinuxNamespaceType::Pid)
-            && let Err(error) = container.signal(libc::SIGKILL, true)
+            && let Err(error) = lifecycle::signal(&container, libc::SIGKILL, true)
         {
             log::warn!("kill what is left of {}: {error}", self.subject.id);
         }

@@ -4,18 +4,15 @@ use std::path::Path;
 
 use libcgroups::common::{CgroupManager, ControllerOpt};
 use oci_spec::runtime::{LinuxBlockIo, LinuxResources};
-use serde_json::Value;
 
+use super::merge::merge;
 use super::{Cgroup, read, write};
-use crate::{Context, Error, Result};
-
-/// The fields for which zero is a value. For the others it means "not set", as Docker relies on.
-const ZERO_COUNTS: [&str; 5] = ["idle", "burst", "swappiness", "hcaHandles", "hcaObjects"];
+use crate::{Error, Result};
 
 impl Cgroup {
     /// Sets the limits that `resources` names, and leaves the others as they are.
     pub fn set_limits(&self, resources: &LinuxResources) -> Result<()> {
-        let resources = convert(&stated(resources)?)?;
+        let resources = merge(None, resources);
         if resources == LinuxResources::default() {
             return Ok(());
         }
@@ -98,26 +95,14 @@ impl Cgroup {
         if let Some(io) = resources.block_io() {
             set_io_v2(dir, io)?;
         }
-        if let Some(mut memory) = *resources.memory() {
-            // libcgroups takes the resulting swap allowance of zero for "not set", and leaves swap unlimited.
-            if memory
-                .swap()
-                .is_some_and(|swap| swap == -1 || Some(swap) == memory.limit())
-            {
-                if dir.join("memory.swap.max").exists() {
-                    write(
-                        dir,
-                        "memory.swap.max",
-                        if memory.swap() == Some(-1) {
-                            "max"
-                        } else {
-                            "0"
-                        },
-                    )?;
-                }
-                memory.set_swap(None);
+        // libcgroups lifts the limit on swap only together with a limit on memory.
+        if let Some(memory) = resources.memory_mut()
+            && (memory.swap(), memory.limit()) == (Some(-1), None)
+        {
+            if dir.join("memory.swap.max").exists() {
+                write(dir, "memory.swap.max", "max")?;
             }
-            resources.set_memory(Some(memory));
+            memory.set_swap(None);
         }
         resources
             .set_block_io(None)
@@ -258,64 +243,4 @@ fn file_name(name: &str) -> Result<&str> {
         )));
     }
     Ok(name)
-}
-
-/// The limits in force after `update` has been applied on top of `current`.
-pub fn merge(current: Option<&LinuxResources>, update: &LinuxResources) -> Result<LinuxResources> {
-    fn overlay(base: &mut Value, top: Value) {
-        match (base, top) {
-            (Value::Object(base), Value::Object(top)) => {
-                top.into_iter().for_each(|(key, value)| {
-                    overlay(base.entry(key).or_insert(Value::Null), value)
-                });
-            }
-            (base, top) => *base = top,
-        }
-    }
-    let mut merged = serde_json::to_value(current).action("encode the resources")?;
-    overlay(&mut merged, stated(update)?);
-    convert(&merged)
-}
-
-fn convert(value: &Value) -> Result<LinuxResources> {
-    serde::Deserialize::deserialize(value)
-        .map_err(|error| Error::Spec(format!("resources: {error}")))
-}
-
-/// The resources as JSON, without the device rules and without what asks for nothing.
-fn stated(resources: &LinuxResources) -> Result<Value> {
-    fn prune(value: &mut Value) -> bool {
-        match value {
-            Value::Object(map) => {
-                map.retain(|key, value| {
-                    ZERO_COUNTS.contains(&key.as_str()) && !value.is_null() || prune(value)
-                });
-                !map.is_empty()
-            }
-            Value::Array(items) => !items.is_empty(),
-            Value::Number(number) => number.as_u64() != Some(0),
-            Value::Bool(set) => *set,
-            Value::String(_) => true,
-            Value::Null => false,
-        }
-    }
-    let mut value =
-        serde_json::to_value(resources.clone().set_devices(None)).action("encode the resources")?;
-    prune(&mut value);
-    Ok(value)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::spec::parse;
-
-    #[test]
-    fn dockers_zeroes_change_nothing() {
-        let current = parse(br#"{"memory":{"limit":64},"cpu":{"shares":2,"idle":1}}"#).unwrap();
-        let update = parse(br#"{"memory":{"limit":0},"cpu":{"shares":8,"quota":0,"idle":0},"blockIO":{"weight":0}}"#).unwrap();
-        let expected: LinuxResources =
-            parse(br#"{"memory":{"limit":64},"cpu":{"shares":8,"idle":0}}"#).unwrap();
-        assert_eq!(merge(Some(&current), &update).unwrap(), expected);
-    }
 }

@@ -1,11 +1,14 @@
-//! A cgroup's statistics, in the shape that `runc events` prints. Times are in nanoseconds.
+//! Reading a cgroup's statistics.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use libcgroups::stats::{parse_single_value, supported_page_sizes};
-use serde_json::{Map, Value, json};
 
+use super::figures::{
+    BlockIo, Cpu, CpuUsage, Cpuset, IoEntry, Memory, Pids, Pressure, Stall, Stats, Throttling,
+    Usage,
+};
 use super::{Cgroup, read};
 
 /// /proc's clock ticks, in which v1 counts user and system time.
@@ -13,118 +16,131 @@ const NANOSECONDS_PER_TICK: u64 = 10_000_000;
 
 impl Cgroup {
     /// A figure that this kernel does not keep is zero.
-    pub fn stats(&self) -> Value {
+    pub fn stats(&self) -> Stats {
         let dir = |controller: &str| self.dir(controller).unwrap_or(Path::new("/dev/null"));
-        let sizes = supported_page_sizes()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|_| self.dir("hugetlb").is_some());
-        let hugetlb: Map<String, Value> = sizes
-            .map(|size| {
-                (
-                    size.clone(),
-                    self.usage(dir("hugetlb"), &format!("hugetlb.{size}")),
-                )
-            })
-            .collect();
+        let sizes = self
+            .dir("hugetlb")
+            .and_then(|_| supported_page_sizes().ok());
+        let huge_pages = |size: String| {
+            let usage = self.usage(dir("hugetlb"), &format!("hugetlb.{size}"));
+            (size, usage)
+        };
+        let (cpu, blkio) = if self.unified {
+            (cpu_v2(dir("cpu")), io_v2(dir("io")))
+        } else {
+            (cpu_v1(dir("cpu"), dir("cpuacct")), io_v1(dir("blkio")))
+        };
         let pids_limit = Some(number(dir("pids"), "pids.max")).filter(|limit| *limit != u64::MAX);
-        json!({
-            "cpu": if self.unified { cpu_v2(dir("cpu")) } else { cpu_v1(dir("cpu"), dir("cpuacct")) },
-            "cpuset": { "cpus": list(dir("cpuset"), "cpuset.cpus"), "mems": list(dir("cpuset"), "cpuset.mems") },
-            "memory": self.memory(dir("memory")),
-            "pids": { "current": number(dir("pids"), "pids.current"), "limit": pids_limit.unwrap_or(0) },
-            "blkio": if self.unified { io_v2(dir("io")) } else { io_v1(dir("blkio")) },
-            "hugetlb": hugetlb,
-        })
+        Stats {
+            cpu,
+            cpuset: Cpuset {
+                cpus: list(dir("cpuset"), "cpuset.cpus"),
+                mems: list(dir("cpuset"), "cpuset.mems"),
+            },
+            memory: self.memory(dir("memory")),
+            pids: Pids {
+                current: number(dir("pids"), "pids.current"),
+                limit: pids_limit.unwrap_or(0),
+            },
+            blkio,
+            hugetlb: sizes.into_iter().flatten().map(huge_pages).collect(),
+        }
     }
 
-    fn usage(&self, dir: &Path, prefix: &str) -> Value {
+    fn usage(&self, dir: &Path, prefix: &str) -> Usage {
         let get = |suffix: &str| number(dir, &format!("{prefix}.{suffix}"));
         if self.unified {
-            let failures = table(dir, &format!("{prefix}.events"))
-                .get("max")
-                .copied()
-                .unwrap_or(0);
-            json!({ "limit": get("max"), "usage": get("current"), "max": get("peak"), "failcnt": failures })
+            Usage {
+                limit: get("max"),
+                usage: get("current"),
+                max: get("peak"),
+                failcnt: line(&table(dir, &format!("{prefix}.events")), "max"),
+            }
         } else {
-            json!({ "limit": get("limit_in_bytes"), "usage": get("usage_in_bytes"), "max": get("max_usage_in_bytes"), "failcnt": get("failcnt") })
-        }
-    }
-
-    fn memory(&self, dir: &Path) -> Value {
-        let raw = table(dir, "memory.stat");
-        let usage = self.usage(dir, "memory");
-        let mut swap = self.usage(
-            dir,
-            if self.unified {
-                "memory.swap"
-            } else {
-                "memory.memsw"
-            },
-        );
-        if self.unified {
-            // Readers expect v1's meaning: memory and swap together.
-            for key in ["usage", "limit"] {
-                swap[key] = json!(
-                    swap[key]
-                        .as_u64()
-                        .unwrap_or(0)
-                        .saturating_add(usage[key].as_u64().unwrap_or(0))
-                );
+            Usage {
+                limit: get("limit_in_bytes"),
+                usage: get("usage_in_bytes"),
+                max: get("max_usage_in_bytes"),
+                failcnt: get("failcnt"),
             }
         }
-        json!({
-            "cache": raw.get(if self.unified { "file" } else { "cache" }).unwrap_or(&0),
-            "usage": usage,
-            "swap": swap,
-            "kernel": self.usage(dir, "memory.kmem"),
-            "kernelTCP": self.usage(dir, "memory.kmem.tcp"),
-            "raw": raw,
-            "events": table(dir, "memory.events"),
-            "psi": pressure(dir, "memory.pressure"),
-        })
+    }
+
+    fn memory(&self, dir: &Path) -> Memory {
+        let (raw, usage) = (table(dir, "memory.stat"), self.usage(dir, "memory"));
+        let (cache, swap) = if self.unified {
+            let mut swap = self.usage(dir, "memory.swap");
+            swap.usage = swap.usage.saturating_add(usage.usage);
+            swap.limit = swap.limit.saturating_add(usage.limit);
+            (line(&raw, "file"), swap)
+        } else {
+            (line(&raw, "cache"), self.usage(dir, "memory.memsw"))
+        };
+        Memory {
+            cache,
+            usage,
+            swap,
+            kernel: self.usage(dir, "memory.kmem"),
+            kernel_tcp: self.usage(dir, "memory.kmem.tcp"),
+            raw,
+            events: table(dir, "memory.events"),
+            psi: pressure(dir, "memory.pressure"),
+        }
     }
 }
 
-fn cpu_v2(dir: &Path) -> Value {
+fn cpu_v2(dir: &Path) -> Cpu {
     let stat = table(dir, "cpu.stat");
-    let count = |key: &str| stat.get(key).copied().unwrap_or(0);
-    let time = |key: &str| count(key).saturating_mul(1000);
-    json!({
-        "usage": { "total": time("usage_usec"), "kernel": time("system_usec"), "user": time("user_usec") },
-        "throttling": { "periods": count("nr_periods"), "throttledPeriods": count("nr_throttled"), "throttledTime": time("throttled_usec") },
-        "psi": pressure(dir, "cpu.pressure"),
-    })
+    let time = |key: &str| line(&stat, key).saturating_mul(1000);
+    Cpu {
+        usage: CpuUsage {
+            total: time("usage_usec"),
+            percpu: Vec::new(),
+            kernel: time("system_usec"),
+            user: time("user_usec"),
+        },
+        throttling: throttling(&stat, time("throttled_usec")),
+        psi: pressure(dir, "cpu.pressure"),
+    }
 }
 
-fn cpu_v1(cpu: &Path, accounting: &Path) -> Value {
+fn cpu_v1(cpu: &Path, accounting: &Path) -> Cpu {
     let (stat, ticks) = (table(cpu, "cpu.stat"), table(accounting, "cpuacct.stat"));
-    let count = |key: &str| stat.get(key).copied().unwrap_or(0);
-    let time = |key: &str| {
-        ticks
-            .get(key)
-            .map_or(0, |ticks| ticks.saturating_mul(NANOSECONDS_PER_TICK))
-    };
+    let time = |key: &str| line(&ticks, key).saturating_mul(NANOSECONDS_PER_TICK);
     let per_cpu = read(accounting, "cpuacct.usage_percpu").unwrap_or_default();
-    let per_cpu: Vec<u64> = per_cpu
-        .split_whitespace()
-        .filter_map(|time| time.parse().ok())
-        .collect();
-    json!({
-        "usage": { "total": number(accounting, "cpuacct.usage"), "percpu": per_cpu, "kernel": time("system"), "user": time("user") },
-        "throttling": { "periods": count("nr_periods"), "throttledPeriods": count("nr_throttled"), "throttledTime": count("throttled_time") },
+    Cpu {
+        usage: CpuUsage {
+            total: number(accounting, "cpuacct.usage"),
+            percpu: per_cpu.split_whitespace().flat_map(str::parse).collect(),
+            kernel: time("system"),
+            user: time("user"),
+        },
+        throttling: throttling(&stat, line(&stat, "throttled_time")),
+        psi: None,
+    }
+}
+
+fn throttling(stat: &BTreeMap<String, u64>, throttled_time: u64) -> Throttling {
+    Throttling {
+        periods: line(stat, "nr_periods"),
+        throttled_periods: line(stat, "nr_throttled"),
+        throttled_time,
+    }
+}
+
+fn io_entry(device: &str, operation: &str, value: &str) -> Option<IoEntry> {
+    let (major, minor) = device.split_once(':')?;
+    Some(IoEntry {
+        major: major.parse().ok()?,
+        minor: minor.parse().ok()?,
+        op: operation.into(),
+        value: value.parse().ok()?,
     })
 }
 
-fn io_entry(device: &str, operation: &str, value: &str) -> Option<Value> {
-    let (major, minor) = device.split_once(':')?;
-    let [major, minor, value] = [major, minor, value].map(|text| text.parse::<u64>().ok());
-    Some(json!({ "major": major?, "minor": minor?, "op": operation, "value": value? }))
-}
-
-fn io_v2(dir: &Path) -> Value {
+fn io_v2(dir: &Path) -> BlockIo {
     let stat = read(dir, "io.stat").unwrap_or_default();
-    let entries = |read_key: &str, write_key: &str| -> Vec<Value> {
+    let entries = |read_key: &str, write_key: &str| {
         let fields = stat
             .lines()
             .filter_map(|line| line.split_once(' '))
@@ -136,47 +152,50 @@ fn io_v2(dir: &Path) -> Value {
         };
         fields.filter_map(entry).collect()
     };
-    json!({
-        "ioServiceBytesRecursive": entries("rbytes", "wbytes"),
-        "ioServicedRecursive": entries("rios", "wios"),
-        "psi": pressure(dir, "io.pressure"),
-    })
+    BlockIo {
+        io_service_bytes_recursive: entries("rbytes", "wbytes"),
+        io_serviced_recursive: entries("rios", "wios"),
+        psi: pressure(dir, "io.pressure"),
+    }
 }
 
-fn io_v1(dir: &Path) -> Value {
-    let entries = |file: &str| -> Vec<Value> {
+fn io_v1(dir: &Path) -> BlockIo {
+    let entries = |file: &str| {
         let entry = |line: &str| {
             let mut fields = line.split(' ');
             io_entry(fields.next()?, fields.next()?, fields.next()?)
         };
-        read(dir, file)
-            .unwrap_or_default()
-            .lines()
-            .filter_map(entry)
-            .collect()
+        let text = read(dir, file).unwrap_or_default();
+        text.lines().filter_map(entry).collect()
     };
-    json!({
-        "ioServiceBytesRecursive": entries("blkio.throttle.io_service_bytes_recursive"),
-        "ioServicedRecursive": entries("blkio.throttle.io_serviced_recursive"),
+    BlockIo {
+        io_service_bytes_recursive: entries("blkio.throttle.io_service_bytes_recursive"),
+        io_serviced_recursive: entries("blkio.throttle.io_serviced_recursive"),
+        psi: None,
+    }
+}
+
+/// From lines such as `some avg10=0.00 total=5`, if the kernel accounts for pressure.
+fn pressure(dir: &Path, file: &str) -> Option<Pressure> {
+    let text = read(dir, file).ok()?;
+    let stall = |kind: &str| {
+        let fields = text.lines().find_map(|line| line.strip_prefix(kind))?;
+        let get = |key| fields.split(' ').find_map(|field| field.strip_prefix(key));
+        Some(Stall {
+            avg10: get("avg10=")?.parse().ok()?,
+            avg60: get("avg60=")?.parse().ok()?,
+            avg300: get("avg300=")?.parse().ok()?,
+            total: get("total=")?.parse().ok()?,
+        })
+    };
+    Some(Pressure {
+        some: stall("some").unwrap_or_default(),
+        full: stall("full").unwrap_or_default(),
     })
 }
 
-/// Lines such as `some avg10=0.00 total=5`, or null without pressure accounting.
-fn pressure(dir: &Path, file: &str) -> Value {
-    let Ok(text) = read(dir, file) else {
-        return Value::Null;
-    };
-    let figures = |fields: &str| -> Value {
-        fields
-            .split(' ')
-            .filter_map(|field| field.split_once('='))
-            .filter_map(|(key, value)| Some((key, value.parse::<serde_json::Number>().ok()?)))
-            .collect()
-    };
-    text.lines()
-        .filter_map(|line| line.split_once(' '))
-        .map(|(kind, fields)| (kind, figures(fields)))
-        .collect()
+fn line(table: &BTreeMap<String, u64>, key: &str) -> u64 {
+    table.get(key).copied().unwrap_or(0)
 }
 
 fn number(dir: &Path, file: &str) -> u64 {

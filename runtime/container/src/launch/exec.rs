@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Process};
 
+use super::intermediate::Destination;
 use super::parent::Launch;
-use super::usher::Destination;
 use super::{Io, Launched, Report};
 use crate::cgroup::Cgroup;
 use crate::hooks::Subject;

@@ -2,23 +2,24 @@
 
 use std::convert::Infallible;
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Pid, getpid};
 
-use super::parent::Launch;
-use super::usher::Destination;
+use super::intermediate::Destination;
+use super::parent::{Launch, Starting};
 use super::{Io, Launched, Report};
 use crate::cgroup::Cgroup;
 use crate::channel::Channel;
-use crate::gate::Waiter;
+use crate::exec_fifo::ExecFifoReader;
 use crate::hooks::Subject;
 use crate::namespaces::Namespace;
 use crate::process::{Setup, labels, terminal};
 use crate::rootfs::{Root, Rootfs};
 use crate::spec::{SpecExt, Stage};
-use crate::{Confinement, Context, Gate, Result, network, sys};
+use crate::{Confinement, Context, ExecFifo, Result, network, sys};
 
 /// Everything that a new container is made from.
 pub struct Create<'a> {
@@ -27,60 +28,84 @@ pub struct Create<'a> {
     pub confinement: &'a Confinement,
     /// Already created, with no limits yet.
     pub cgroup: &'a Cgroup,
-    pub gate: &'a Gate,
+    pub exec_fifo: ExecFifo,
     pub io: Io,
     /// Moves the root into place and uses `chroot`, for hosts that run from an initramfs.
     pub no_pivot: bool,
     pub no_new_keyring: bool,
 }
 
-/// Builds the container and leaves its process waiting at the gate, as a child of the caller.
-///
-/// `forked` runs as soon as the process has a pid, before any hook: the caller records it there.
-pub fn create(request: Create<'_>, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
-    let spec = request.subject.spec;
-    if spec.namespace(Kind::Mount).is_some() {
-        return launch(request, forked);
-    }
-    // Without a namespace of its own, the container's mounts are the caller's.
-    let (path, before) = (spec.rootfs()?, Root::open(spec.rootfs()?)?);
-    launch(request, forked).inspect_err(|_| {
-        if matches!(Root::open(path).and_then(|now| before.is(now)), Ok(false)) {
-            let _ = unmount(path, UnmountFlags::DETACH);
-        }
-    })
+/// A container's init, as a child of the caller. It makes its mounts, and then waits: no hook has
+/// run, nor anything of the image. Dropping it kills it.
+pub struct Init<'a> {
+    starting: Starting<'a>,
+    request: Create<'a>,
+    mounts: CallersMounts<'a>,
 }
 
-fn launch(request: Create<'_>, forked: impl FnOnce(Pid) -> Result<()>) -> Result<Launched> {
-    let (subject, spec) = (request.subject, request.subject.spec);
-    let process = spec.first_process()?;
-    labels::check_available(spec, process)?;
-    let waiter = request.gate.build()?;
-    let launch = Launch {
-        subject,
-        process,
-        io: &request.io,
-        entrance: request.cgroup.first_entrance(),
-        destination: Destination {
-            joins: Namespace::named_by(spec)?,
-            creates: Some(spec),
-        },
-        keep: vec![waiter.as_fd()],
-    };
-    let starting = launch.fork(|| Ok(()), |parent| request.run(parent, &waiter))?;
-    drop(waiter);
-    forked(starting.child.pid())?;
-    let (launched, _) = starting.serve(|pid| {
-        request.cgroup.confine(spec, pid)?;
-        network::move_devices(spec, pid)?;
-        subject.run_hooks(Stage::Prestart, Some(pid))?;
-        subject.run_hooks(Stage::CreateRuntime, Some(pid))
-    })?;
-    Ok(launched)
+/// Without a mount namespace of its own, the container's mounts are the caller's. Dropping this
+/// undoes them.
+struct CallersMounts<'a>(Option<(&'a Path, Root)>);
+
+impl<'a> Init<'a> {
+    pub fn spawn(request: Create<'a>) -> Result<Self> {
+        let (subject, spec) = (request.subject, request.subject.spec);
+        let mounts = CallersMounts(match spec.namespace(Kind::Mount) {
+            Some(_) => None,
+            None => Some((spec.rootfs()?, Root::open(spec.rootfs()?)?)),
+        });
+        let process = spec.first_process()?;
+        labels::check_available(spec, process)?;
+        let waiter = request.exec_fifo.create()?;
+        let launch = Launch {
+            subject,
+            process,
+            io: &request.io,
+            entrance: request.cgroup.first_entrance(),
+            destination: Destination {
+                joins: Namespace::named_by(spec)?,
+                creates: Some(spec),
+            },
+            keep: vec![waiter.as_fd()],
+        };
+        let starting = launch.fork(|| Ok(()), |parent| request.run(parent, &waiter))?;
+        Ok(Self {
+            starting,
+            request,
+            mounts,
+        })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.starting.child.pid()
+    }
+
+    /// Builds the rest of the container, and leaves its process waiting at the exec FIFO.
+    pub fn finish(mut self) -> Result<Launched> {
+        let (subject, spec) = (self.request.subject, self.request.subject.spec);
+        let (launched, _) = self.starting.serve(|pid| {
+            self.request.cgroup.confine(spec, pid)?;
+            network::move_devices(spec, pid)?;
+            subject.run_hooks(Stage::Prestart, Some(pid))?;
+            subject.run_hooks(Stage::CreateRuntime, Some(pid))
+        })?;
+        self.mounts.0 = None;
+        Ok(launched)
+    }
+}
+
+impl Drop for CallersMounts<'_> {
+    fn drop(&mut self) {
+        if let Some((path, before)) = &self.0
+            && matches!(Root::open(path).and_then(|now| before.is(now)), Ok(false))
+        {
+            let _ = unmount(*path, UnmountFlags::DETACH);
+        }
+    }
 }
 
 impl Create<'_> {
-    fn run(&self, parent: &Channel, waiter: &Waiter) -> Result<Infallible> {
+    fn run(&self, parent: &Channel, waiter: &ExecFifoReader) -> Result<Infallible> {
         let spec = self.subject.spec;
         let setup = Setup {
             spec,

@@ -1,18 +1,18 @@
 //! Starting a process in a container.
 //!
-//! The caller forks an *usher*, which enters the cgroup and the existing namespaces, and forks the
+//! The caller forks an *intermediate process*, which enters the cgroup and the existing namespaces, and forks the
 //! *workload* as the caller's own child. Two steps are needed because a process cannot change its
 //! own pid namespace. Both ask the caller for what takes the host's privileges.
 
 mod exec;
 mod init;
+mod intermediate;
 mod parent;
-mod usher;
 
 use std::os::fd::OwnedFd;
 
 pub use exec::{Exec, exec};
-pub use init::{Create, create};
+pub use init::{Create, Init};
 
 use crate::Child;
 use crate::process::{Io, Report};

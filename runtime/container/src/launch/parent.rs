@@ -1,4 +1,4 @@
-//! The caller's side of a launch: it forks the usher and answers both children.
+//! The caller's side of a launch: it forks the intermediate process and answers both children.
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use oci_spec::runtime::{ContainerState, Process};
 use rustix::process::{Pid, PidfdGetfdFlags, pidfd_getfd};
 
-use super::usher::Destination;
+use super::intermediate::Destination;
 use super::{Io, Launched, Report};
 use crate::cgroup::Entrance;
 use crate::channel::Channel;
@@ -33,18 +33,19 @@ pub struct Starting<'a> {
 }
 
 impl<'s> Launch<'s, '_> {
-    /// `on_host` runs in the usher before it leaves the host's namespaces, and `workload` in the workload.
+    /// `on_host` runs in the intermediate process before it leaves the host's namespaces, and `workload` in the workload.
     pub fn fork(
         self,
         on_host: impl FnOnce() -> Result<()>,
         workload: impl FnOnce(&Channel) -> Result<Infallible>,
     ) -> Result<Starting<'s>> {
-        let (from_usher, usher_end) = Channel::pair()?;
+        let (from_intermediate, intermediate_end) = Channel::pair()?;
         let (from_workload, workload_end) = Channel::pair()?;
-        let usher = self.entrance.fork(|admitted| {
-            let entered = admitted.and_then(|()| self.usher(on_host, &usher_end, &workload_end));
+        let intermediate = self.entrance.fork(|admitted| {
+            let entered = admitted
+                .and_then(|()| self.intermediate(on_host, &intermediate_end, &workload_end));
             if let Err(error) = entered {
-                let _ = usher_end.send(&Report::Failed(error.to_string()));
+                let _ = intermediate_end.send(&Report::Failed(error.to_string()));
                 return 1;
             }
             let Err(error) = self
@@ -53,22 +54,22 @@ impl<'s> Launch<'s, '_> {
             let _ = workload_end.send(&Report::Failed(error.to_string()));
             1
         })?;
-        drop((usher_end, workload_end));
+        drop((intermediate_end, workload_end));
         let pid = loop {
-            match from_usher.receive()? {
+            match from_intermediate.receive()? {
                 Some((Report::Unshared, _)) => {
-                    namespaces::configure(usher.pid(), self.subject.spec)?;
-                    from_usher.send(&())?;
+                    namespaces::configure(intermediate.pid(), self.subject.spec)?;
+                    from_intermediate.send(&())?;
                 }
                 Some((Report::Forked(pid), _)) if pid > 0 => {
                     break Pid::from_raw(pid).expect("it is positive");
                 }
-                other => return Err(failure(other, usher)),
+                other => return Err(failure(other, intermediate)),
             }
         };
         let child = Child::adopt(pid)?;
-        // Until it is reaped, the usher counts against the pids limit.
-        usher.wait()?;
+        // Until it is reaped, the intermediate process counts against the pids limit.
+        intermediate.wait()?;
         log::debug!("forked process {pid} into the container's namespaces");
         Ok(Starting {
             child,
@@ -78,7 +79,7 @@ impl<'s> Launch<'s, '_> {
         })
     }
 
-    fn usher(
+    fn intermediate(
         &self,
         on_host: impl FnOnce() -> Result<()>,
         parent: &Channel,

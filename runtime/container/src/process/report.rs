@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What the usher and the workload tell the caller.
+/// What the intermediate process and the workload tell the caller.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
-    /// The usher has made a user or time namespace, and waits for its maps and offsets.
+    /// The intermediate process has made a user or time namespace, and waits for its maps and offsets.
     Unshared,
-    /// The usher has forked the workload, which has this pid.
+    /// The intermediate process has forked the workload, which has this pid.
     Forked(i32),
     /// Asks for the source of the mount with this index, as a detached mount.
     OpenSource(usize),

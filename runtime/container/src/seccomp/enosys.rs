@@ -6,27 +6,17 @@
 use libseccomp::{ScmpArch, ScmpSyscall};
 use oci_spec::runtime::LinuxSyscall;
 
-const LOAD: u16 = 0x20;
-const JUMP_IF_EQUAL: u16 = 0x15;
-const JUMP_IF_GREATER: u16 = 0x25;
-const RETURN: u16 = 0x06;
-const NUMBER_OFFSET: u32 = 0;
-const ARCH_OFFSET: u32 = 4;
+use super::assembler::Test::{Below, Equals, Exceeds};
+use super::assembler::{Program, fail, load_architecture, load_number, when};
+
 pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 pub const AUDIT_ARCH_I386: u32 = 0x4000_0003;
 pub const X32_BIT: u32 = 0x4000_0000;
 /// The x32 calls with numbers of their own, which lie above every newer call.
 const X32_OWN: std::ops::RangeInclusive<u32> = X32_BIT + 512..=X32_BIT + 547;
 
-pub fn instruction(code: u16, if_true: u8, if_false: u8, operand: u32) -> u64 {
-    u64::from(code)
-        | u64::from(if_true) << 16
-        | u64::from(if_false) << 24
-        | u64::from(operand) << 32
-}
-
 /// Instructions to put before the profile's own. Any other call falls through to those.
-pub fn prologue(rules: &[LinuxSyscall], architectures: &[ScmpArch]) -> Vec<u64> {
+pub fn prologue(rules: &[LinuxSyscall], architectures: &[ScmpArch]) -> Program {
     let mut program = Vec::new();
     for architecture in architectures {
         let numbers = rules
@@ -41,24 +31,14 @@ pub fn prologue(rules: &[LinuxSyscall], architectures: &[ScmpArch]) -> Vec<u64> 
         let Some(newest) = numbers.max() else {
             continue;
         };
-        let (audit_arch, last) = match architecture {
-            ScmpArch::X86 => (AUDIT_ARCH_I386, X32_BIT - 1),
-            ScmpArch::X32 => (AUDIT_ARCH_X86_64, X32_OWN.start() - 1),
-            _ => (AUDIT_ARCH_X86_64, X32_BIT - 1),
+        let (audit_arch, end) = match architecture {
+            ScmpArch::X86 => (AUDIT_ARCH_I386, X32_BIT),
+            ScmpArch::X32 => (AUDIT_ARCH_X86_64, *X32_OWN.start()),
+            _ => (AUDIT_ARCH_X86_64, X32_BIT),
         };
-        program.extend([
-            instruction(LOAD, 0, 0, ARCH_OFFSET),
-            instruction(JUMP_IF_EQUAL, 0, 4, audit_arch),
-            instruction(LOAD, 0, 0, NUMBER_OFFSET),
-            instruction(JUMP_IF_GREATER, 0, 2, newest),
-            instruction(JUMP_IF_GREATER, 1, 0, last),
-            instruction(
-                RETURN,
-                0,
-                0,
-                libc::SECCOMP_RET_ERRNO | libc::ENOSYS.unsigned_abs(),
-            ),
-        ]);
+        let if_newer = when(Exceeds(newest), when(Below(end), fail(libc::ENOSYS)));
+        program.extend(load_architecture());
+        program.extend(when(Equals(audit_arch), [load_number(), if_newer].concat()));
     }
     program
 }

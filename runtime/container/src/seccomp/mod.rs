@@ -1,5 +1,6 @@
 //! Seccomp profiles, compiled in one place and loaded in another.
 
+pub mod assembler;
 mod cache;
 mod compile;
 mod enosys;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use cache::CACHE_DIR;
-pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT, instruction};
+pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 
 use crate::channel::send_descriptor;
 use crate::hooks::State;

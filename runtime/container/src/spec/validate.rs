@@ -23,11 +23,16 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     }
 }
 
-pub fn validate(spec: &Spec) -> Result<()> {
+/// The spec is left as it was. Where libcontainer has a check too, ours has runc's wording.
+pub fn validate(spec: &mut Spec) -> Result<()> {
     validate_counts(spec)?;
     validate_process(spec.first_process()?)?;
-    Validator::validate_spec(spec).map_err(|error| Error::Spec(error.to_string()))?;
     validate_namespaces(spec)?;
+    // libcontainer refuses every id-mapped mount, so it does not get to see the mounts.
+    let mounts = spec.mounts_mut().take();
+    let verdict = Validator::validate_spec(spec, false);
+    spec.set_mounts(mounts);
+    verdict.map_err(|error| Error::Spec(error.to_string()))?;
     validate_mounts(spec)?;
     for stage in Stage::ALL {
         let positive = stage

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use runtier_network::firewall::{Doors, Opening};
+use runtier_network::firewall::{Endpoints, Opening};
 use runtier_policy::{Policy, Ports};
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
@@ -25,7 +25,8 @@ pub enum Part {
     // These come only with the first order.
     Begin {
         container: String,
-        doors: Doors,
+        #[serde(rename = "doors")]
+        endpoints: Endpoints,
     },
     Network,
     /// A pidfd. The gateway ends with that process.

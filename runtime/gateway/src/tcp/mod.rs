@@ -48,8 +48,8 @@ async fn accept(gateway: Rc<Gateway>, listener: TcpListener) {
 }
 
 async fn attend(gateway: Rc<Gateway>, client: TcpStream, slot: Option<Slot>) -> io::Result<()> {
-    let door = client.local_addr()?;
-    let destination: SocketAddr = match door {
+    let endpoint = client.local_addr()?;
+    let destination: SocketAddr = match endpoint {
         SocketAddr::V4(_) => sockopt::ip_original_dst(&client)?.into(),
         SocketAddr::V6(_) => sockopt::ipv6_original_dst(&client)?.into(),
     };
@@ -58,7 +58,7 @@ async fn attend(gateway: Rc<Gateway>, client: TcpStream, slot: Option<Slot>) -> 
     let Some(slot) = &slot else {
         return route.deny("too many connections are open", None);
     };
-    if destination == door {
+    if destination == endpoint {
         return route.deny(NO_RULE, None);
     }
     let client = Stream::new(client)?;

@@ -1,10 +1,10 @@
 //! The denial that a policy puts in a network namespace.
 //!
 //! It is a table of nftables, so it covers interfaces that come later and outlives the gateway.
-//! DNS, and TCP to a destination that has been opened, are sent to the gateway's [`Doors`].
+//! DNS, and TCP to a destination that has been opened, are sent to the gateway's [`Endpoints`].
 //! Whatever else would leave is refused, unless it is a reply or the gateway's own.
 
-mod doors;
+mod endpoints;
 mod foreign;
 mod nftables;
 mod refusals;
@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 
-pub use doors::{Doors, Listeners};
+pub use endpoints::{Endpoints, Listeners};
 pub(crate) use foreign::ForeignRules;
 pub(crate) use nftables::open_socket;
 pub use refusals::{Refusal, Refusals};
@@ -56,7 +56,7 @@ impl Firewall {
         &self,
         token: u64,
         is_replacement: bool,
-        doors: &Doors,
+        endpoints: &Endpoints,
         has_guest: bool,
         openings: impl Iterator<Item = Opening>,
     ) -> io::Result<()> {
@@ -69,32 +69,36 @@ impl Firewall {
         for chain in [&signature(token), OPEN, STEER, REFUSE] {
             batch.add_chain(chain, None);
         }
-        add_openings(&mut batch, doors, openings);
-        steer(&mut batch, doors);
+        add_openings(&mut batch, endpoints, openings);
+        steer(&mut batch, endpoints);
         refuse(&mut batch);
-        guard_processes(&mut batch, doors);
+        guard_processes(&mut batch, endpoints);
         // A routing header could have a packet to our own address passed on.
         batch.add_hook("forward", Hook::FORWARD_FILTER, [Rule::any().discard()]);
         if has_guest {
-            guard_guest(&mut batch, doors);
+            guard_guest(&mut batch, endpoints);
         }
         batch.commit(&self.0)
     }
 
-    pub fn add(&self, doors: &Doors, openings: impl Iterator<Item = Opening>) -> io::Result<()> {
+    pub fn add(
+        &self,
+        endpoints: &Endpoints,
+        openings: impl Iterator<Item = Opening>,
+    ) -> io::Result<()> {
         let mut batch = Batch::new();
-        add_openings(&mut batch, doors, openings);
+        add_openings(&mut batch, endpoints, openings);
         batch.commit(&self.0)
     }
 
     pub fn replace(
         &self,
-        doors: &Doors,
+        endpoints: &Endpoints,
         openings: impl Iterator<Item = Opening>,
     ) -> io::Result<()> {
         let mut batch = Batch::new();
         batch.flush(OPEN);
-        add_openings(&mut batch, doors, openings);
+        add_openings(&mut batch, endpoints, openings);
         batch.commit(&self.0)
     }
 
@@ -122,7 +126,7 @@ impl AsFd for Firewall {
     }
 }
 
-/// Whether a connection to a door was meant for a resolver.
+/// Whether a connection to an endpoint was meant for a resolver.
 pub fn is_for_resolver(destination: SocketAddr) -> bool {
     destination.port() == DNS_PORT || destination.ip() == EMBEDDED_DNS
 }
@@ -131,20 +135,24 @@ fn signature(token: u64) -> String {
     format!("owner-{token:x}")
 }
 
-fn add_openings(batch: &mut Batch, doors: &Doors, openings: impl Iterator<Item = Opening>) {
+fn add_openings(batch: &mut Batch, endpoints: &Endpoints, openings: impl Iterator<Item = Opening>) {
     for Opening { addresses, ports } in openings {
         let is_v4 = addresses.start().is_ipv4();
-        if let Some(door) = doors.tcp.iter().find(|door| door.is_ipv4() == is_v4) {
+        if let Some(endpoint) = endpoints
+            .tcp
+            .iter()
+            .find(|endpoint| endpoint.is_ipv4() == is_v4)
+        {
             let rule = Rule::any().to(addresses).protocol(libc::IPPROTO_TCP);
-            batch.add_rule(OPEN, rule.ports(ports).send_to(*door));
+            batch.add_rule(OPEN, rule.ports(ports).send_to(*endpoint));
         }
     }
 }
 
-fn steer(batch: &mut Batch, doors: &Doors) {
-    for (protocol, door) in doors.each() {
-        let rule = Rule::any().family_of(door.ip()).protocol(protocol);
-        batch.add_rule(STEER, rule.ports(DNS_PORT..=DNS_PORT).send_to(door));
+fn steer(batch: &mut Batch, endpoints: &Endpoints) {
+    for (protocol, endpoint) in endpoints.each() {
+        let rule = Rule::any().family_of(endpoint.ip()).protocol(protocol);
+        batch.add_rule(STEER, rule.ports(DNS_PORT..=DNS_PORT).send_to(endpoint));
     }
     batch.add_rule(STEER, Rule::any().go_to(OPEN));
 }
@@ -156,14 +164,14 @@ fn refuse(batch: &mut Batch) {
 }
 
 /// For what the namespace's own sockets send, and what a guest sends to a loopback address.
-fn guard_processes(batch: &mut Batch, doors: &Doors) {
+fn guard_processes(batch: &mut Batch, endpoints: &Endpoints) {
     let embedded_dns = || Rule::any().to(EMBEDDED_DNS..=EMBEDDED_DNS);
     let gateways = || Rule::any().marked(GATEWAY_MARK).accept();
     let within = || Rule::any().local(End::Destination, true).accept();
 
-    let to_doors = (doors.each().filter(|(_, door)| door.is_ipv4()))
-        .map(|(protocol, door)| embedded_dns().protocol(protocol).send_to(door));
-    let redirections = [gateways()].into_iter().chain(to_doors);
+    let to_endpoints = (endpoints.each().filter(|(_, endpoint)| endpoint.is_ipv4()))
+        .map(|(protocol, endpoint)| embedded_dns().protocol(protocol).send_to(endpoint));
+    let redirections = [gateways()].into_iter().chain(to_endpoints);
     let redirections = redirections.chain([within(), Rule::any().go_to(STEER)]);
     batch.add_hook("redirect-output", Hook::OUTPUT_NAT, redirections);
 
@@ -182,19 +190,22 @@ fn guard_processes(batch: &mut Batch, doors: &Doors) {
 }
 
 /// For what a guest sends on its interfaces, less the replies that its tc program lets out.
-fn guard_guest(batch: &mut Batch, doors: &Doors) {
+fn guard_guest(batch: &mut Batch, endpoints: &Endpoints) {
     let guests = || Rule::any().arriving_on(tap::NAME);
     let upkeep = || IPV6_UPKEEP.map(|types| guests().icmpv6(types).discard());
 
     // Before routing, the kernel can reset TCP but cannot send ICMP to one of its own addresses. So
-    // the rest of what is refused goes as far as the door's address, and is answered there.
+    // the rest of what is refused goes as far as the endpoint's address, and is answered there.
     let mut redirections = vec![
         guests().call(STEER),
         guests().protocol(libc::IPPROTO_TCP).accept(),
     ];
     redirections.extend(upkeep());
     redirections.push(guests().log(refusals::GROUP));
-    let closed = doors.udp.iter().map(|door| SocketAddr::new(door.ip(), 9));
+    let closed = endpoints
+        .udp
+        .iter()
+        .map(|endpoint| SocketAddr::new(endpoint.ip(), 9));
     redirections.extend(closed.map(|closed| guests().family_of(closed.ip()).send_to(closed)));
     batch.add_hook("redirect-guest", Hook::ARRIVAL_NAT, redirections);
 
@@ -209,9 +220,9 @@ fn guard_guest(batch: &mut Batch, doors: &Doors) {
         verdicts.chain([guests().go_to(REFUSE)]),
     );
 
-    let entering = (doors.each()).map(|(protocol, door)| {
-        let rule = guests().family_of(door.ip()).protocol(protocol);
-        rule.ports(door.port()..=door.port()).accept()
+    let entering = (endpoints.each()).map(|(protocol, endpoint)| {
+        let rule = guests().family_of(endpoint.ip()).protocol(protocol);
+        rule.ports(endpoint.port()..=endpoint.port()).accept()
     });
     batch.add_hook(
         "guest-input",

@@ -259,12 +259,15 @@ impl Rule {
         self.verdict(with().number(1, (-4_i32).cast_unsigned()).text(2, chain))
     }
 
-    pub fn send_to(self, door: SocketAddr) -> Self {
-        let nat = (with().number(1, 1).number(2, family(door.ip()).into()))
+    pub fn send_to(self, endpoint: SocketAddr) -> Self {
+        let nat = (with().number(1, 1).number(2, family(endpoint.ip()).into()))
             .number(3, REGISTER)
             .number(5, SECOND_REGISTER);
-        self.set(REGISTER, with().bytes(1, &octets(door.ip())))
-            .set(SECOND_REGISTER, with().bytes(1, &door.port().to_be_bytes()))
+        self.set(REGISTER, with().bytes(1, &octets(endpoint.ip())))
+            .set(
+                SECOND_REGISTER,
+                with().bytes(1, &endpoint.port().to_be_bytes()),
+            )
             .then("nat", nat)
     }
 

@@ -22,8 +22,8 @@ use super::certificate::{self, Certificate};
 use super::image::{self, Found, Image};
 use super::keystore;
 use super::tree::{Access, Content, MAX_ENTRIES, Tree};
-use crate::container::read_only_bind;
-use crate::{Container, Error, Result};
+use crate::model::{Error, Result};
+use crate::state::{Container, Cover, read_only_bind};
 
 /// Debian's and Alpine's, Red Hat's, SUSE's, and what some libraries look for.
 pub const BUNDLES: [&str; 5] = [
@@ -55,16 +55,6 @@ const OURS: &str = "runtier-sandbox-";
 /// In the container's folder. It is a tmpfs, which bounds what the workload can write there.
 const DIR: &str = "trust";
 const RECORD: &str = "trust.json";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cover {
-    /// In the container.
-    path: PathBuf,
-    is_folder: bool,
-    /// The bundles and keystores that it is or holds.
-    stores: BTreeSet<PathBuf>,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {

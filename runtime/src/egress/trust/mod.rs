@@ -18,12 +18,12 @@ use oci_spec::runtime::{Process, Spec};
 use runtier_container::Context;
 use runtier_gateway_protocol::Authority;
 
-pub use covers::{Cover, write_back};
+pub use covers::write_back;
 
-use super::library::read_roots;
-use crate::container::read_only_bind;
-use crate::input::open_regular;
-use crate::{Container, Result};
+use super::policy_file::read_roots;
+use crate::host::input::open_regular;
+use crate::model::Result;
+use crate::state::{Container, Cover, read_only_bind};
 use certificate::Certificate;
 use image::Image;
 

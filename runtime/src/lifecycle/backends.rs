@@ -1,0 +1,13 @@
+//! The code behind each kind of back end.
+
+use crate::backend::Backend;
+use crate::backend::namespaces::Namespaces;
+use crate::backend::vm::Vm;
+use crate::model::{BackendKind, Tier};
+
+pub fn backend_of(tier: Tier) -> &'static dyn Backend {
+    match tier.backend() {
+        BackendKind::Namespaces => &Namespaces,
+        BackendKind::Vm => &Vm,
+    }
+}

@@ -1,0 +1,167 @@
+//! Creating a container: admit it, record it, spawn its process, seal its network, release it.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::time::SystemTime;
+
+use runtier_audit::Event;
+use runtier_container::cgroup::Cgroup;
+use runtier_container::{Confinement, Context, Launched, ProcessId};
+
+use super::backends::backend_of;
+use super::check;
+use super::delete::destroy;
+use crate::admission::{Admitted, Bundle, Request};
+use crate::backend::Creation;
+use crate::egress::{self, Enforcement, Unsealed};
+use crate::model::{Choice, Config, CreateOptions, Result};
+use crate::state::{
+    CONFINEMENT_FILE, Container, FORMAT_VERSION, Folder, NOTIFY_DIR, NOTIFY_NAME, Record,
+    SPEC_FILE, StateRoot, audit_log_of, read_only_bind,
+};
+
+/// Creates a container in the tier that the bundle asks for, or at `floor` if that is higher.
+/// Its process is a child of the caller. After a failure nothing is left.
+pub fn create(
+    root: &StateRoot,
+    id: &str,
+    mut bundle: Bundle,
+    floor: Choice,
+    config: &Config,
+    options: CreateOptions,
+) -> Result<(Container, Launched)> {
+    let folder = Folder::of(root.path(), id)?;
+    let request = Request {
+        root,
+        id,
+        config,
+        placement: options.placement,
+        restore: options.restore.as_deref(),
+    };
+    let (Choice { tier, reason }, verdict) = request.admit(&mut bundle, floor)?;
+    log::debug!("container {id} runs in the {tier} tier because of {reason}");
+    // Before any refusal, which it would be of no use to mend.
+    check::require(tier, config)?;
+    let mut admitted = verdict?;
+    if let Some(policy) = &mut admitted.policy {
+        egress::check_io(&options.io)?;
+        policy.issue_placeholders()?;
+    }
+    let confinement = admitted.confinement(&bundle.spec)?;
+    let is_audited = admitted.policy.is_some() || config.audit.always;
+    let audit = is_audited.then(|| audit_log_of(id, config)).transpose()?;
+
+    let lock = folder.claim()?;
+    // Until this has passed, the cgroup may be another container's and is not ours to clean up.
+    let cgroup = match Cgroup::plan(&bundle.spec, id, options.placement) {
+        Ok(cgroup) => cgroup,
+        Err(error) => return folder.remove(lock).and(Err(error.into())),
+    };
+    let record = Record {
+        version: FORMAT_VERSION,
+        id: id.to_owned(),
+        bundle: bundle.dir,
+        tier,
+        created: humantime::format_rfc3339_nanos(SystemTime::now()).to_string(),
+        cgroup,
+        process: None,
+        no_new_keyring: options.no_new_keyring,
+        sandbox: admitted.role.sandbox_id().map(str::to_owned),
+        policy: (admitted.policy.as_ref()).map(|it| it.link(folder.path(), &bundle.spec)),
+        audit,
+        complete: false,
+    };
+    let mut container = Container {
+        folder,
+        record,
+        spec: bundle.spec,
+    };
+    let built = prepare(&mut container, &admitted, &confinement, &options).and_then(|()| {
+        let creation = Creation {
+            container: &container.clone(),
+            admitted: &admitted,
+            confinement: &confinement,
+            config,
+        };
+        launch(&mut container, creation, options)
+    });
+    match built {
+        Ok(launched) => Ok((container, launched)),
+        Err(error) => {
+            if let Err(cleanup) = destroy(&container, lock) {
+                log::warn!("clean up after the failure: {cleanup}");
+            }
+            Err(error)
+        }
+    }
+}
+
+/// Fills the folder and makes the cgroup. The record comes first, so that `delete` finds the rest
+/// even if we are killed.
+fn prepare(
+    container: &mut Container,
+    admitted: &Admitted,
+    confinement: &Confinement,
+    options: &CreateOptions,
+) -> Result<()> {
+    if options.notify {
+        add_notify_socket(container);
+    }
+    let policy = admitted.policy.as_ref();
+    if let Some(policy) = policy {
+        policy.amend(&mut container.spec, container.folder.path());
+    }
+    container.folder.write(SPEC_FILE, &container.spec)?;
+    container.folder.write(CONFINEMENT_FILE, confinement)?;
+    container.save()?;
+    container.audit(&Event::Create {
+        tier: container.tier().to_string(),
+        policy: policy.map(Enforcement::in_force),
+        network: policy.and_then(Enforcement::joins).map(str::to_owned),
+        restored: options.restore.is_some(),
+    })?;
+    if let Some(policy) = policy {
+        policy.prepare(container)?;
+    }
+    if options.notify {
+        let dir = container.dir().join(NOTIFY_DIR);
+        std::fs::DirBuilder::new()
+            .mode(0o755)
+            .create(&dir)
+            .with_action(|| format!("create {}", dir.display()))?;
+    }
+    Ok(container.cgroup().create()?)
+}
+
+fn launch(
+    container: &mut Container,
+    creation: Creation<'_>,
+    options: CreateOptions,
+) -> Result<Launched> {
+    let spawned = backend_of(container.tier()).spawn(creation, options)?;
+    container.record.process = Some(ProcessId::of(spawned.pid)?);
+    let network = Unsealed::of(creation.admitted.policy.as_ref(), container, spawned.pid)?;
+    // From here on a `delete` has processes to wait for, and a denial to lift.
+    container.save()?;
+    let sealed = network.seal(container)?;
+    let launched = spawned.release(&sealed, container)?;
+    sealed.settle(container)?;
+    // Before it counts as created, so that nobody can start it unjudged.
+    creation.admitted.verify(container)?;
+    container.record.complete = true;
+    container.save().map(|()| launched)
+}
+
+fn add_notify_socket(container: &mut Container) {
+    let mount = read_only_bind(container.dir().join(NOTIFY_DIR), "/run/notify");
+    container
+        .spec
+        .mounts_mut()
+        .get_or_insert_default()
+        .push(mount);
+    if let Some(process) = container.spec.process_mut() {
+        process
+            .env_mut()
+            .get_or_insert_default()
+            .push(format!("NOTIFY_SOCKET=/run/notify/{NOTIFY_NAME}"));
+    }
+}

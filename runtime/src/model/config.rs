@@ -1,0 +1,195 @@
+//! The operator's configuration.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::error::Result;
+use super::pod::Engine;
+use super::rule::{Finding, Rule};
+use super::tier::Tier;
+
+/// An unknown key is an error: a misspelt `min_tier` would otherwise lift the floor.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub min_tier: Option<Tier>,
+    pub engine: Option<Engine>,
+    /// Whether only those who may speak for a tenant can set `io.runtier.tenant`.
+    pub trust_tenant_annotation: bool,
+    pub hardened: HardenedConfig,
+    pub vm: VmConfig,
+    pub policy: PolicyConfig,
+    pub audit: AuditConfig,
+    /// Where the host's own file keeps logs and templates, if another file is read over it.
+    #[serde(skip)]
+    pub hosts_folders: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VmConfig {
+    pub kernel: Option<PathBuf>,
+    pub initrd: Option<PathBuf>,
+    pub boot_timeout_seconds: Option<u64>,
+    /// The size of a guest whose spec has no limit.
+    pub default_cpus: Option<u64>,
+    pub default_memory_mib: Option<u64>,
+    /// The most that a limit or an annotation can get.
+    pub max_cpus: Option<u64>,
+    pub max_memory_mib: Option<u64>,
+    pub max_disk_mib: Option<u64>,
+    pub max_total_disk_mib: Option<u64>,
+    /// Where scratch disks take their space.
+    pub disk_dir: Option<PathBuf>,
+    /// Lets a guest send from addresses that its namespace does not have, as a router does.
+    pub allow_any_source: bool,
+    pub templates: Option<bool>,
+    template_dir: Option<PathBuf>,
+    pub max_template_mib: Option<u64>,
+}
+
+impl VmConfig {
+    pub fn template_dir(&self) -> &Path {
+        (self.template_dir.as_deref()).unwrap_or("/var/lib/runtier/templates".as_ref())
+    }
+}
+
+/// `[hardened]` in the configuration. No annotation reaches any of it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HardenedConfig {
+    pub loosen: Vec<Rule>,
+    pub require_user_namespace: bool,
+    pub pids_limit: NonZeroU32,
+    /// In addition to the well-known ones.
+    pub engine_sockets: Vec<AbsolutePath>,
+    /// Those of the container's policy, if it has one.
+    #[serde(skip)]
+    pub secret_files: Option<Vec<PathBuf>>,
+}
+
+impl Default for HardenedConfig {
+    fn default() -> Self {
+        Self {
+            loosen: Vec::new(),
+            require_user_namespace: false,
+            pids_limit: const { NonZeroU32::new(4096).unwrap() },
+            engine_sockets: Vec::new(),
+            secret_files: None,
+        }
+    }
+}
+
+impl HardenedConfig {
+    /// Without any one of these rules, a workload could get around a policy.
+    pub fn keep_within_policy(&mut self, secret_files: Vec<PathBuf>) {
+        use Rule::*;
+        const NEEDED: [Rule; 17] = [
+            Secrets,
+            IoUring,
+            HostDevices,
+            NoNewPrivs,
+            Capabilities,
+            SocketFamilies,
+            HostPid,
+            HostNetwork,
+            HostMount,
+            HostRoot,
+            EngineSockets,
+            KernelFiles,
+            SystemFiles,
+            MountTypes,
+            AdminCapabilities,
+            AllDevices,
+            ReadOnlyPaths,
+        ];
+        self.loosen.retain(|rule| !NEEDED.contains(rule));
+        self.secret_files = Some(secret_files);
+    }
+
+    /// Fails with the refusals that the operator has not loosened, if there are any.
+    pub fn enforce(&self, mut refusals: Vec<Finding>) -> Result<(), Vec<Finding>> {
+        refusals.retain(|refusal| self.enforces(refusal.rule));
+        if refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(refusals)
+        }
+    }
+
+    pub fn enforces(&self, rule: Rule) -> bool {
+        match rule {
+            Rule::RequireUserNamespace => self.require_user_namespace,
+            _ => !self.loosen.contains(&rule),
+        }
+    }
+}
+
+/// A relative path would guard something else in each working directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub struct AbsolutePath(pub PathBuf);
+
+impl TryFrom<PathBuf> for AbsolutePath {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        if path.is_absolute() {
+            Ok(Self(path))
+        } else {
+            Err(format!("{path:?} is not an absolute path"))
+        }
+    }
+}
+
+/// `[policy]` in the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicyConfig {
+    pub dir: PathBuf,
+    default: BTreeMap<Tier, String>,
+}
+
+impl Default for PolicyConfig {
+    fn default() -> Self {
+        Self {
+            dir: "/etc/runtier/policies".into(),
+            default: BTreeMap::new(),
+        }
+    }
+}
+
+impl PolicyConfig {
+    /// A tier without one has that of the tier below, so that asking for a higher one gains nothing.
+    pub fn default_for(&self, tier: Tier) -> Option<&str> {
+        let (_, name) = self.default.range(..=tier).next_back()?;
+        Some(name)
+    }
+
+    /// Whether the policy with this name takes the place of a default, in the tier that it leads to.
+    pub fn is_replaced_by(&self, name: &str, tier: Tier) -> bool {
+        let default = self.default_for(tier.max(Tier::lowest_that_isolates()));
+        default.is_some_and(|default| default != name)
+    }
+}
+
+/// `[audit]` in the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditConfig {
+    pub dir: PathBuf,
+    /// For containers without a policy too.
+    pub always: bool,
+}
+
+impl Default for AuditConfig {
+    fn default() -> Self {
+        Self {
+            dir: "/var/lib/runtier/audit".into(),
+            always: false,
+        }
+    }
+}

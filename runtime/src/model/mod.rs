@@ -1,0 +1,31 @@
+//! The types that every layer shares. Nothing here reads or changes the host.
+
+pub mod annotations;
+mod bounds;
+mod choice;
+mod config;
+mod error;
+mod layout;
+pub mod limits;
+mod options;
+mod pod;
+mod rule;
+mod size;
+mod status;
+mod tenant;
+mod tier;
+pub mod vm_error;
+
+pub use bounds::Bounds;
+pub use choice::Choice;
+pub use config::{Config, HardenedConfig, VmConfig};
+pub use error::{Error, Problem, Result};
+pub use layout::Layout;
+pub use options::{CreateOptions, ExecOptions};
+pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim};
+pub use rule::{Finding, Rule};
+pub use size::Size;
+pub use status::{State, Status};
+pub use tenant::{LOCAL_TENANT, tenant_of};
+pub use tier::{BackendKind, Tier};
+pub use vm_error::Error as VmError;

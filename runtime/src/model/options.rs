@@ -1,0 +1,31 @@
+//! What a caller says about a new container or process.
+
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+
+use oci_spec::runtime::Process;
+use runtier_container::Io;
+use runtier_container::cgroup::Placement;
+
+#[derive(Debug, Default)]
+pub struct CreateOptions {
+    pub io: Io,
+    pub placement: Placement,
+    pub no_pivot: bool,
+    pub no_new_keyring: bool,
+    /// Gives the container a `NOTIFY_SOCKET`, which the caller serves at `Container::notify_socket`.
+    pub notify: bool,
+    /// The file that the logger writes to. A supervisor keeps it open; without it, it logs nothing.
+    pub log: Option<BorrowedFd<'static>>,
+    /// A checkpoint's folder. Its processes take the place of the spec's, and `start` lets them go on.
+    pub restore: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct ExecOptions {
+    pub process: Process,
+    pub io: Io,
+    /// Each is `PATH` or `CONTROLLERS:PATH`, below the container's cgroup.
+    pub sub_cgroups: Vec<String>,
+    pub ignore_paused: bool,
+}

@@ -1,0 +1,147 @@
+//! Who lives in a guest, and the size that follows from that. It is part of the sandbox's stored state.
+
+use std::collections::BTreeMap;
+
+use oci_spec::runtime::LinuxResources;
+use runtier_container::spec::SpecExt;
+use runtier_container::{Context, ProcessId};
+use serde::{Deserialize, Serialize};
+
+use super::container::Container;
+use super::folder::Folder;
+use crate::model::{Bounds, Layout, Result, Size, limits};
+
+/// A folder, so that it has a lock of its own.
+const FOLDER: &str = "guest";
+pub const FILE: &str = "roster.json";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Roster {
+    pub bounds: Bounds,
+    pub layout: Layout,
+    /// A sandbox that only holds namespaces takes no room unless it has a limit.
+    sandbox_is_idle: bool,
+    sandbox_limits: LinuxResources,
+    members: BTreeMap<String, Member>,
+    pub copies_mib: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Member {
+    #[serde(rename = "stand_in")]
+    proxy: ProcessId,
+    limits: LinuxResources,
+    oom_score: Option<i32>,
+}
+
+impl Roster {
+    pub fn create(
+        sandbox: &Container,
+        bounds: Bounds,
+        layout: Layout,
+        sandbox_is_idle: bool,
+    ) -> Result<Self> {
+        let roster = Self {
+            bounds,
+            layout,
+            sandbox_is_idle,
+            sandbox_limits: sandbox.spec().resources().cloned().unwrap_or_default(),
+            members: BTreeMap::new(),
+            copies_mib: 0,
+        };
+        let folder = folder(sandbox)?;
+        std::fs::create_dir(folder.path())
+            .with_action(|| format!("create {}", folder.path().display()))?;
+        folder.write(FILE, &roster).map(|()| roster)
+    }
+
+    /// Without the members that have stopped.
+    pub fn read(sandbox: &Container) -> Result<Self> {
+        let mut roster: Self = folder(sandbox)?.read(FILE)?;
+        (roster.members).retain(|_, member| !matches!(member.proxy.open(), Ok(None)));
+        Ok(roster)
+    }
+
+    pub fn has_members(&self) -> bool {
+        !self.members.is_empty()
+    }
+
+    /// The pid of each, with its member's ID.
+    pub fn proxies(&self) -> Vec<(i32, String)> {
+        let pair = |(id, member): (&String, &Member)| (member.proxy.pid, id.clone());
+        self.members.iter().map(pair).collect()
+    }
+
+    pub fn enter(&mut self, container: &Container, limits: LinuxResources) {
+        match container.sandbox_id().and(container.process_id()) {
+            Some(proxy) => {
+                let process = container.spec().process().as_ref();
+                let oom_score = process.and_then(|process| process.oom_score_adj());
+                let member = Member {
+                    proxy,
+                    limits,
+                    oom_score,
+                };
+                self.members.insert(container.id().to_owned(), member);
+            }
+            None => self.sandbox_limits = limits,
+        }
+    }
+
+    pub fn size(&self) -> Size {
+        self.bounds.size_for(&self.workloads())
+    }
+
+    /// A checkpoint on a tmpfs stays charged to the VMM that wrote it, so the host's limit gets room for one more.
+    pub fn allow_copy_in_memory(&mut self, size: Size) {
+        self.copies_mib += size.ram_mib() + self.bounds.disk_mib.unwrap_or(0);
+    }
+
+    /// The sandbox's own, on the processors that the members have between them.
+    pub fn limits_on_host(&self) -> LinuxResources {
+        let cpuset = |limits: LinuxResources| limits.cpu().as_ref()?.cpus().clone();
+        let cpusets = self.workloads().into_iter().map(cpuset);
+        let cpusets: Option<Vec<_>> = cpusets.map(|one| one.filter(|it| !it.is_empty())).collect();
+        let mut limits = self.sandbox_limits.clone();
+        if let Some(cpusets) = cpusets.filter(|_| self.has_members()) {
+            let cpu = limits.cpu_mut().get_or_insert_default();
+            cpu.set_cpus(Some(cpusets.join(",")));
+        }
+        limits
+    }
+
+    /// The lowest of the members', if there are any.
+    pub fn oom_score(&self) -> Option<i32> {
+        let scores = self.members.values().map(|it| it.oom_score.unwrap_or(0));
+        scores.min()
+    }
+
+    pub fn workloads(&self) -> Vec<LinuxResources> {
+        let own = &self.sandbox_limits;
+        let own =
+            Some(own).filter(|own| !self.sandbox_is_idle || limits::memory_mib(own).is_some());
+        let members = self.members.values().map(|member| &member.limits);
+        own.into_iter().chain(members).cloned().collect()
+    }
+}
+
+pub fn folder(sandbox: &Container) -> Result<Folder> {
+    Folder::of(sandbox.dir(), FOLDER)
+}
+
+#[cfg(test)]
+mod tests {
+    /// The fixture is what a release wrote. It never changes: a new format gets a new one.
+    #[test]
+    fn a_released_roster_opens_whole() {
+        let written = include_str!("../../fixtures/roster-1/roster.json");
+        let roster: super::Roster = serde_json::from_str(written).unwrap();
+        assert_eq!(serde_json::to_string(&roster).unwrap(), written);
+        assert_eq!(roster.size().memory_mib, 128);
+
+        let member = r#"{"a":{"stand_in":{"pid":7,"startTime":1},"limits":{},"oom_score":null}}"#;
+        let roster: super::Roster = serde_json::from_str(&written.replace("{}", member)).unwrap();
+        assert_eq!(roster.proxies(), [(7, "a".into())]);
+    }
+}

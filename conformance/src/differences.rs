@@ -2,9 +2,9 @@
 //!
 //! A case that does not apply to a subject is not listed for it, so it never counts as a pass.
 
-use crate::cases::Definition;
-use crate::harness::Subject::{self, Hardened, Plain, Runc, Vm};
-use crate::harness::cgroups;
+use crate::harness::Subject::{Hardened, Plain, Runc, Vm};
+use crate::harness::isolation::Definition;
+use crate::harness::{Subject, cgroups, read};
 
 struct Difference {
     /// The start of the names of the cases: a topic, or one case.
@@ -391,4 +391,17 @@ pub fn statistics_have_memory_events(subject: Subject) -> bool {
 /// A guest's OOM kill is repeated in the host's cgroup, which only cgroup v2 allows.
 pub fn host_counts_oom_kills(subject: Subject) -> bool {
     subject != Vm || crate::harness::cgroups::is_unified()
+}
+
+/// Checks that the `boot_id` which a workload saw belongs to the kernel that its subject promises.
+#[track_caller]
+pub fn assert_expected_kernel(subject: Subject, boot_id: &str) {
+    let host = read("/proc/sys/kernel/random/boot_id");
+    let (host, seen) = (host.trim(), boot_id.trim());
+    assert_eq!(seen.len(), host.len(), "not a boot_id: {seen:?}");
+    if has_own_kernel(subject) {
+        assert_ne!(seen, host, "the workload ran on the host's kernel");
+    } else {
+        assert_eq!(seen, host, "the workload ran on another kernel");
+    }
 }

@@ -30,5 +30,5 @@ pub fn belongs_to(container: &Container, bundle: &Path) -> bool {
 }
 
 pub fn bundle_of(container: &Container) -> Option<PathBuf> {
-    lifecycle::state(&container).ok().map(|state| state.bundle)
+    lifecycle::state(container).ok().map(|state| state.bundle)
 }

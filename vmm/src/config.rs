@@ -6,11 +6,7 @@ use runtier_fs::HostFiles;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-
-/// The most vCPUs that the guest kernel is configured for.
-pub const MAX_VCPUS: u8 = 64;
-/// The least RAM in which the guest kernel boots with room to spare.
-pub const MIN_MEMORY_MIB: u64 = 64;
+use crate::limits::{MAX_VCPUS, MIN_MEMORY_MIB};
 
 /// The size of a machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::{DeviceError, ImageError, MAX_VCPUS, MIN_MEMORY_MIB};
+use crate::limits::IMAGE_VERSION;
+use crate::{MAX_VCPUS, MIN_MEMORY_MIB};
 
 /// Each message is one line that includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -51,4 +52,40 @@ impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
             cause: cause.into(),
         })
     }
+}
+
+/// Why a device ended its guest.
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("the guest misused a queue: {0}")]
+    Queue(#[from] virtio_queue::Error),
+    #[error("the guest named memory that it does not have: {0}")]
+    Memory(#[from] vm_memory::GuestMemoryError),
+    #[error("the guest broke the protocol: {0}")]
+    Protocol(&'static str),
+    #[error(transparent)]
+    FileServer(#[from] runtier_fs::Error),
+    #[error(transparent)]
+    Host(#[from] io::Error),
+}
+
+/// Why an image was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error("the state file is not that of a saved guest")]
+    NotAnImage,
+    #[error("the image has a newer format ({0}) than this program reads ({IMAGE_VERSION})")]
+    Newer(u32),
+    #[error("the image's state file is truncated")]
+    Truncated,
+    #[error("the image's state file is damaged: {0}")]
+    Damaged(String),
+    #[error(
+        "the image's memory file is truncated or damaged: it has {actual} bytes, not {expected}"
+    )]
+    MemoryLength { actual: u64, expected: u64 },
+    #[error("the image is from an incompatible processor: this one lacks {0}")]
+    Processor(String),
+    #[error("the image is of a guest with {saved}, but this one has {given}")]
+    Devices { saved: String, given: String },
 }

@@ -69,7 +69,7 @@ impl Events {
     }
 
     fn emit_stats(&self, container: &Container) -> Result<()> {
-        self.emit("stats", Some(lifecycle::stats(&container)?))
+        self.emit("stats", Some(lifecycle::stats(container)?))
     }
 
     fn emit(&self, r#type: &str, data: Option<Stats>) -> Result<()> {

@@ -26,7 +26,7 @@ impl List {
         }
         let containers = globals.runtime()?.list()?;
         let states = containers.iter().filter_map(|container| {
-            lifecycle::state(&container)
+            lifecycle::state(container)
                 .inspect_err(|error| log::warn!("status of {}: {error}", container.id()))
                 .ok()
         });

@@ -114,8 +114,7 @@ impl Crate {
             }
         }
         // A re-export counts as an import only if the module's own code uses it.
-        let is_meant = |path: &Vec<String>| path.len() > 1 || module.aliases.contains_key(&path[0]);
-        module.paths = module.paths.iter().cloned().filter(is_meant).collect();
+        (module.paths).retain(|path| path.len() > 1 || module.aliases.contains_key(&path[0]));
         self.0.insert(at, module);
         Ok(())
     }
@@ -176,5 +175,7 @@ fn is_for_tests(item: &Item) -> bool {
         Item::Use(item) => &item.attrs,
         _ => return false,
     };
-    (attributes.iter()).any(|it| it.meta.to_token_stream().to_string() == "cfg (test)")
+    // A rig stands in for a guest, in the tests and the fuzz targets.
+    let conditions = ["cfg (test)", r#"cfg (any (test , feature = "rig"))"#];
+    (attributes.iter()).any(|it| conditions.contains(&&*it.meta.to_token_stream().to_string()))
 }

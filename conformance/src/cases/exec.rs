@@ -2,10 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{
-    Case, IDLE, Launch, PRINT_BOOT_ID, assert_expected_kernel, exit_code_of, json, lines, parse,
-    read,
-};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Case, IDLE, Launch, PRINT_BOOT_ID, exit_code_of, json, lines, parse, read};
 
 cases![
     attached_exec_has_its_own_stdio_signals_and_status,

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use crate::harness::{
-    Bundle, Case, Launch, Message, PRINT_BOOT_ID, Shim, assert_expected_kernel, lab, parse,
-};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Bundle, Case, Launch, Message, PRINT_BOOT_ID, Shim, lab, parse};
 
 cases![
     flag_raises_the_tier,

@@ -1,8 +1,7 @@
 //! Hooks: their order, the state that they read, and what a failure does.
 
-use crate::harness::{
-    Bundle, Case, Launch, Value, assert_expected_kernel, json, lab, lines, parse, read,
-};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Bundle, Case, Launch, Value, json, lab, lines, parse, read};
 
 cases![
     hooks_run_in_order_and_read_the_state,

@@ -1,13 +1,5 @@
 //! The cases, one file per topic. To add one, write a function and name it in the file's `cases!`.
 
-use crate::harness::Case;
-
-pub struct Definition {
-    /// `topic::case`
-    pub name: String,
-    pub body: fn(&Case),
-}
-
 /// Lists a topic's cases. One that is left out is dead code, which the lints refuse.
 macro_rules! cases {
     ($($case:ident),+ $(,)?) => {
@@ -73,6 +65,7 @@ mod upgrades;
 mod workloads;
 mod written_input;
 
+use crate::harness::isolation::Definition;
 use hardened::{
     hardened_calls, hardened_changes, hardened_commands, hardened_refusals, tier_refusals,
 };

@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::differences::has_own_kernel;
+use crate::differences::{assert_expected_kernel, has_own_kernel};
 use crate::harness::{
-    Bundle, Case, Container, IDLE, Launch, PRINT_BOOT_ID, Value, assert_expected_kernel, json,
-    lines, read,
+    Bundle, Case, Container, IDLE, Launch, PRINT_BOOT_ID, Value, json, lines, read,
 };
 
 cases![

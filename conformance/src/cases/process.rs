@@ -1,6 +1,7 @@
 //! The `process` section of the configuration, as the workload sees it.
 
-use crate::harness::{Case, Launch, PRINT_BOOT_ID, assert_expected_kernel, json, lines};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Case, Launch, PRINT_BOOT_ID, json, lines};
 
 cases![
     workload_is_pid_1_on_the_kernel_of_its_tier,

@@ -1,6 +1,7 @@
 //! Choosing a tier with the annotation.
 
-use crate::harness::{Case, Launch, PRINT_BOOT_ID, assert_expected_kernel, json, parse};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Case, Launch, PRINT_BOOT_ID, json, parse};
 
 cases![
     annotation_chooses_the_tier_over_a_lower_floor,

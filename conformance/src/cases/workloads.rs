@@ -1,8 +1,7 @@
 //! Real programs in a Debian root.
 
-use crate::harness::{
-    Bundle, Case, Conversation, PYTHON, Subject, assert_expected_kernel, json, lines, read,
-};
+use crate::differences::assert_expected_kernel;
+use crate::harness::{Bundle, Case, Conversation, PYTHON, Subject, json, lines, read};
 
 cases![python_script_writes_a_file_that_appears_on_the_host];
 

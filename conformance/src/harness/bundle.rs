@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::Ordering;
 
 use super::{Case, Container, Launch, Outcome, Process, Subject, Value, json, lab, parse};
 
@@ -10,6 +11,15 @@ pub struct Bundle<'a> {
     pub folder: String,
     pub spec: Value,
     pub(super) case: &'a Case,
+}
+
+impl Case {
+    /// A bundle for this subject that runs `script` with busybox's shell.
+    pub fn shell(&self, script: &str) -> Bundle<'_> {
+        let number = self.bundles_made.fetch_add(1, Ordering::Relaxed);
+        let folder = self.folder(&format!("bundle-{number}"));
+        Bundle::new(self, format!("{}{number}", self.token), folder, script)
+    }
 }
 
 impl<'a> Bundle<'a> {
@@ -123,7 +133,7 @@ impl<'a> Bundle<'a> {
     pub fn detach(&self, arguments: &[&str]) -> Container<'a> {
         let pid_file = format!("{}/init.pid", self.folder);
         let mut command = self.command(&[arguments, &["--pid-file", &pid_file]].concat());
-        Container::new(self, command.launch().detached(), &pid_file)
+        Container::new(self.case, &self.id, command.launch().detached(), &pid_file)
     }
 
     fn field(&mut self, path: &str) -> &mut Value {

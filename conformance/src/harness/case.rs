@@ -6,13 +6,9 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::{Bundle, Launch, Outcome, Subject, leftovers};
-
-/// A path in the folder that `run-cases` filled.
-pub fn lab(name: &str) -> String {
-    let lab = std::env::var("RUNTIER_LAB").expect("RUNTIER_LAB is set by conformance/suite");
-    format!("{lab}/{name}")
-}
+use super::lab::lab;
+use super::mounts::mounts;
+use super::{Launch, Outcome, Subject};
 
 pub struct Case {
     pub subject: Subject,
@@ -20,7 +16,7 @@ pub struct Case {
     pub(super) token: String,
     pub(super) expected_mounts: Mutex<Vec<String>>,
     folder: String,
-    bundles_made: AtomicU32,
+    pub(super) bundles_made: AtomicU32,
     is_configured: AtomicBool,
 }
 
@@ -29,7 +25,7 @@ impl Case {
         Self {
             subject,
             token: format!("runtier-test-{}-", std::process::id()),
-            expected_mounts: Mutex::new(leftovers::mounts()),
+            expected_mounts: Mutex::new(mounts()),
             folder: folder.to_owned(),
             bundles_made: AtomicU32::new(0),
             is_configured: AtomicBool::new(false),
@@ -102,13 +98,6 @@ impl Case {
         self.command(arguments).finish()
     }
 
-    /// A bundle for this subject that runs `script` with busybox's shell.
-    pub fn shell(&self, script: &str) -> Bundle<'_> {
-        let number = self.bundles_made.fetch_add(1, Ordering::Relaxed);
-        let folder = self.folder(&format!("bundle-{number}"));
-        Bundle::new(self, format!("{}{number}", self.token), folder, script)
-    }
-
     /// Runs one of busybox's programs on the host.
     #[track_caller]
     pub fn busybox(&self, arguments: &[&str]) -> String {
@@ -123,16 +112,9 @@ impl Case {
     /// Runs mount(8) in the case's own mount namespace. The result does not count as a leak.
     #[track_caller]
     pub fn mount(&self, arguments: &[&str]) {
-        let before = leftovers::mounts();
+        let before = mounts();
         self.busybox(&[&["mount"], arguments].concat());
-        let added = leftovers::mounts()
-            .into_iter()
-            .filter(|each| !before.contains(each));
+        let added = mounts().into_iter().filter(|each| !before.contains(each));
         self.expected_mounts.lock().unwrap().extend(added);
-    }
-
-    /// No process, mount, cgroup or state entry. The end of every case checks this.
-    pub fn assert_nothing_is_left(&self) {
-        leftovers::assert_none(self);
     }
 }

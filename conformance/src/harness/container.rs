@@ -1,6 +1,6 @@
 //! A created container, driven as an engine would drive it.
 
-use super::{Bundle, Case, Outcome, Process, Value, exit_code_of, parse, read, wait_until};
+use super::{Case, Outcome, Process, Value, exit_code_of, parse, read, wait_until};
 
 /// Dropping it runs `delete --force`, which engines also send after a plain `delete`.
 pub struct Container<'a> {
@@ -14,14 +14,14 @@ pub struct Container<'a> {
 
 impl<'a> Container<'a> {
     #[track_caller]
-    pub(super) fn new(bundle: &Bundle<'a>, stdio: Process, pid_file: &str) -> Self {
+    pub(super) fn new(case: &'a Case, id: &str, stdio: Process, pid_file: &str) -> Self {
         Self {
-            id: bundle.id.clone(),
+            id: id.into(),
             pid: read(pid_file)
                 .parse()
                 .expect("the pid file holds a bare number"),
             stdio,
-            case: bundle.case,
+            case,
         }
     }
 

@@ -13,7 +13,6 @@ use rustix::mount::{MountFlags, MountPropagationFlags as Propagation, mount, mou
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::{Case, Subject, lab, leftovers, read, reaper};
-use crate::cases::Definition;
 
 const CHILD_FLAG: &str = "--run-one-case";
 /// A long case runs thousands of commands.
@@ -102,4 +101,10 @@ fn use_the_labs(name: &str) {
         made.expect("make a folder");
     }
     rustix::mount::mount_bind(ours, machines).expect("hide the machine's folder");
+}
+
+pub struct Definition {
+    /// `topic::case`
+    pub name: String,
+    pub body: fn(&Case),
 }

@@ -5,8 +5,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::mounts::mounts;
 use super::wait::poll;
-use super::{Case, Census, read};
+use super::{Case, Census};
+
+impl Case {
+    /// No process, mount, cgroup or state entry. The end of every case checks this.
+    pub fn assert_nothing_is_left(&self) {
+        assert_none(self);
+    }
+}
 
 pub fn assert_none(case: &Case) {
     // A process that was told to end may take a moment.
@@ -43,15 +51,6 @@ pub fn remove(case: &Case) {
             .for_each(|cgroup| remove_cgroup(cgroup));
         (processes().is_empty() && cgroups(case).is_empty()).then_some(())
     });
-}
-
-/// The ID and mount point of each mount in this namespace.
-pub fn mounts() -> Vec<String> {
-    let describe = |line: &str| {
-        let fields: Vec<_> = line.split(' ').collect();
-        format!("{} {}", fields[0], fields[4])
-    };
-    read("/proc/self/mountinfo").lines().map(describe).collect()
 }
 
 fn processes() -> Vec<(i32, String)> {

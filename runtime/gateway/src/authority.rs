@@ -67,7 +67,7 @@ impl Signer {
         let key = KeyPair::generate()?;
         let certificate = parameters.signed_by(&key, &self.issuer)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let config = ServerConfig::builder_with_provider(crate::cryptography())
+        let config = ServerConfig::builder_with_provider(crate::crypto::cryptography())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth();
         let mut config = config.with_single_cert(vec![certificate.into()], key.into())?;

@@ -5,8 +5,11 @@
 //! program of its own so that no secret is ever in the runtime, of which a container's init is a fork.
 
 mod authority;
+mod credential;
+mod crypto;
 mod delivery;
 mod dns;
+mod forms;
 mod http;
 mod jail;
 mod journal;
@@ -14,6 +17,7 @@ mod known;
 mod options;
 mod route;
 mod rules;
+mod shared;
 mod slots;
 mod sockets;
 mod stream;
@@ -21,54 +25,20 @@ mod supervisor;
 mod tcp;
 mod worker;
 
-use std::cell::{Ref, RefCell};
-use std::rc::Rc;
-use std::sync::Arc;
-
 use runtier_container::sys::random;
-use rustls::crypto::CryptoProvider;
-use tokio::sync::watch;
 
 pub use supervisor::run;
-
-/// What reads a sandbox's bytes, for the fuzz target.
-#[cfg(feature = "rig")]
-pub mod rig {
-    pub use crate::dns::Query;
-    pub use crate::http::{Credential, Mask, Masker, Swaps};
-    pub use crate::tcp::greeting::{Greeting, Progress, progress};
-}
 
 use journal::Journal;
 use known::Known;
 use rules::Rules;
-use slots::Slots;
 use sockets::Sockets;
 
-/// What the tasks share. They all run on one thread.
-struct Gateway {
-    rules: watch::Sender<Rc<Rules>>,
-    known: RefCell<Known>,
-    journal: Journal,
-    sockets: Sockets,
-    connections: Slots,
-    lookups: Slots,
-}
-
-impl Gateway {
-    fn rules(&self) -> Rc<Rules> {
-        self.rules.borrow().clone()
-    }
-
-    fn known(&self) -> Ref<'_, Known> {
-        self.known.borrow()
-    }
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but AWS-LC takes minutes to build"
-)]
-fn cryptography() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+/// What reads a sandbox's bytes, for the fuzz target.
+#[cfg(feature = "rig")]
+pub mod rig {
+    pub use crate::credential::{Credential, Swaps};
+    pub use crate::dns::Query;
+    pub use crate::http::{Mask, Masker};
+    pub use crate::tcp::greeting::{Greeting, Progress, progress};
 }

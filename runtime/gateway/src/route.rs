@@ -12,9 +12,10 @@ use runtier_policy::Name;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::journal;
+use crate::shared::Gateway;
 use crate::sockets::Side;
 use crate::stream::Stream;
-use crate::{Gateway, journal};
 
 /// Before the next address is tried too, as in RFC 8305.
 const FOR_OTHER_FAMILY: Duration = Duration::from_millis(250);

@@ -10,8 +10,8 @@ use runtier_policy::{Name, Policy};
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::authority::Signer;
+use crate::credential::Credential;
 use crate::delivery::{Delivery, Failure, read};
-use crate::http::Credential;
 
 pub struct Rules {
     pub title: PolicyInForce,
@@ -92,7 +92,7 @@ fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
         }
     }
     let hosts = delivery.all(&Part::HostRoots).next();
-    let config = ClientConfig::builder_with_provider(crate::cryptography());
+    let config = ClientConfig::builder_with_provider(crate::crypto::cryptography());
     let config = config.with_safe_default_protocol_versions()?;
     Ok(LazyCell::new(Box::new(move || {
         if let Some(found) = hosts.and_then(|file| roots_in(&read(&file.into()).ok()?).ok()) {

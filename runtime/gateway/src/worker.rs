@@ -7,15 +7,16 @@ use std::rc::Rc;
 use runtier_audit::{Event, Log};
 use runtier_container::channel::Channel;
 use runtier_container::sys;
+use runtier_gateway_protocol::{Answer, Authority, Order, Part};
 use runtier_network::firewall::{Firewall, Refusals};
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, has_message, watched};
+use crate::shared::Gateway;
 use crate::slots::Slots;
-use crate::{Gateway, Journal, Known, Rules, Sockets, dns, jail, tcp};
-use runtier_gateway_protocol::{Answer, Authority, Order, Part};
+use crate::{Journal, Known, Rules, Sockets, dns, jail, tcp};
 
 pub struct Start<'a> {
     pub order: Order,

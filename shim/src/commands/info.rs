@@ -18,7 +18,7 @@ pub fn run() -> Result<()> {
             _ => "io.containerd.runtier.v2".into(),
         },
         version: MessageField::some(RuntimeVersion {
-            version: super::VERSION.into(),
+            version: VERSION.into(),
             revision: option_env!("RUNTIER_COMMIT").unwrap_or_default().into(),
             ..Default::default()
         }),
@@ -32,3 +32,5 @@ pub fn run() -> Result<()> {
     };
     wire::write_output(&info.write_to_bytes()?)
 }
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -10,8 +10,7 @@ use anyhow::Result;
 use crate::flags::{Action, Flags};
 use crate::floor::PROGRAM;
 use crate::{helper, wire};
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+use info::VERSION;
 
 const USAGE: &str = "\
 containerd and CRI-O start this program for the runtimes io.containerd.runtier.v2,

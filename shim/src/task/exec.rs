@@ -11,6 +11,7 @@ use containerd_shim_protos::topics::{TASK_EXEC_ADDED_EVENT_TOPIC, TASK_EXEC_STAR
 use containerd_shim_protos::ttrpc::Code;
 use oci_spec::runtime::Process as ProcessSpec;
 
+use super::process::Exec;
 use super::{Process, Task};
 use crate::error::{coded, wrong_state};
 use crate::helper::Job;
@@ -22,12 +23,6 @@ use crate::wire;
 /// How long the exit of a container waits for those of its execs. In the vm tier, an exec stays
 /// until its output has been read.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
-
-pub struct Exec {
-    process: Arc<Process>,
-    /// Taken by the start, which holds the lock to its end.
-    pending: Mutex<Option<Job>>,
-}
 
 impl Task {
     pub fn add_exec(&self, request: ExecProcessRequest) -> Result<()> {

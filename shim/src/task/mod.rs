@@ -44,7 +44,7 @@ pub struct Task {
     shim: Arc<Shim>,
     pub subject: Subject,
     pub init: Arc<Process>,
-    execs: Mutex<HashMap<String, Arc<exec::Exec>>>,
+    execs: Mutex<HashMap<String, Arc<process::Exec>>>,
     /// Execs share it, so that a slow one holds up no other. It guards whether the task is deleted.
     turn: RwLock<bool>,
 }

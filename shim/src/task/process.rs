@@ -1,14 +1,14 @@
 //! One process of a container: its first, or an exec.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use containerd_shim_protos::api::Status;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::error::{already_finished, wrong_state};
-use crate::helper::Launched;
+use crate::helper::{Job, Launched};
 use crate::reaper::Child;
 use crate::record::Ending;
 use crate::stdio::{Names, Streams};
@@ -95,4 +95,10 @@ impl Process {
         let streams = std::mem::take(&mut self.life().streams);
         streams.close();
     }
+}
+
+pub struct Exec {
+    pub process: Arc<Process>,
+    /// Taken by the start, which holds the lock to its end.
+    pub pending: Mutex<Option<Job>>,
 }

@@ -189,3 +189,28 @@ impl ProcSelfFd {
         fs::linkat(&self.0, source, directory, name.as_c_str(), flags)
     }
 }
+
+/// What a server needs of the host. The first two may be `O_PATH` descriptors.
+#[derive(Debug)]
+pub struct HostFiles {
+    /// The directory to share. Its entry `0` is the container's root, and the others are volumes.
+    pub root: OwnedFd,
+    /// `/proc/self/fd`, opened by this very process.
+    pub proc_self_fd: OwnedFd,
+    /// A new inotify instance. Its watches count against the user who made it.
+    pub inotify: OwnedFd,
+}
+
+impl HostFiles {
+    /// Shares `root` from a process that has a /proc.
+    #[cfg(any(test, feature = "rig"))]
+    pub fn open(root: &std::path::Path) -> Self {
+        use rustix::fs::inotify;
+        let open = |path| std::fs::File::open(path).unwrap().into();
+        Self {
+            root: open(root),
+            proc_self_fd: open("/proc/self/fd".as_ref()),
+            inotify: inotify::init(inotify::CreateFlags::CLOEXEC).unwrap(),
+        }
+    }
+}

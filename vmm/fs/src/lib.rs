@@ -41,7 +41,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use checksum::checksum;
 pub use error::Error;
-pub use server::{FileServer, HostFiles};
+pub use host::HostFiles;
+pub use server::FileServer;
 pub use syscalls::{FILE_COMMANDS, SYSCALLS};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -49,3 +49,5 @@ impl Limits {
         }
     }
 }
+
+pub const VERSION: u32 = 2;

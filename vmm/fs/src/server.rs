@@ -1,7 +1,6 @@
 //! The entry point: from a descriptor chain to a reply in guest memory.
 
 use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
@@ -10,36 +9,12 @@ use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
 use virtio_queue::DescriptorChain;
 use vm_memory::{ByteValued, GuestMemoryMmap};
 
+use crate::host::HostFiles;
 use crate::limits::{Limits, MAX_MESSAGE_BYTES};
 use crate::share::Share;
 use crate::{Error, extensions};
 
 const HEADER_BYTES: usize = size_of::<OutHeader>();
-
-/// What a server needs of the host. The first two may be `O_PATH` descriptors.
-#[derive(Debug)]
-pub struct HostFiles {
-    /// The directory to share. Its entry `0` is the container's root, and the others are volumes.
-    pub root: OwnedFd,
-    /// `/proc/self/fd`, opened by this very process.
-    pub proc_self_fd: OwnedFd,
-    /// A new inotify instance. Its watches count against the user who made it.
-    pub inotify: OwnedFd,
-}
-
-impl HostFiles {
-    /// Shares `root` from a process that has a /proc.
-    #[cfg(any(test, feature = "rig"))]
-    pub fn open(root: &std::path::Path) -> Self {
-        use rustix::fs::inotify;
-        let open = |path| std::fs::File::open(path).unwrap().into();
-        Self {
-            root: open(root),
-            proc_self_fd: open("/proc/self/fd".as_ref()),
-            inotify: inotify::init(inotify::CreateFlags::CLOEXEC).unwrap(),
-        }
-    }
-}
 
 /// Serves one directory to one guest. Any number of threads may call [`Self::handle`], and at
 /// least two have to: one request waits for events.

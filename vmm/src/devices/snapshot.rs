@@ -10,7 +10,8 @@ use super::serial::SerialFields;
 use super::virtio::{Device, SavedTransport};
 use super::{Bus, fs};
 use crate::Error;
-use crate::image::{ImageError, Reader, Writer, damaged};
+use crate::error::ImageError;
+use crate::image::{Reader, Writer, damaged};
 
 /// The registers. What lies behind them follows in the image, device by device.
 pub struct BusState {

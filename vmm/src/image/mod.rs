@@ -2,7 +2,7 @@
 //!
 //! The file is a [`Header`], then named records in a fixed order, then the file server's stream.
 //! A record is its name, its length, and a value in postcard's encoding. That encoding has no field
-//! names, so the types that are saved are the format: to extend it, raise [`VERSION`], add a record,
+//! names, so the types that are saved are the format: to extend it, raise `IMAGE_VERSION`, add a record,
 //! and read that record only from files whose header has the new version.
 
 mod reader;
@@ -17,8 +17,9 @@ use vm_memory::ByteValued;
 pub use reader::Reader;
 pub use writer::Writer;
 
+use crate::error::ImageError;
+
 const MAGIC: [u8; 8] = *b"RTVMSTAT";
-pub const VERSION: u32 = 1;
 /// Bounds what a reader allocates at a time.
 const MAX_RECORD: usize = 2 << 20;
 
@@ -29,27 +30,6 @@ pub struct Image {
     pub state: OwnedFd,
     /// The guest's RAM, sparse. It must not change while a machine restored from it runs.
     pub memory: OwnedFd,
-}
-
-/// Why an image was refused.
-#[derive(Debug, thiserror::Error)]
-pub enum ImageError {
-    #[error("the state file is not that of a saved guest")]
-    NotAnImage,
-    #[error("the image has a newer format ({0}) than this program reads ({VERSION})")]
-    Newer(u32),
-    #[error("the image's state file is truncated")]
-    Truncated,
-    #[error("the image's state file is damaged: {0}")]
-    Damaged(String),
-    #[error(
-        "the image's memory file is truncated or damaged: it has {actual} bytes, not {expected}"
-    )]
-    MemoryLength { actual: u64, expected: u64 },
-    #[error("the image is from an incompatible processor: this one lacks {0}")]
-    Processor(String),
-    #[error("the image is of a guest with {saved}, but this one has {given}")]
-    Devices { saved: String, given: String },
 }
 
 pub fn damaged(what: impl ToString) -> crate::Error {

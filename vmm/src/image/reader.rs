@@ -7,9 +7,10 @@ use std::os::unix::fs::FileExt;
 use serde::de::DeserializeOwned;
 use vm_memory::ByteValued;
 
-use super::{HEADER_SIZE, Header, ImageError, MAGIC, MAX_RECORD, VERSION, damaged};
+use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD, damaged};
 use crate::Error;
-use crate::error::During;
+use crate::error::{During, ImageError};
+use crate::limits::IMAGE_VERSION;
 
 const READING: &str = "read the image's state file";
 
@@ -25,7 +26,7 @@ impl Reader {
         if !MAGIC.starts_with(&header.magic[..read.min(MAGIC.len())]) {
             return Err(ImageError::NotAnImage.into());
         }
-        if header.version > VERSION {
+        if header.version > IMAGE_VERSION {
             return Err(ImageError::Newer(header.version).into());
         }
         let length = size.checked_sub(HEADER_SIZE);

@@ -7,7 +7,8 @@ use std::os::unix::fs::FileExt;
 use serde::Serialize;
 use vm_memory::ByteValued;
 
-use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD, VERSION};
+use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD};
+use crate::limits::IMAGE_VERSION;
 
 /// Takes records, and then plain bytes as [`Write`].
 pub struct Writer<'a>(BufWriter<Body<'a>>);
@@ -37,7 +38,7 @@ impl<'a> Writer<'a> {
         let body = self.0.into_inner()?;
         let header = Header {
             magic: MAGIC,
-            version: VERSION,
+            version: IMAGE_VERSION,
             checksum: body.checksum.finalize(),
             length: body.length,
         };

@@ -12,15 +12,18 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use kvm_ioctls::VmFd;
+use kvm_ioctls::{Kvm, VmFd};
+
+pub use self::snapshot::processor_fingerprint;
 
 use self::parts::{Parts, devices};
-pub use self::snapshot::processor_fingerprint;
 use crate::devices::virtio::Worker;
 use crate::devices::{Bus, balloon, fs, mem};
+use crate::error::During;
 use crate::memory::Ram;
 use crate::vcpu::Vcpus;
 use crate::{Config, Error, Resources, arch, probe};
+use parts::Blank;
 
 /// The console shows only emergencies, until a panic makes it verbose. Expedited RCU spares
 /// the guest a wait of several ticks in each mount, namespace and cgroup operation.
@@ -69,6 +72,41 @@ impl Machine {
             let (memory, vcpus) = (&blank.ram.at_boot, blank.config.max_vcpus);
             let entry = arch::load_linux(memory, kernel, initrd, &cmdline.join(" "), vcpus)?;
             arch::start_at(&blank.vcpus[0], entry)
+        })
+    }
+}
+
+impl Parts {
+    pub fn assemble(
+        mut self,
+        kvm: &Kvm,
+        console: OwnedFd,
+        control: OwnedFd,
+        prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
+    ) -> Result<Machine, Error> {
+        let vm = kvm.create_vm().during("create a KVM guest")?;
+        self.ram.give_to(&vm)?;
+        arch::set_up_platform(&vm)?;
+        let (bus, workers) = Bus::new(&self.ram.all, console, self.devices)?;
+        bus.connect(&vm)?;
+        let vcpus = self.processor.create_vcpus(&vm, self.config.max_vcpus)?;
+        prime(Blank {
+            processor: &self.processor,
+            config: &self.config,
+            ram: &self.ram,
+            vm: &vm,
+            bus: &bus,
+            vcpus: &vcpus,
+        })?;
+        let bus = Arc::new(bus);
+        Ok(Machine {
+            processor: self.processor,
+            vcpus: Vcpus::new(vcpus, self.config.vcpus, bus.clone(), self.ram.all.clone())?,
+            bus,
+            workers,
+            control: Some(control),
+            vm,
+            ram: self.ram,
         })
     }
 }

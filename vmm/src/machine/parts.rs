@@ -1,18 +1,19 @@
 //! Puts a machine together, whether it is to boot or to carry on from an image.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
-use kvm_ioctls::{Kvm, VcpuFd, VmFd};
+use kvm_ioctls::{VcpuFd, VmFd};
 
-use super::Machine;
+use crate::devices::Bus;
+use crate::devices::balloon::Balloon;
+use crate::devices::block::Block;
+use crate::devices::mem::Mem;
+use crate::devices::net::Net;
+use crate::devices::rng::Rng;
 use crate::devices::virtio::Device;
-use crate::devices::{
-    Bus, balloon::Balloon, block::Block, mem::Mem, net::Net, rng::Rng, vsock::Vsock,
-};
+use crate::devices::vsock::Vsock;
 use crate::error::During;
 use crate::memory::Ram;
-use crate::vcpu::Vcpus;
 use crate::{Config, Error, arch};
 
 /// All that is made without KVM.
@@ -31,41 +32,6 @@ pub struct Blank<'a> {
     pub vm: &'a VmFd,
     pub bus: &'a Bus,
     pub vcpus: &'a [VcpuFd],
-}
-
-impl Parts {
-    pub fn assemble(
-        mut self,
-        kvm: &Kvm,
-        console: OwnedFd,
-        control: OwnedFd,
-        prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
-    ) -> Result<Machine, Error> {
-        let vm = kvm.create_vm().during("create a KVM guest")?;
-        self.ram.give_to(&vm)?;
-        arch::set_up_platform(&vm)?;
-        let (bus, workers) = Bus::new(&self.ram.all, console, self.devices)?;
-        bus.connect(&vm)?;
-        let vcpus = self.processor.create_vcpus(&vm, self.config.max_vcpus)?;
-        prime(Blank {
-            processor: &self.processor,
-            config: &self.config,
-            ram: &self.ram,
-            vm: &vm,
-            bus: &bus,
-            vcpus: &vcpus,
-        })?;
-        let bus = Arc::new(bus);
-        Ok(Machine {
-            processor: self.processor,
-            vcpus: Vcpus::new(vcpus, self.config.vcpus, bus.clone(), self.ram.all.clone())?,
-            bus,
-            workers,
-            control: Some(control),
-            vm,
-            ram: self.ram,
-        })
-    }
 }
 
 /// All but virtio-fs, which comes last because its state ends an image. The order gives each its

@@ -12,7 +12,8 @@ use super::parts::{Parts, devices};
 use crate::devices::BusState;
 use crate::devices::fs::Fs;
 use crate::error::During;
-use crate::image::{self, Image, Reader, Writer, damaged};
+use crate::image::{Image, Reader, Writer, damaged};
+use crate::limits::IMAGE_VERSION;
 use crate::memory::Ram;
 use crate::{Config, Error, Resources, arch, probe};
 
@@ -22,7 +23,7 @@ pub fn processor_fingerprint(kvm: impl AsFd) -> Result<Vec<u8>, Error> {
     let kvm = kvm.as_fd().try_clone_to_owned();
     let kvm = probe::into_kvm(kvm.during("duplicate /dev/kvm")?);
     let mut bytes = arch::Processor::supported_by(&kvm)?.fingerprint(&kvm)?;
-    bytes.extend(image::VERSION.to_le_bytes());
+    bytes.extend(IMAGE_VERSION.to_le_bytes());
     Ok(bytes)
 }
 

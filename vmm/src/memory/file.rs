@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestRegionMmap};
 
 use super::residence;
+use super::runs::runs;
 use crate::Error;
 use crate::arch::PAGE_SIZE;
-use crate::error::During;
-use crate::image::{ImageError, damaged};
+use crate::error::{During, ImageError};
+use crate::image::damaged;
 
 /// How much is examined and written at a time.
 const CHUNK: usize = 16 << 20;
@@ -78,7 +79,7 @@ impl Extents {
         let holds_data = chunk.chunks(PAGE_SIZE).enumerate().map(|(index, page)| {
             (touched[index] || self.contains(offset + index * PAGE_SIZE)) && page != ZEROS
         });
-        Ok(super::runs(holds_data, PAGE_SIZE))
+        Ok(runs(holds_data, PAGE_SIZE))
     }
 
     fn contains(&self, offset: usize) -> bool {

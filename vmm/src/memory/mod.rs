@@ -4,6 +4,7 @@ mod file;
 mod plugs;
 mod region;
 mod residence;
+mod runs;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,9 @@ use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
-use self::file::Extents;
 pub use self::region::Region;
+
+use self::file::Extents;
 use crate::error::During;
 use crate::image::{Reader, Writer};
 use crate::{Config, Error, arch};
@@ -141,18 +143,6 @@ impl Ram {
         let more_mib = total_mib.saturating_sub(self.boot_mib);
         Ok(self.boot_mib + region.lock().unwrap().request(more_mib, register)?)
     }
-}
-
-/// The stretches where `flags` are set, if each flag stands for `unit`.
-fn runs(flags: impl Iterator<Item = bool>, unit: usize) -> Vec<Range<usize>> {
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    for (index, _) in flags.enumerate().filter(|&(_, set)| set) {
-        match runs.last_mut() {
-            Some(last) if last.end == index * unit => last.end += unit,
-            _ => runs.push(index * unit..(index + 1) * unit),
-        }
-    }
-    runs
 }
 
 fn add_slot(

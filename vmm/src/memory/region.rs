@@ -8,7 +8,7 @@ use rustix::mm::{Advice, MprotectFlags, madvise, mprotect};
 use vm_memory::{GuestMemoryRegion, GuestRegionMmap, MmapRegion};
 
 use super::plugs::{MemState, Plugs};
-use super::runs;
+use super::runs::runs;
 use crate::Error;
 use crate::arch::GrowthArea;
 use crate::error::During;

@@ -5,7 +5,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
 use crate::arch::PAGE_SIZE;
-use crate::image::ImageError;
+use crate::error::ImageError;
 use crate::image::tests::refusal;
 use crate::rig::reader_of;
 

@@ -8,7 +8,8 @@ use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
 use super::reader_of;
-use crate::devices::virtio::{Device, DeviceError, Transport, Worker};
+use crate::devices::virtio::{Device, Transport, Worker};
+use crate::error::DeviceError;
 
 pub const MEMORY_SIZE: u32 = 64 << 20;
 pub const RUNNING: u32 = 0b1111;

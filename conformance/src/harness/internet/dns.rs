@@ -7,7 +7,7 @@ use std::thread;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, ResourceRecord, TYPE};
 
-use super::{Journal, SERVER, SERVER_V6};
+use super::Journal;
 
 /// By first label. These have no IPv6 address.
 const ELSEWHERE: [(&str, &str); 3] = [
@@ -70,3 +70,8 @@ fn answer(resolver: &str, query: &[u8], queries: &Journal, room: usize) -> Vec<u
     }
     reply.build_bytes_vec().unwrap()
 }
+
+/// Every name under .test is at these, unless its first label is in `dns::ELSEWHERE`.
+pub const SERVER: &str = "192.0.2.10";
+
+pub const SERVER_V6: &str = "2001:db8::10";

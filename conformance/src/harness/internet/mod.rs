@@ -3,25 +3,23 @@
 
 mod dns;
 mod echo;
+mod journal;
 mod web;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{fs, thread};
 
 use rustix::net::{AddressFamily, RecvFlags, SocketType, eth};
 
 pub use dns::serve as serve_dns;
+pub use journal::Journal;
 pub use web::pem;
 
 use super::{Case, Network, ip};
+use dns::{SERVER, SERVER_V6};
 
-/// Every name under .test is at these, unless its first label is in `dns::ELSEWHERE`.
-pub const SERVER: &str = "192.0.2.10";
-pub const SERVER_V6: &str = "2001:db8::10";
 /// The same servers at other addresses.
 const OTHERS: [&str; 5] = [
     "192.0.2.11",
@@ -30,23 +28,6 @@ const OTHERS: [&str; 5] = [
     "10.9.0.10",
     "2001:db8::11",
 ];
-
-#[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<Vec<String>>>);
-
-impl Journal {
-    fn note(&self, entry: String) {
-        self.0.lock().unwrap().push(entry);
-    }
-
-    pub fn entries(&self) -> Vec<String> {
-        self.0.lock().unwrap().clone()
-    }
-
-    pub fn has(&self, text: &str) -> bool {
-        self.entries().iter().any(|entry| entry.contains(text))
-    }
-}
 
 pub struct Internet {
     /// `RESOLVER NAME`

@@ -1,6 +1,6 @@
 //! The eBPF program that enforces device rules on cgroup v2.
 
-use super::devices::{ALL_ACCESS, Rule};
+use super::device_rule::{ALL_ACCESS, Rule};
 use crate::bpf::Operand::{From, Value};
 use crate::bpf::Operation::{And, Or, ShiftRight};
 use crate::bpf::{Program, Test, Width};

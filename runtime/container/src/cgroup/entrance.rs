@@ -7,8 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid};
 
+use super::Cgroup;
+use super::files::write;
 use super::layout::hierarchies_of;
-use super::{Cgroup, write};
 use crate::channel::Channel;
 use crate::{Child, Context, Error, ProcessHandle, Result, sys};
 

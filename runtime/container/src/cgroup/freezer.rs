@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Cgroup, read, write};
+use super::Cgroup;
+use super::files::{read, write};
 use crate::{Error, Result};
 
 const FREEZE_LIMIT: Duration = Duration::from_secs(10);

@@ -1,18 +1,17 @@
 //! Finding the host's hierarchies, and making a container's folders in them.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use oci_spec::runtime::{Linux, Spec};
-use rustix::fs::{Access, access, statfs};
+use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::systemd::Scope;
-use super::{Cgroup, Hierarchy, ownership, rdt, read, write};
+use super::files::{read, write};
+use super::host::{CGROUP_ROOT, host_is_unified, without_dots};
+use super::{Cgroup, Hierarchy, RdtGroup, Scope, ownership};
 use crate::spec::SpecExt;
 use crate::{Context, Error, Result, mountinfo};
-
-pub const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 /// The caller's say in where a container's cgroups go.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,10 +20,6 @@ pub struct Placement {
     pub systemd: bool,
     /// Goes without the cgroups that the user may not create, as long as no limit needs them.
     pub rootless: bool,
-}
-
-pub fn host_is_unified() -> bool {
-    statfs(CGROUP_ROOT).is_ok_and(|fs| fs.f_type == libc::CGROUP2_SUPER_MAGIC)
 }
 
 impl Cgroup {
@@ -70,7 +65,7 @@ impl Cgroup {
             rootless: placement.rootless,
             rdt: spec
                 .linux_field(Linux::intel_rdt)
-                .map(|rdt| rdt::Group::plan(rdt, id))
+                .map(|rdt| RdtGroup::plan(rdt, id))
                 .transpose()?,
             scope,
             mark: Some(ownership::new_mark()),
@@ -120,19 +115,6 @@ impl Cgroup {
         self.mark_as_ours();
         Ok(())
     }
-}
-
-/// The path as a relative one, with `..` unable to climb above its start.
-pub(super) fn without_dots(path: &Path) -> PathBuf {
-    let mut clean = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => clean.push(name),
-            Component::ParentDir => drop(clean.pop()),
-            _ => {}
-        }
-    }
-    clean
 }
 
 fn may_create(dir: &Path) -> bool {

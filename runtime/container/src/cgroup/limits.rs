@@ -5,8 +5,9 @@ use std::path::Path;
 use libcgroups::common::{CgroupManager, ControllerOpt};
 use oci_spec::runtime::{LinuxBlockIo, LinuxResources};
 
+use super::Cgroup;
+use super::files::{read, write};
 use super::merge::merge;
-use super::{Cgroup, read, write};
 use crate::{Error, Result};
 
 impl Cgroup {

@@ -5,8 +5,9 @@ use std::path::Path;
 use oci_spec::runtime::{LinuxBlockIo, LinuxCpu, LinuxMemory, LinuxResources};
 use rustix::io::Errno;
 
+use super::Cgroup;
+use super::files::{read, write};
 use super::limits::throttles;
-use super::{Cgroup, read, write};
 use crate::{Error, Result};
 
 impl Cgroup {

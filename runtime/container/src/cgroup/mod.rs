@@ -2,10 +2,13 @@
 
 mod confine;
 mod device_filter;
+mod device_rule;
 mod devices;
 mod entrance;
 pub mod figures;
+mod files;
 mod freezer;
+mod host;
 mod layout;
 mod limits;
 mod limits_v1;
@@ -18,8 +21,7 @@ mod removal;
 mod stats;
 mod systemd;
 
-use std::fs;
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -28,13 +30,15 @@ use serde::{Deserialize, Serialize};
 pub use devices::is_always_allowed;
 pub use entrance::Entrance;
 pub use figures::Stats;
-pub use layout::{CGROUP_ROOT, Placement, host_is_unified};
+pub use host::{CGROUP_ROOT, host_is_unified};
+pub use layout::Placement;
 pub use merge::merge;
 pub use oom::OomWatch;
 pub use oom_echo::OomEcho;
 pub use systemd::check_harmless_properties;
 
-use crate::{Context, Error, Result};
+use crate::{Error, Result};
+use files::{read, subtree};
 
 /// The container's folder in one hierarchy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,10 +60,10 @@ pub struct Cgroup {
     rootless: bool,
     /// The container's own group in the resctrl file system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    rdt: Option<rdt::Group>,
+    rdt: Option<RdtGroup>,
     /// The unit that owns the folders, under the systemd driver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    scope: Option<systemd::Scope>,
+    scope: Option<Scope>,
     /// What the cgroup is labelled with while it is this container's.
     #[serde(default)]
     mark: Option<String>,
@@ -131,32 +135,31 @@ impl Cgroup {
     }
 }
 
-fn read(dir: &Path, file: &str) -> Result<String> {
-    let path = dir.join(file);
-    let text = fs::read_to_string(&path).with_action(|| format!("read {}", path.display()))?;
-    Ok(text.trim_end().to_owned())
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct RdtGroup {
+    id: String,
+    dir: PathBuf,
+    /// A group that the spec names by `closID` is shared, and outlives the container.
+    shared: bool,
 }
 
-fn write(dir: &Path, file: &str, value: impl ToString) -> Result<()> {
-    let (path, value) = (dir.join(file), value.to_string());
-    let opened = fs::File::options().write(true).open(&path);
-    opened
-        .and_then(|mut file| file.write_all(value.as_bytes()))
-        .with_action(|| format!("failed to write {value:?} to {}", path.display()))
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Scope {
+    instance: Instance,
+    slice: String,
+    name: String,
+    /// Tells our unit from another container's that has the same name.
+    description: String,
+    annotations: BTreeMap<String, String>,
+    /// Whether an OOM kill takes every process. systemd can be told only at the start.
+    oom_group: bool,
 }
 
-/// A cgroup and all below it, parents first.
-fn subtree(top: &Path) -> Vec<PathBuf> {
-    let mut dirs = vec![top.to_owned()];
-    let mut next = 0;
-    while let Some(dir) = dirs.get(next) {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        dirs.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-        next += 1;
-    }
-    dirs
+/// Which systemd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Instance {
+    System,
+    User,
 }

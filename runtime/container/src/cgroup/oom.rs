@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::inotify;
 
-use super::{Cgroup, stats, write};
+use super::files::write;
+use super::{Cgroup, stats};
 use crate::{Context, Result};
 
 /// Polls readable when the kernel may have killed a process of the cgroup for want of memory.

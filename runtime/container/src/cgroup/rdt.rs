@@ -5,20 +5,12 @@ use std::path::PathBuf;
 use libcontainer::process::intel_rdt::{find_resctrl_mount_point, setup_intel_rdt};
 use oci_spec::runtime::LinuxIntelRdt;
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 
-use super::{Cgroup, write};
+use super::files::write;
+use super::{Cgroup, RdtGroup};
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Group {
-    id: String,
-    dir: PathBuf,
-    /// A group that the spec names by `closID` is shared, and outlives the container.
-    shared: bool,
-}
-
-impl Group {
+impl RdtGroup {
     pub fn plan(rdt: &LinuxIntelRdt, id: &str) -> Result<Self> {
         let mount = find_resctrl_mount_point().map_err(|error| {
             Error::library(

@@ -6,9 +6,9 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::files::{subtree, write};
 use super::freezer::settle;
-use super::systemd::Scope;
-use super::{Cgroup, subtree, write};
+use super::{Cgroup, Scope};
 use crate::{Context, ProcessHandle, Result};
 
 /// A dying process with much memory to free stays in its cgroup for a while.

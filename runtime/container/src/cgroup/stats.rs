@@ -5,11 +5,12 @@ use std::path::Path;
 
 use libcgroups::stats::{parse_single_value, supported_page_sizes};
 
+use super::Cgroup;
 use super::figures::{
     BlockIo, Cpu, CpuUsage, Cpuset, IoEntry, Memory, Pids, Pressure, Stall, Stats, Throttling,
     Usage,
 };
-use super::{Cgroup, read};
+use super::files::read;
 
 /// /proc's clock ticks, in which v1 counts user and system time.
 const NANOSECONDS_PER_TICK: u64 = 10_000_000;

@@ -3,28 +3,33 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use oci_spec::runtime::{Linux, LinuxNamespaceType};
+use oci_spec::runtime::{Linux, LinuxNamespaceType, Spec};
 use rustix::fs::{CWD, symlinkat};
 use rustix::io::Errno;
 
 use super::bind;
-use super::mounts::{Mounter, NewMount};
+use super::new_mount::NewMount;
 use super::root::{Node, Root};
-use crate::cgroup::CGROUP_ROOT;
+use crate::cgroup::{CGROUP_ROOT, Cgroup};
 use crate::spec::SpecExt;
 use crate::spec::mount_options::MountOptions;
 use crate::sys::MountChange;
 use crate::{Context, Result};
 
 /// Returns the new mount.
-pub fn mount(mounter: &Mounter<'_>, target: OwnedFd, options: &MountOptions) -> Result<OwnedFd> {
-    if mounter.cgroup.is_unified() {
-        return mount_unified(mounter, &target, options);
+pub fn mount(
+    spec: &Spec,
+    cgroup: &Cgroup,
+    target: OwnedFd,
+    options: &MountOptions,
+) -> Result<OwnedFd> {
+    if cgroup.is_unified() {
+        return mount_unified(spec, cgroup, &target, options);
     }
     let mut tmpfs = NewMount::of_kind("tmpfs", options.flags & !libc::MS_RDONLY, "mode=755");
-    tmpfs.label(mounter.spec.linux_field(Linux::mount_label));
+    tmpfs.label(spec.linux_field(Linux::mount_label));
     let folder = Root::from(tmpfs.mount_on(&target)?);
-    for hierarchy in mounter.cgroup.hierarchies() {
+    for hierarchy in cgroup.hierarchies() {
         let Some(name) = hierarchy.mount.file_name() else {
             continue;
         };
@@ -47,7 +52,8 @@ pub fn mount(mounter: &Mounter<'_>, target: OwnedFd, options: &MountOptions) -> 
 }
 
 fn mount_unified(
-    mounter: &Mounter<'_>,
+    spec: &Spec,
+    cgroup: &Cgroup,
     target: &OwnedFd,
     options: &MountOptions,
 ) -> Result<OwnedFd> {
@@ -56,8 +62,8 @@ fn mount_unified(
     match new.mount_on(target) {
         // A user namespace may mount it only with a cgroup namespace of its own.
         Err(error) if error.is(Errno::PERM) || error.is(Errno::BUSY) => {
-            let private = mounter.spec.creates_namespace(LinuxNamespaceType::Cgroup);
-            let own = mounter.cgroup.dir("").filter(|_| private);
+            let private = spec.creates_namespace(LinuxNamespaceType::Cgroup);
+            let own = cgroup.dir("").filter(|_| private);
             bind_folder(own.unwrap_or(Path::new(CGROUP_ROOT)), target, options)
         }
         other => other,

@@ -8,6 +8,7 @@ mod cgroupfs;
 mod copy_up;
 mod devices;
 mod mounts;
+mod new_mount;
 mod pivot;
 mod restrict;
 mod root;

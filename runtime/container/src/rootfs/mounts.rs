@@ -1,14 +1,13 @@
 //! One entry of the spec's `mounts`.
 
-use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use oci_spec::runtime::{Linux, Mount, Spec};
 use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, openat};
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
 
+use super::new_mount::NewMount;
 use super::root::{Node, Root, file_type};
 use super::{bind, cgroupfs, copy_up};
 use crate::cgroup::Cgroup;
@@ -148,7 +147,7 @@ impl Mounter<'_> {
             new.label(self.spec.linux_field(Linux::mount_label));
         }
         match kind {
-            "cgroup" => cgroupfs::mount(self, target, options),
+            "cgroup" => cgroupfs::mount(self.spec, self.cgroup, target, options),
             "tmpfs" if options.copy_up => {
                 let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
                 let covered = openat(&target, ".", flags, Mode::empty()).action("tmpcopyup")?;
@@ -193,45 +192,4 @@ impl Mounter<'_> {
 
 fn is_procfs(fd: impl AsFd) -> bool {
     fstatfs(fd).is_ok_and(|fs| fs.f_type == PROC_SUPER_MAGIC)
-}
-
-/// The arguments of `mount(2)`.
-pub struct NewMount<'a> {
-    pub source: &'a Path,
-    pub kind: &'a str,
-    pub flags: u64,
-    pub data: Vec<String>,
-}
-
-impl<'a> NewMount<'a> {
-    pub fn of_kind(kind: &'a str, flags: u64, data: &str) -> Self {
-        let (source, data) = (Path::new(kind), vec![data.to_owned()]);
-        Self {
-            source,
-            kind,
-            flags,
-            data,
-        }
-    }
-
-    pub fn label(&mut self, label: Option<&String>) {
-        self.data
-            .extend(label.map(|label| format!("context=\"{label}\"")));
-    }
-
-    /// Mounts on "." after entering the directory, which needs neither a name nor /proc. The
-    /// descriptor-based calls would cut options at 256 bytes, too short for overlayfs.
-    /// Returns the new mount.
-    pub fn mount_on(&self, directory: &OwnedFd) -> Result<OwnedFd> {
-        let data = CString::new(self.data.join(",")).action("encode the mount's options")?;
-        let flags = MountFlags::from_bits_retain(
-            u32::try_from(self.flags).expect("mount flags have 32 bits"),
-        );
-        rustix::process::fchdir(directory)
-            .and_then(|()| {
-                rustix::mount::mount(self.source, ".", self.kind, flags, data.as_c_str())
-            })
-            .with_action(|| format!("mount {}", self.kind))?;
-        Root::mounted_on(directory.try_clone().action("duplicate a descriptor")?)
-    }
 }

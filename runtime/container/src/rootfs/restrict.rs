@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::bind::{attach, clone_tree};
 use super::devices::open_null;
-use super::mounts::NewMount;
+use super::new_mount::NewMount;
 use super::root::{Root, file_type};
 use crate::sys::MountChange;
 use crate::{Context, Error, Result};

@@ -1,5 +1,6 @@
 //! Answers every query of the sandbox, whichever server it was meant for.
 
+mod framing;
 mod query;
 mod upstream;
 
@@ -14,15 +15,15 @@ use runtier_policy::Name;
 use rustix::net::{SendFlags, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UdpSocket;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 pub use query::Query;
 
-use crate::Gateway;
+use crate::shared::Gateway;
 use crate::stream::Stream;
+use framing::{read_message, write_message};
 use query::MAX_QUERY;
 
 /// Past it, the one that has waited longest fails.
@@ -74,18 +75,6 @@ pub async fn serve_stream(gateway: &Rc<Gateway>, mut stream: Stream) -> io::Resu
         write_message(&mut stream, &reply.ok_or(io::ErrorKind::InvalidData)?).await?;
     }
     Ok(())
-}
-
-async fn read_message(stream: &mut Stream) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut message).await?;
-    Ok(message)
-}
-
-async fn write_message(stream: &mut Stream, message: &[u8]) -> io::Result<()> {
-    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
-    let framed = [&length.to_be_bytes(), message].concat();
-    stream.write_all(&framed).await
 }
 
 async fn answer(

@@ -8,7 +8,7 @@ use runtier_policy::Name;
 use simple_dns::{CLASS, Packet, PacketFlag, Question, RCODE, ResourceRecord, TYPE};
 use tokio::time::timeout;
 
-use super::{read_message, write_message};
+use super::framing::{read_message, write_message};
 use crate::sockets::{Side, Sockets};
 use crate::{Rules, random};
 

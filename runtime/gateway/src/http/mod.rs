@@ -1,5 +1,7 @@
 //! HTTP/1, where the gateway reads it: in the clear, and inside TLS to a secret's host.
 
+mod duplex;
+mod limits;
 mod paced;
 mod request;
 mod secrets;
@@ -7,30 +9,20 @@ mod session;
 mod upstream;
 
 use std::io::{self, Cursor};
-use std::time::Duration;
 
 use runtier_policy::Name;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
+pub use limits::{MAX_HEAD, MAX_HEADERS, REQUEST_TOO_LARGE};
 pub use request::host_in;
-pub use secrets::Credential;
 #[cfg(feature = "rig")]
-pub use secrets::{Mask, Masker, Swaps};
+pub use secrets::{Mask, Masker};
 
 use crate::route::Route;
 use crate::stream::Stream;
-use session::Session;
-
-pub const MAX_HEAD: usize = 128 << 10;
-pub const MAX_HEADERS: usize = 1000;
-pub const REQUEST_TOO_LARGE: &str = "the request has more than 1,000 headers or 128 KiB of them";
-const REPLY_TOO_LARGE: &str = "the reply has more than 1,000 headers or 128 KiB of them";
-/// What rustls may hold for a peer that has stalled.
-const TLS_BUFFER: usize = 32 << 10;
-
-trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Duplex for T {}
+use limits::TLS_BUFFER;
+use session::{Session, discard_rest};
 
 /// `said` has been read from the client already.
 pub async fn serve(
@@ -69,13 +61,4 @@ pub async fn turn_away(mut client: Stream) -> io::Result<()> {
         format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\nruntier: {REQUEST_TOO_LARGE}\n");
     client.write_all(reply.as_bytes()).await?;
     discard_rest(client).await
-}
-
-/// Closing with bytes unread would reset the connection, and the client might miss our answer.
-async fn discard_rest(mut client: Stream) -> io::Result<()> {
-    client.shut();
-    let mut nowhere = tokio::io::sink();
-    let rest = tokio::io::copy(&mut client, &mut nowhere);
-    let _ = tokio::time::timeout(Duration::from_secs(2), rest).await;
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! One client's connection to one host.
 
+use std::time::Duration;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
@@ -16,10 +18,13 @@ use runtier_audit::Event;
 use runtier_policy::Name;
 use tokio::io::AsyncWriteExt;
 
+use super::duplex::Duplex;
+use super::limits::REPLY_TOO_LARGE;
 use super::paced::Paced;
-use super::secrets::{self, Mask, Masked, Swaps, websocket};
+use super::secrets::{self, Mask, Masked, websocket};
 use super::upstream::Upstream;
-use super::{Duplex, MAX_HEAD, MAX_HEADERS, REPLY_TOO_LARGE, REQUEST_TOO_LARGE, request};
+use super::{MAX_HEAD, MAX_HEADERS, REQUEST_TOO_LARGE, request};
+use crate::credential::Swaps;
 use crate::delivery::Failure;
 use crate::route::Route;
 use crate::stream::Stream;
@@ -94,7 +99,7 @@ impl<'a> Session<'a> {
             // hyper has answered with 431.
             Err(error) if error.is_parse_too_large() => {
                 let _ = self.deny(REQUEST_TOO_LARGE);
-                return super::discard_rest(self.client.clone()).await;
+                return discard_rest(self.client.clone()).await;
             }
             Err(_) if self.has_hung_up.get() => return Ok(()),
             served => served.map_err(io::Error::other)?,
@@ -213,4 +218,13 @@ fn refusal(status: StatusCode, reason: &str) -> Reply {
     *reply.status_mut() = status;
     (reply.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
     reply
+}
+
+/// Closing with bytes unread would reset the connection, and the client might miss our answer.
+pub async fn discard_rest(mut client: Stream) -> io::Result<()> {
+    client.shut();
+    let mut nowhere = tokio::io::sink();
+    let rest = tokio::io::copy(&mut client, &mut nowhere);
+    let _ = tokio::time::timeout(Duration::from_secs(2), rest).await;
+    Ok(())
 }

@@ -12,8 +12,10 @@ use rustls::pki_types::ServerName;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsConnector;
 
+use super::duplex::Duplex;
+use super::limits::TLS_BUFFER;
 use super::paced::Paced;
-use super::{Duplex, MAX_HEAD, MAX_HEADERS, TLS_BUFFER};
+use super::{MAX_HEAD, MAX_HEADERS};
 use crate::delivery::Failure;
 use crate::route::Route;
 use crate::stream::Stream;

@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn nothing_is_concluded_from_a_part_of_a_greeting() {
-        let config = ClientConfig::builder_with_provider(crate::cryptography())
+        let config = ClientConfig::builder_with_provider(crate::crypto::cryptography())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(RootCertStore::empty());

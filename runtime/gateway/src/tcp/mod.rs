@@ -17,11 +17,12 @@ use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 
+use crate::dns;
 use crate::journal::NO_RULE;
 use crate::route::Route;
+use crate::shared::Gateway;
 use crate::slots::Slot;
 use crate::stream::{self, Stream};
-use crate::{Gateway, dns};
 
 pub const MAX_CONNECTIONS: usize = 1024;
 /// How long to wait after `accept` has failed.

@@ -3,40 +3,33 @@
 //! On the host they share a map that has the tap at [`TAP`], and each link under its VLAN. The tap
 //! leaves it when the VMM dies, and from then on they pass everything as if they were not there.
 
+mod fragments;
 mod outbound;
 mod policed;
 mod sort;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Test::{Equal, Unequal};
-use runtier_container::bpf::{self, InterfaceMap, Kind, Label, Program, Width};
+use runtier_container::bpf::{InterfaceMap, Program, Width};
 
-use crate::LO;
+pub use fragments::TAP;
 pub use outbound::{Identity, outbound};
 pub use policed::Flows;
+
+use crate::LO;
+use fragments::{
+    PACKET_TYPE, POP_VLAN, PUSH_VLAN, SCRATCH, SEND_COPY, SOCKET_COOKIE, STORE_BYTES, begin,
+    call_on_packet, end, redirect, require_tap,
+};
 use sort::{ETHER_TYPE, ETHER_TYPE_AT, Exits, PACKET, sort, wire};
 
-/// No VLAN has this number.
-pub const TAP: u32 = 0;
 /// IEEE 802's EtherType for local experiments. It takes a frame on `lo` away from the IP stack.
 pub const DIVERTED: u16 = 0x88b5;
 
 const GO_ON: i32 = -1;
-
-// Fields of `struct __sk_buff`.
-const PACKET_TYPE: i16 = 4;
-const SCRATCH: i16 = ETHER_TYPE - 8;
-
-const LOOK_UP: i32 = 1;
-const STORE_BYTES: i32 = 9;
-const SEND_COPY: i32 = 13;
-const PUSH_VLAN: i32 = 18;
-const POP_VLAN: i32 = 19;
-const REDIRECT: i32 = 23;
-const SOCKET_COOKIE: i32 = 46;
 
 /// For what arrives on one of the host's links. The host keeps what its own sockets wait for, so
 /// that it can still open connections: Docker's resolver does, from inside the namespace.
@@ -131,45 +124,4 @@ pub fn loopback(
     call_on_packet(&mut program, SEND_COPY, &lo);
     set_ether_type(&mut program, ETHER_TYPE);
     end(program, here, GO_ON)
-}
-
-fn begin() -> Program {
-    let mut program = Program::default();
-    program.set(PACKET, From(1));
-    program
-}
-
-fn end(mut program: Program, last: Label, verdict: i32) -> io::Result<OwnedFd> {
-    program.place(last);
-    program.exit_with(verdict);
-    bpf::load(Kind::TrafficClassifier, &program.assemble())
-}
-
-fn call_on_packet(program: &mut Program, helper: i32, arguments: &[bpf::Operand]) {
-    program.set(1, From(PACKET));
-    for (register, argument) in (2..).zip(arguments) {
-        program.set(register, *argument);
-    }
-    program.call(helper);
-}
-
-/// Out of the interface in register 1.
-fn redirect(program: &mut Program) {
-    program.set(2, Value(0));
-    program.call(REDIRECT);
-    program.exit();
-}
-
-fn require_tap(program: &mut Program, map: &InterfaceMap, gone: Label) {
-    program.set(0, Value(TAP.cast_signed()));
-    look_up(program, map, gone);
-}
-
-/// Replaces the key in register 0 with a pointer to its interface's index.
-fn look_up(program: &mut Program, map: &InterfaceMap, absent: Label) {
-    program.store(Width::Word, SCRATCH, 0);
-    program.set_map(1, map.as_fd());
-    program.point_to_stack(2, SCRATCH);
-    program.call(LOOK_UP);
-    program.jump_if(0, Equal, Value(0), absent);
 }

@@ -13,8 +13,9 @@ use runtier_container::bpf::Operation::And;
 use runtier_container::bpf::Test::{Equal, Unequal};
 use runtier_container::bpf::{FRAME, InterfaceMap, Label, Program, Register, Width};
 
+use super::TAP;
+use super::fragments::{POP_VLAN, begin, call_on_packet, end, look_up, redirect};
 use super::sort::{ETHER_TYPE_AT, IP_AT, PACKET, copy_to_stack, wire};
-use super::{POP_VLAN, TAP, begin, call_on_packet, end, look_up, redirect};
 
 pub const DROP: i32 = 2;
 pub const VLAN_TAG: i16 = 24;

@@ -12,11 +12,12 @@ use runtier_container::bpf::Operation::{Add, And};
 use runtier_container::bpf::Test::{AnyBitOf, Equal, Unequal};
 use runtier_container::bpf::{FRAME, InterfaceMap, Label, Program, RecentMap, Register, Width};
 
+use super::TAP;
+use super::fragments::{
+    LOOK_UP, POP_VLAN, PUSH_VLAN, STORE_BYTES, begin, call_on_packet, end, look_up, redirect,
+};
 use super::outbound::{DROP, VLAN_TAG};
 use super::sort::{ETHER_TYPE_AT, Exits, IP_AT, PACKET, copy_to_stack, sort, wire};
-use super::{
-    LOOK_UP, POP_VLAN, PUSH_VLAN, STORE_BYTES, TAP, begin, call_on_packet, end, look_up, redirect,
-};
 
 // A flow, on the stack below all that the other programs use. With only its first two fields and
 // `IS_WAY_BACK`, it stands for the way back to one of the guest's addresses.

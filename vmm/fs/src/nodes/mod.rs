@@ -26,15 +26,12 @@ use crate::limits::Limits;
 use crate::name::Name;
 use descriptors::{Descriptors, Need};
 use index::Index;
-pub use node::{Location, Node};
+pub use node::{Location, Node, NodeId};
 use numbers::Numbers;
 pub use saved::describe_path;
 pub use survey::Survey;
 pub use table::{Sighting, Table};
 use view::GuestView;
-
-/// Never reused, so a stale one cannot come to mean another file.
-pub type NodeId = u64;
 
 pub struct Nodes {
     nodes: HashMap<NodeId, Node>,

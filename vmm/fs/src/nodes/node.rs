@@ -5,7 +5,7 @@ use std::ffi::CString;
 use rustix::fs::FileType;
 use rustix::io::Result;
 
-use super::{GuestView, NodeId};
+use super::GuestView;
 use crate::host::{Identity, Status, Time};
 use crate::name::Name;
 
@@ -102,3 +102,6 @@ impl Node {
         self.lookups == 0 && self.children == 0 && self.handles == 0
     }
 }
+
+/// Never reused, so a stale one cannot come to mean another file.
+pub type NodeId = u64;

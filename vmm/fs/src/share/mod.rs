@@ -7,8 +7,10 @@ mod dispatch;
 mod entries;
 mod events;
 mod listing;
+mod lock_table;
 mod locks;
 mod open;
+mod retries;
 mod transfer;
 mod xattrs;
 
@@ -18,16 +20,17 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{FileType, Mode};
 use rustix::io::Result;
 
+pub use create::NewEntry;
+pub use transfer::Extent;
+
 use crate::handles::{HandleId, Handles, OpenFile};
 use crate::host::ProcSelfFd;
 use crate::limits::Limits;
 use crate::nodes::{NodeId, Nodes, Table};
 use crate::watches::Watches;
 use crate::{Error, HostFiles, lock};
-pub use create::NewEntry;
-use locks::Locks;
-use open::Retries;
-pub use transfer::Extent;
+use lock_table::Locks;
+use retries::Retries;
 
 /// A lock that is held while another is taken comes earlier in this order: those of one file,
 /// `nodes`, then any other. Only the first kind is held during a call that may wait for a disk.

@@ -4,7 +4,6 @@
 //! But Linux answers `ESTALE` from an open by looking the whole path up afresh and trying once
 //! more. So an open that rests on outdated facts is refused, and its second try is let through.
 
-use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -17,36 +16,6 @@ use crate::handles::{HandleId, OpenFile};
 use crate::host::Status;
 use crate::lock;
 use crate::nodes::{NodeId, Nodes, Table};
-
-const MAX_RETRIES: usize = 4096;
-
-/// The guest threads that have been told to try an open again.
-#[derive(Default)]
-pub struct Retries(HashSet<libc::pid_t>);
-
-impl Retries {
-    pub fn saved(&self) -> Vec<libc::pid_t> {
-        self.0.iter().copied().collect()
-    }
-
-    pub fn restored(threads: Vec<libc::pid_t>) -> Option<Self> {
-        (threads.len() <= MAX_RETRIES).then(|| Self(threads.into_iter().collect()))
-    }
-
-    /// Returns the error that makes the caller try again.
-    pub fn begin(&mut self, caller: &Context) -> Errno {
-        if self.0.len() == MAX_RETRIES {
-            self.0.clear();
-        }
-        self.0.insert(caller.pid);
-        Errno::STALE
-    }
-
-    /// Returns whether the caller was on its second try.
-    pub fn end(&mut self, caller: &Context) -> bool {
-        self.0.remove(&caller.pid)
-    }
-}
 
 /// Keeps only the access mode and `O_APPEND`. The guest kernel turns `O_TRUNC` and `O_SYNC`
 /// into requests of their own, and no other flag is the host's business.

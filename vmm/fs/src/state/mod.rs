@@ -4,12 +4,11 @@
 mod records;
 mod stream;
 
+pub use crate::limits::VERSION;
 pub use records::{
     Listed, LockKind, Record, SavedContents, SavedFile, SavedHandle, SavedNode, SavedView,
 };
 pub use stream::{Reader, Writer};
-
-pub const VERSION: u32 = 2;
 
 /// Nodes or directory entries in one record.
 pub const BATCH: usize = 1024;

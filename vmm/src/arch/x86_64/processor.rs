@@ -10,8 +10,8 @@ use super::features::Features;
 use super::layout::{MMIO_END, MMIO_START};
 use super::{cpuid, long_mode, msrs};
 use crate::Error;
-use crate::error::During;
-use crate::image::{ImageError, Reader, Writer, damaged};
+use crate::error::{During, ImageError};
+use crate::image::{Reader, Writer, damaged};
 
 /// The model of processor that a guest has.
 pub struct Processor {

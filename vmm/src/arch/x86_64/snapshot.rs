@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::vcpu_state::VcpuState;
 use super::{Processor, msrs};
 use crate::Error;
-use crate::error::During;
-use crate::image::{ImageError, Reader, Writer};
+use crate::error::{During, ImageError};
+use crate::image::{Reader, Writer};
 
 /// The requests that saving makes of a confined VMM. Each only reads the guest's own state.
 pub const SAVING_REQUESTS: [u64; 12] = [

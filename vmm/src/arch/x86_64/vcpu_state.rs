@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::msrs::{self, Msr};
 use crate::Error;
-use crate::error::During;
-use crate::image::ImageError;
+use crate::error::{During, ImageError};
 
 #[derive(Serialize, Deserialize)]
 pub struct VcpuState {

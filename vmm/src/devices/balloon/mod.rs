@@ -8,8 +8,9 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_BALLOON;
 
-use super::virtio::{Description, Device, DeviceError, Ring};
+use super::virtio::{Description, Device, Ring};
 use crate::Error;
+use crate::error::DeviceError;
 use crate::image::{Reader, Writer};
 
 /// Linux reports free runs of 128 KiB and up. With its default of 2 MiB it would keep whatever is

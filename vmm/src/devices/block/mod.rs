@@ -15,9 +15,10 @@ use virtio_bindings::virtio_blk::{
 };
 use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
 
-use super::virtio::{Buffers, Description, Device, DeviceError, Request, Ring};
+use super::virtio::{Buffers, Description, Device, Request, Ring};
 use crate::Error;
-use crate::image::{ImageError, Reader, Writer};
+use crate::error::{DeviceError, ImageError};
+use crate::image::{Reader, Writer};
 
 const SECTOR: u64 = 512;
 const QUEUE_SIZE: u16 = 256;

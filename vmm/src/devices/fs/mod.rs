@@ -2,15 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use runtier_fs::{FileServer, HostFiles};
 use virtio_bindings::virtio_ids::VIRTIO_ID_FS;
 use virtio_queue::DescriptorChain;
 use vm_memory::GuestMemoryMmap;
 
-use super::virtio::{Description, Device, DeviceError, Handler};
+use super::virtio::{Description, Device, Handler};
 use crate::Error;
+use crate::error::DeviceError;
 use crate::image::{Reader, Writer};
 
 /// The source to name when mounting the share as `virtiofs`.

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 
 use virtio_bindings::virtio_ids::VIRTIO_ID_MEM;
 
-use super::virtio::{Description, Device, DeviceError, Request, Ring};
+use super::virtio::{Description, Device, Request, Ring};
+use crate::error::DeviceError;
 use crate::memory::Region;
 
 /// New memory comes online at once, and is open to the kernel's own pages: a workload may spend its

@@ -15,7 +15,9 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MRG_RXBUF,
 };
 
-use super::virtio::{Buffers, Description, Device, DeviceError, Request, Ring};
+use super::virtio::{Buffers, Description, Device, Request, Ring};
+use crate::error::DeviceError;
+use tap::HEADER_SIZE;
 
 const TO_GUEST: usize = 0;
 const FROM_GUEST: usize = 1;
@@ -27,7 +29,6 @@ const FEATURES: u64 = 1 << VIRTIO_NET_F_CSUM
     | 1 << VIRTIO_NET_F_GUEST_TSO6
     | 1 << VIRTIO_NET_F_MRG_RXBUF;
 
-const HEADER_SIZE: usize = 12;
 /// Where the header says how many buffers the frame fills. The tap leaves that to us.
 const BUFFER_COUNT: usize = 10;
 /// The header, then 64 KiB with room for an IPv6 header, an Ethernet header and VLAN tags.

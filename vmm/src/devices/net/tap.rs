@@ -4,8 +4,6 @@ use std::ffi::{c_int, c_ulong};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use super::HEADER_SIZE;
-
 const MODE: c_int = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
 const OFFLOADS: u32 = libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6;
 
@@ -32,3 +30,5 @@ pub fn configure(tap: &OwnedFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(fd, libc::TUNSETOFFLOAD, c_ulong::from(OFFLOADS)) })?;
     Ok(rustix::io::ioctl_fionbio(tap, true)?)
 }
+
+pub const HEADER_SIZE: usize = 12;

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use rustix::rand::{GetRandomFlags, getrandom};
 use virtio_bindings::virtio_ids::VIRTIO_ID_RNG;
 
-use super::virtio::{Description, Device, DeviceError, Ring};
+use super::virtio::{Description, Device, Ring};
+use crate::error::DeviceError;
 
 /// A device may return less than was asked for, and Linux asks for 64 bytes at a time.
 const MAX_REPLY: usize = 256;

@@ -8,8 +8,8 @@ use rustix::mm::{Advice, madvise};
 use virtio_queue::DescriptorChain;
 use vm_memory::{GuestMemory, GuestMemoryMmap, VolatileSlice};
 
-use super::DeviceError;
 use crate::arch::PAGE_SIZE;
+use crate::error::DeviceError;
 
 /// The most that one system call takes.
 const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod pool;
+mod pooled;
 mod ring;
 mod snapshot;
 mod state;
@@ -26,22 +27,8 @@ pub use worker::Next;
 pub use worker::Worker;
 
 use crate::Error;
+use crate::error::DeviceError;
 use crate::image::{Reader, Writer};
-
-/// Why a device ended its guest.
-#[derive(Debug, thiserror::Error)]
-pub enum DeviceError {
-    #[error("the guest misused a queue: {0}")]
-    Queue(#[from] virtio_queue::Error),
-    #[error("the guest named memory that it does not have: {0}")]
-    Memory(#[from] vm_memory::GuestMemoryError),
-    #[error("the guest broke the protocol: {0}")]
-    Protocol(&'static str),
-    #[error(transparent)]
-    FileServer(#[from] runtier_fs::Error),
-    #[error(transparent)]
-    Host(#[from] io::Error),
-}
 
 /// The facts about a device that never change.
 pub struct Description {

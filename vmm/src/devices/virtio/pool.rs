@@ -5,18 +5,19 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, Scope};
 
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{Timespec, epoll};
 use rustix::io::retry_on_intr;
 use virtio_queue::{DescriptorChain, QueueOwnedT, QueueT};
 use vm_memory::GuestMemoryMmap;
 
-use super::{DeviceError, Handler, Ring, Transport, ring};
+use super::pooled::Pooled;
+use super::{Ring, Transport, ring};
+use crate::error::DeviceError;
 
 const MAX_THREADS: usize = 256;
 /// So many wait for good. Others end after [`IDLE_TIME`] without work.
@@ -30,25 +31,6 @@ const DEFERRAL: Timespec = Timespec {
     tv_nsec: 50_000_000,
 };
 const STACK_BYTES: usize = 256 << 10;
-
-/// The part that is made before the VMM is confined.
-pub(super) struct Pooled {
-    pub handler: Arc<dyn Handler>,
-    /// Edge-triggered, so that a notification wakes one thread: the last that came to wait.
-    notifications: OwnedFd,
-}
-
-impl Pooled {
-    pub fn new(handler: Arc<dyn Handler>, kick: BorrowedFd<'_>) -> io::Result<Self> {
-        let notifications = epoll::create(CreateFlags::CLOEXEC)?;
-        let flags = EventFlags::IN | EventFlags::ET;
-        epoll::add(&notifications, kick, EventData::new_u64(0), flags)?;
-        Ok(Self {
-            handler,
-            notifications,
-        })
-    }
-}
 
 pub(super) struct Pool<'a> {
     transport: &'a Transport,

@@ -6,7 +6,8 @@ use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::eventfd::EventFd;
 
-use super::{DeviceError, Request};
+use super::Request;
+use crate::error::DeviceError;
 
 /// Both rings start with their flags and their index.
 const RING_HEADER: u64 = 4;

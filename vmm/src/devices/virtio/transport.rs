@@ -16,10 +16,11 @@ use virtio_queue::{Queue, QueueT};
 use vm_memory::GuestAddress;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use super::pool::Pooled;
+use super::pooled::Pooled;
 use super::state::TransportState;
-use super::{Description, Device, DeviceError};
+use super::{Description, Device};
 use crate::Error;
+use crate::error::DeviceError;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"virt");
 const VERSION: u32 = 2;

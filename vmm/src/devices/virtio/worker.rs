@@ -9,8 +9,9 @@ use vm_memory::GuestMemoryMmap;
 
 use super::pool::Pool;
 use super::transport::borrow;
-use super::{DeviceError, Ring, Transport};
+use super::{Ring, Transport};
 use crate::Error;
+use crate::error::DeviceError;
 
 pub struct Worker {
     transport: Arc<Transport>,

@@ -13,12 +13,7 @@ use virtio_queue::{Reader, Writer};
 use super::packet::{
     Header, MAX_PAYLOAD, NO_MORE_OF_EITHER, NO_MORE_RECEIVING, NO_MORE_SENDING, Ports, op,
 };
-use super::state::{ConnectionState, Phase};
-
-/// The credit that the guest gets, and so the most that waits here for a slow reader.
-pub const CAPACITY: u32 = 256 << 10;
-/// The most that a save takes from the host. It is more than a socket holds by default.
-pub const MAX_READ_AHEAD: usize = 1 << 20;
+use super::state::{CAPACITY, ConnectionState, MAX_READ_AHEAD, Phase};
 
 pub struct Connection {
     state: ConnectionState,

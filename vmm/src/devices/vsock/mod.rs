@@ -22,13 +22,14 @@ use rustix::io::Errno;
 use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use virtio_queue::{Reader, Writer};
 
+pub use self::offers::Offers;
+
 use self::connection::Connection;
 use self::offers::Inbox;
-pub use self::offers::Offers;
-use self::packet::GUEST_CID;
-use self::packet::{Header, Ports, op};
+use self::packet::{GUEST_CID, Header, Ports, op};
 use self::state::VsockState;
-use super::virtio::{Description, Device, DeviceError, Ring};
+use super::virtio::{Description, Device, Ring};
+use crate::error::DeviceError;
 use crate::{Error, image};
 
 const TO_GUEST: usize = 0;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use vm_memory::ByteValued;
 
-use super::connection::CAPACITY;
-use super::packet::{GUEST_CID, HOST_CID, Ports};
 pub use super::packet::{Header, MAX_PAYLOAD, op};
+
+use super::packet::{GUEST_CID, HOST_CID, Ports};
+use super::state::CAPACITY;
 use super::{FROM_GUEST, Offers, TO_GUEST, Vsock};
 use crate::devices::virtio::Device;
 use crate::rig::{Driver, reader_of};

@@ -5,7 +5,6 @@ use std::num::Wrapping;
 
 use serde::{Deserialize, Serialize};
 
-use super::connection::{CAPACITY, MAX_READ_AHEAD};
 use super::packet::{NO_MORE_OF_EITHER, Ports};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -55,3 +54,9 @@ pub enum Phase {
     /// The guest has forgotten the connection, but what it sent still goes to the host.
     Orphaned,
 }
+
+/// The credit that the guest gets, and so the most that waits here for a slow reader.
+pub const CAPACITY: u32 = 256 << 10;
+
+/// The most that a save takes from the host. It is more than a socket holds by default.
+pub const MAX_READ_AHEAD: usize = 1 << 20;

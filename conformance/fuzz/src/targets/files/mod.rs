@@ -9,17 +9,10 @@ use runtier_fs::rig::{Device, Guest, REQUEST_AT, ROOT, TIGHT, decode, restored, 
 
 use crate::Input;
 use crate::scratch::{SECRET, Scratch};
+use requests::Known;
 
 const MOST_RESTORES: usize = 2;
 const STATE_HEADER: usize = 8;
-
-/// What the guest has learnt from the replies.
-struct Known {
-    nodes: Vec<u64>,
-    /// With their nodes.
-    handles: Vec<(u64, u64)>,
-    successes: usize,
-}
 
 pub fn run(input: &mut Input<'_>) -> bool {
     let mut known = Known {

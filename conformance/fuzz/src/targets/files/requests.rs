@@ -4,7 +4,6 @@ use fuse_backend_rs::abi::fuse_abi::Opcode::{self, *};
 use libc::{S_IFBLK, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK};
 use runtier_fs::rig::Guest;
 
-use super::Known;
 use crate::Input;
 use Field::*;
 
@@ -209,4 +208,12 @@ fn any_name(usual: &[&str], input: &mut Input<'_>) -> Vec<u8> {
     name.retain(|&byte| byte != 0);
     name.push(0);
     name
+}
+
+/// What the guest has learnt from the replies.
+pub struct Known {
+    pub nodes: Vec<u64>,
+    /// With their nodes.
+    pub handles: Vec<(u64, u64)>,
+    pub successes: usize,
 }

@@ -6,7 +6,8 @@
 use oci_spec::runtime::LinuxResources;
 
 use super::manager::{Property, property};
-use crate::cgroup::{Cgroup, read, write};
+use crate::cgroup::Cgroup;
+use crate::cgroup::files::{read, write};
 use crate::{Error, Result};
 
 const INFINITY: u64 = u64::MAX;

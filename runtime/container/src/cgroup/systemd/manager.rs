@@ -5,11 +5,13 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Value};
 
 use super::bus::{Connection, Message, Object};
-use crate::{Error, Result, error::describe};
+use crate::cgroup::Instance;
+use crate::error::describe;
+use crate::{Error, Result};
 
 const MANAGER: Object<'static> = Object {
     service: "org.freedesktop.systemd1",
@@ -26,14 +28,6 @@ pub type Property = (String, Value<'static>);
 
 pub fn property(name: &str, value: impl Into<Value<'static>>) -> Property {
     (name.to_owned(), value.into())
-}
-
-/// Which systemd.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Instance {
-    System,
-    User,
 }
 
 impl Instance {

@@ -6,38 +6,24 @@ mod limits;
 mod manager;
 mod name;
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::{Linux, Spec};
 use rustix::process::{Pid, geteuid};
-use serde::{Deserialize, Serialize};
 
 pub use annotations::check_harmless_properties;
-use manager::{Instance, Manager, Property, property};
 
-use super::layout::without_dots;
-use super::{Cgroup, host_is_unified, read, write};
+use super::files::{read, write};
+use super::host::without_dots;
+use super::{Cgroup, Instance, Scope, host_is_unified};
 use crate::spec::SpecExt;
 use crate::{Error, Result};
+use manager::{Manager, Property, property};
 
 /// Files that systemd resets along with the rest, though no property that we can change holds them.
 const UNMIRRORED: [&str; 2] = ["memory.oom.group", "blkio.bfq.weight"];
 const RELOADS_TOLERATED: usize = 10;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Scope {
-    instance: Instance,
-    slice: String,
-    name: String,
-    /// Tells our unit from another container's that has the same name.
-    description: String,
-    annotations: BTreeMap<String, String>,
-    /// Whether an OOM kill takes every process. systemd can be told only at the start.
-    oom_group: bool,
-}
 
 impl Scope {
     /// Returns the scope, and where its cgroup will be below the top of each hierarchy.

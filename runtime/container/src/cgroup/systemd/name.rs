@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::manager::Instance;
+use crate::cgroup::Instance;
 use crate::{Error, Result};
 
 /// The slice and the scope that a `cgroupsPath` names.

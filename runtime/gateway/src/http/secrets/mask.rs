@@ -127,8 +127,8 @@ impl Masker {
 mod tests {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
-    use super::super::forms;
     use super::*;
+    use crate::forms;
 
     const SECRET: &str = "sk/0123+456789=";
 

@@ -8,16 +8,16 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::MAX_LISTED;
-use crate::Error;
 use crate::handles::OpenFile;
-use crate::lock;
 use crate::name::Name;
 use crate::nodes::{NodeId, Table, describe_path};
 use crate::progress::Progress;
 use crate::share::Share;
-use crate::share::locks::set_flock;
-use crate::share::open::{Retries, host_flags};
+use crate::share::lock_table::set_flock;
+use crate::share::open::host_flags;
+use crate::share::retries::Retries;
 use crate::state::{LockKind, MAX_ID, Reader, Record, SavedHandle};
+use crate::{Error, lock};
 
 impl Share {
     /// The share must be new.

@@ -1,8 +1,8 @@
 use std::io::Write;
 
 use super::*;
-use crate::devices::virtio::DeviceError;
 use crate::devices::vsock::MAX_REFUSALS;
+use crate::error::DeviceError;
 
 #[test]
 fn a_packet_that_breaks_the_protocol_closes_only_its_connection() {

@@ -7,9 +7,9 @@ mod streams;
 
 use std::io::Read;
 
-use super::connection::CAPACITY;
 use super::packet::*;
 use super::rig::{GUEST_PORT, Guest, Packet, RECEIVE_BUFFER_SIZE};
+use super::state::CAPACITY;
 use super::{FROM_GUEST, Offers, TO_GUEST, Vsock};
 
 fn pattern(length: u32) -> Vec<u8> {

@@ -3,7 +3,7 @@ use std::io::Write;
 use super::super::state::{ConnectionState, VsockState};
 use super::*;
 use crate::devices::virtio::Device;
-use crate::image::ImageError;
+use crate::error::ImageError;
 use crate::image::tests::refusal;
 use crate::rig::reader_of;
 

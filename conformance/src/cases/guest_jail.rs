@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{ErrorKind, Read};
+use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,6 +12,7 @@ use crate::harness::{Case, Container, IDLE, Launch, json, lab, lines, read, wait
 cases![
     source_that_is_swapped_after_the_check_is_refused,
     vmm_has_only_its_own_namespaces_files_and_capabilities,
+    vmms_memory_has_nothing_of_the_hosts_hooks_or_the_engine,
     host_enforces_read_only_and_hides_what_is_covered,
     killed_vmm_is_a_failure_with_a_message,
     stopped_vmm_cannot_hold_off_sigkill,
@@ -21,8 +23,12 @@ cases![
 pub(super) fn vmm_of(container: &Container) -> i32 {
     let listed = container.apply(&["ps", "--format", "json"]).succeeds();
     let pids: Vec<i32> = serde_json::from_str(&listed).expect("a list of numbers");
-    let is_vmm = |pid: &i32| read(&format!("/proc/{pid}/comm")) == "runtier-vmm\n";
-    pids.into_iter().find(is_vmm).expect("the VMM is listed")
+    let found = pids.into_iter().find(|pid| is_vmm(*pid));
+    found.expect("the VMM is listed")
+}
+
+fn is_vmm(pid: i32) -> bool {
+    read(&format!("/proc/{pid}/comm")) == "runtier-vmm\n"
 }
 
 fn names_in(folder: &str) -> Vec<String> {
@@ -84,6 +90,54 @@ fn vmm_has_only_its_own_namespaces_files_and_capabilities(case: &Case) {
         let own = kinds.iter().any(|kind| target.starts_with(kind));
         assert!(own || target == console || target == "/", "{target}");
     }
+}
+
+/// Whether any page of the process that is in use holds each of `texts`.
+fn memory_holds<const N: usize>(pid: i32, texts: [&str; N]) -> [bool; N] {
+    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+    let mut found = [false; N];
+    for line in read(&format!("/proc/{pid}/maps")).lines() {
+        let (range, rest) = line.split_once(' ').unwrap();
+        let (start, end) = range.split_once('-').unwrap();
+        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+        // The larger ones are the guest's RAM, which the guest can read anyway.
+        if !rest.starts_with("rw") || end - start > 16 << 20 {
+            continue;
+        }
+        let mut bytes = vec![0; (end - start).try_into().unwrap()];
+        if memory.read_exact_at(&mut bytes, start).is_ok() {
+            let text = String::from_utf8_lossy(&bytes);
+            for (found, wanted) in found.iter_mut().zip(texts) {
+                *found |= text.contains(wanted);
+            }
+        }
+    }
+    found
+}
+
+fn vmms_memory_has_nothing_of_the_hosts_hooks_or_the_engine(case: &Case) {
+    let secrets = ["hooks-argument", "hooks-variable", "engines-variable"];
+    let hook = json!({
+        "path": lab("busybox/bin/busybox"),
+        "args": ["true", secrets[0]],
+        "env": [format!("TOKEN={}", secrets[1])],
+    });
+    let bundle = case.shell(IDLE).push("/hooks/poststop", hook);
+    let mut run = bundle.command(&["run"]);
+    let run = run.env("TOKEN", secrets[2]).launch();
+    run.wait_for("ready\n");
+    let listed = case.runtime(&["ps", "--format", "json", &bundle.id]);
+    let pids: Vec<i32> = serde_json::from_str(&listed.succeeds()).unwrap();
+    let (vmm, supervisor): (Vec<_>, Vec<_>) = pids.into_iter().partition(|pid| is_vmm(*pid));
+    // The supervisor is a fork of the runtime, which shows that the search finds them.
+    assert!(
+        supervisor
+            .iter()
+            .any(|pid| memory_holds(*pid, secrets) == [true; 3])
+    );
+    assert_eq!(memory_holds(vmm[0], secrets), [false; 3]);
+    case.runtime(&["kill", &bundle.id, "KILL"]).succeeds();
+    assert_eq!(run.exit_code(), 137);
 }
 
 /// Goes where a guest that has taken over its kernel, or the VMM, could go.

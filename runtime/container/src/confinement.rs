@@ -13,15 +13,12 @@ pub struct Confinement {
     /// Loaded in this order.
     pub filters: Vec<Filter>,
     /// A tier's own BPF program, or nothing. It goes in before `filters`, which may forbid loading it.
-    #[serde(default)]
     pub base_filter: Vec<u64>,
     /// Every mount is `nosuid`.
     #[serde(default)]
     pub ignores_file_capabilities: bool,
     /// Landlock: no signals to, and no abstract sockets of, any but the process and its descendants.
-    #[serde(default)]
     pub scope_signals: bool,
-    #[serde(default)]
     pub scope_abstract_sockets: bool,
 }
 

@@ -8,18 +8,14 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, Parseable};
 use netlink_packet_route::AddressFamily::{self, Inet, Inet6};
 use netlink_packet_route::address::{
     AddressAttribute, AddressFlags, AddressHeader, AddressHeaderFlags, AddressMessage,
-    AddressMessageBuffer,
 };
 use netlink_packet_route::neighbour::{
-    NeighbourAttribute, NeighbourHeader, NeighbourMessage, NeighbourMessageBuffer, NeighbourState,
+    NeighbourAttribute, NeighbourHeader, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::route::{
-    RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMessageBuffer, RouteNextHopFlags,
-    RouteProtocol,
+    RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteNextHopFlags, RouteProtocol,
 };
-use netlink_packet_route::rule::{
-    RuleAttribute, RuleFlags, RuleHeader, RuleMessage, RuleMessageBuffer,
-};
+use netlink_packet_route::rule::{RuleAttribute, RuleFlags, RuleHeader, RuleMessage};
 use serde::{Deserialize, Serialize};
 
 use crate::netlink::{Netlink, bytes_of};
@@ -165,7 +161,7 @@ impl Entry {
     }
 
     fn route(mut route: RouteMessage) -> Option<Self> {
-        use RouteAttribute::{CacheInfo, Expires, Gateway, MultiPath, Other, Via};
+        use RouteAttribute::{CacheInfo, Expires, Gateway, MultiPath, NhId, Other, Via};
         let header = &mut route.header;
         let comes_with_address =
             header.table == libc::RT_TABLE_LOCAL && header.protocol == RouteProtocol::Kernel;
@@ -175,7 +171,8 @@ impl Entry {
         }
         header.flags &= RouteFlags::Onlink;
         let attributes = &mut route.attributes;
-        attributes.retain(|one| !matches!(one, CacheInfo(_) | Expires(_) | Other(_)));
+        // The kernel spells a next-hop object out beside its ID, which the guest does not have.
+        attributes.retain(|one| !matches!(one, CacheInfo(_) | Expires(_) | NhId(_) | Other(_)));
         let mut kind = Kind::DirectRoute;
         for attribute in attributes {
             if let Gateway(_) | Via(_) | MultiPath(_) = attribute {
@@ -194,7 +191,7 @@ impl Entry {
     }
 
     fn rule(body: &[u8]) -> Option<Self> {
-        let mut rule = RuleMessage::parse(&RuleMessageBuffer::new_checked(&body).ok()?).ok()?;
+        let mut rule = RuleMessage::parse(body).ok()?;
         rule.header.flags &= RuleFlags::Invert;
         let built_in = RuleAttribute::Protocol(RouteProtocol::Kernel);
         (is_ip(rule.header.family) && !rule.attributes.contains(&built_in)).then(|| Self {
@@ -224,13 +221,13 @@ fn links_of(route: &mut RouteMessage) -> Vec<&mut u32> {
 }
 
 fn parse_address(body: &[u8]) -> Option<AddressMessage> {
-    AddressMessage::parse(&AddressMessageBuffer::new_checked(&body).ok()?).ok()
+    AddressMessage::parse(body).ok()
 }
 
 fn parse_neighbour(body: &[u8]) -> Option<NeighbourMessage> {
-    NeighbourMessage::parse(&NeighbourMessageBuffer::new_checked(&body).ok()?).ok()
+    NeighbourMessage::parse(body).ok()
 }
 
 fn parse_route(body: &[u8]) -> Option<RouteMessage> {
-    RouteMessage::parse(&RouteMessageBuffer::new_checked(&body).ok()?).ok()
+    RouteMessage::parse(body).ok()
 }

@@ -3,8 +3,8 @@
 use oci_spec::runtime::Spec;
 
 use super::membership::Membership;
-use crate::model::{Choice, Claim, Config, Error, Result};
-use crate::state::StateRoot;
+use crate::model::{BackendKind, Choice, Claim, Config, Error, Result};
+use crate::state::{Container, StateRoot};
 
 pub struct Place {
     pub choice: Choice,
@@ -76,7 +76,7 @@ impl Place {
                 let reason = format!("a container cannot have the {own} tier in a {tier} pod");
                 return Err(Error::Pod(reason));
             }
-            Some(sandbox) => match Membership::of(spec, sandbox)? {
+            Some(sandbox) => match membership(spec, sandbox)? {
                 Some(membership) => return place(choice, Role::Member(membership.into())),
                 None => format!("the container is not in the network namespace of sandbox {id}"),
             },
@@ -89,6 +89,14 @@ impl Place {
             true => place(choice, Role::Alone),
             false => Err(Error::Pod(problem)),
         }
+    }
+}
+
+/// `None` if the container does not belong to the sandbox's kernel.
+fn membership(spec: &mut Spec, sandbox: Container) -> Result<Option<Membership>> {
+    match sandbox.tier().backend() {
+        BackendKind::Namespaces => Ok(None),
+        BackendKind::Vm => Membership::of(spec, sandbox),
     }
 }
 

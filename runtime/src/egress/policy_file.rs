@@ -19,14 +19,14 @@ const MAX_NAME: usize = 63;
 /// A policy that has been read and found valid.
 #[derive(Debug)]
 pub struct PolicyFile {
-    pub name: String,
-    pub text: Vec<u8>,
-    pub rules: Policy,
+    pub(crate) name: String,
+    pub(crate) text: Vec<u8>,
+    pub(crate) rules: Policy,
 }
 
 impl PolicyFile {
     /// A tenant chooses the name.
-    pub fn named(name: &str, config: &Config) -> Result<Self> {
+    pub(crate) fn named(name: &str, config: &Config) -> Result<Self> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
         if !starts_well || name.len() > MAX_NAME || !name.chars().all(is_allowed) {
@@ -62,7 +62,7 @@ impl PolicyFile {
     }
 
     /// Refuses a tenant that may not have it.
-    pub fn admit(&self, tenant: Option<&str>, replaces_default: bool) -> Result<()> {
+    pub(crate) fn admit(&self, tenant: Option<&str>, replaces_default: bool) -> Result<()> {
         let why = match self.rules.tenants {
             Some(_) if self.rules.lists_tenant(tenant) => return Ok(()),
             Some(_) => "",
@@ -102,7 +102,7 @@ impl PolicyFile {
     }
 
     /// Those of every policy in the folder. One that is invalid must not stop every container.
-    pub fn all_secret_files(config: &Config) -> Result<Vec<PathBuf>> {
+    pub(crate) fn all_secret_files(config: &Config) -> Result<Vec<PathBuf>> {
         let (dir, mut files) = (&config.policy.dir, Vec::new());
         let entries = match dir.read_dir() {
             // A rootless runtime's containers can read no more than it can.
@@ -126,7 +126,7 @@ impl PolicyFile {
         Ok(files)
     }
 
-    pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.rules.secrets.iter().map(|secret| &secret.file)
     }
 }

@@ -16,16 +16,16 @@ use super::tier::Tier;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub min_tier: Option<Tier>,
-    pub engine: Option<Engine>,
+    pub(crate) engine: Option<Engine>,
     /// Whether only those who may speak for a tenant can set `io.runtier.tenant`.
-    pub trust_tenant_annotation: bool,
-    pub hardened: HardenedConfig,
-    pub vm: VmConfig,
-    pub policy: PolicyConfig,
-    pub audit: AuditConfig,
+    pub(crate) trust_tenant_annotation: bool,
+    pub(crate) hardened: HardenedConfig,
+    pub(crate) vm: VmConfig,
+    pub(crate) policy: PolicyConfig,
+    pub(crate) audit: AuditConfig,
     /// Where the host's own file keeps logs and templates, if another file is read over it.
     #[serde(skip)]
-    pub hosts_folders: Vec<PathBuf>,
+    pub(crate) hosts_folders: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

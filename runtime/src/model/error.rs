@@ -69,11 +69,11 @@ fn one_line(refusals: &[Finding]) -> String {
 }
 
 impl Error {
-    pub fn refused(tier: Tier, refusals: Vec<Finding>) -> Self {
+    pub(crate) fn refused(tier: Tier, refusals: Vec<Finding>) -> Self {
         Self::Refused { tier, refusals }
     }
 
-    pub fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
+    pub(crate) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
         let (path, reason) = (path.into(), reason.to_string());
         Self::File { path, reason }
     }
@@ -89,12 +89,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(code: &'static str, cause: impl ToString, cure: impl ToString) -> Self {
+    pub(crate) fn new(code: &'static str, cause: impl ToString, cure: impl ToString) -> Self {
         let (cause, cure) = (cause.to_string(), cure.to_string());
         Self { code, cause, cure }
     }
 
-    pub fn stops(self, tier: Tier) -> Error {
+    pub(crate) fn stops(self, tier: Tier) -> Error {
         let Self { cause, cure, .. } = self;
         Error::Unavailable { tier, cause, cure }
     }

@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK};
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL, NlasIterator};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
 };
 use netlink_packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVlan, LinkAttribute,
-    LinkFlags, LinkHeader, LinkInfo, LinkMessage, LinkMessageBuffer,
+    LinkFlags, LinkHeader, LinkInfo, LinkLayerType, LinkMessage,
 };
 use serde::{Deserialize, Serialize};
 
@@ -142,17 +142,18 @@ fn about(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
 
 /// Reads only what is needed: a newer kernel's longer statistics would fail a full parse.
 fn interface(body: &[u8]) -> Option<Interface> {
-    let message = LinkMessageBuffer::new_checked(body).ok()?;
+    let header = LinkHeader::parse(body).ok()?;
+    let attributes = body.get(header.buffer_len()..)?;
     let value = |kind| {
-        let mut attributes = message.attributes().flatten();
+        let mut attributes = NlasIterator::new(attributes).flatten();
         let found = attributes.find(|attribute| attribute.kind() == kind)?;
         Some(found.value().to_vec())
     };
-    let flags = LinkFlags::from_bits_retain(message.flags());
+    let flags = header.flags;
     let name = String::from_utf8(value(libc::IFLA_IFNAME)?).ok()?;
     Some(Interface {
         link: Link {
-            index: message.link_index(),
+            index: header.index,
             name: name.trim_end_matches('\0').to_owned(),
             mac: value(libc::IFLA_ADDRESS).unwrap_or_default(),
             mtu: u32::from_ne_bytes(*value(libc::IFLA_MTU)?.first_chunk()?),
@@ -160,7 +161,7 @@ fn interface(body: &[u8]) -> Option<Interface> {
             sysctls: Default::default(),
         },
         is_up: flags.contains(LinkFlags::Up),
-        is_ethernet: message.link_layer_type() == libc::ARPHRD_ETHER,
+        is_ethernet: header.link_layer_type == LinkLayerType::Ether,
         has_master: value(libc::IFLA_MASTER).is_some(),
     })
 }

@@ -111,7 +111,7 @@ impl<'a> Templates<'a> {
     }
 
     /// With the template's name. A store that cannot be used costs only time, so it is no error.
-    pub fn origin(
+    pub(super) fn origin(
         &self,
         vmm_files: &VmmFiles,
         tenant: String,
@@ -129,7 +129,7 @@ impl<'a> Templates<'a> {
     }
 
     /// For one from which a guest did not come up.
-    pub fn discard(&self, name: &str) {
+    pub(super) fn discard(&self, name: &str) {
         let _ = self.store.lock().and_then(|store| store.remove(name));
     }
 

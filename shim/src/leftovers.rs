@@ -17,9 +17,10 @@ pub fn remove(runtime: &StateRoot, id: &str, bundle: &Path, mounts_rootfs: bool)
     {
         lifecycle::delete_by_id(runtime, id, true)?;
     }
-    match mounts_rootfs {
-        true => rootfs::unmount(bundle),
-        false => Ok(()),
+    if mounts_rootfs {
+        rootfs::unmount(bundle)
+    } else {
+        Ok(())
     }
 }
 

@@ -21,9 +21,10 @@ pub fn start(id: &str, debug: bool) -> Result<()> {
     let copy = std::io::stderr().as_fd().try_clone_to_owned();
     let (file, id) = (copy.context("open the log")?.into(), id.to_owned());
     log::set_logger(LOGGER.get_or_init(|| Logger { file, id }))?;
-    log::set_max_level(match debug {
-        true => LevelFilter::Debug,
-        false => LevelFilter::Info,
+    log::set_max_level(if debug {
+        LevelFilter::Debug
+    } else {
+        LevelFilter::Info
     });
     Ok(())
 }

@@ -102,9 +102,10 @@ impl containerd_shim_protos::Task for Service {
             status => status,
         };
         Ok(StateResponse {
-            id: match request.exec_id.is_empty() {
-                true => request.id,
-                false => request.exec_id.clone(),
+            id: if request.exec_id.is_empty() {
+                request.id
+            } else {
+                request.exec_id.clone()
             },
             exec_id: request.exec_id,
             bundle: task.subject.bundle.display().to_string(),

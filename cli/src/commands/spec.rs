@@ -61,15 +61,16 @@ impl Spec {
             json!({ "destination": destination, "type": kind, "source": source, "options": options })
         };
         // An unprivileged user has no tty group to map, and no network namespace to own a sysfs.
-        let (tty_group, sys) = match self.rootless {
-            true => (
+        let (tty_group, sys) = if self.rootless {
+            (
                 "",
                 mount("/sys", "none", "/sys", "rbind nosuid noexec nodev ro"),
-            ),
-            false => (
+            )
+        } else {
+            (
                 "gid=5",
                 mount("/sys", "sysfs", "sysfs", "nosuid noexec nodev ro"),
-            ),
+            )
         };
         json!([
             mount("/proc", "proc", "proc", ""),

@@ -151,9 +151,10 @@ fn memory_limit_is_usable_and_a_kill_above_it_is_reported(case: &Case) {
     assert_eq!(container.exit_code(), 137);
     events.wait_for(r#""type":"oom""#);
     if host_counts_oom_kills(case.subject) {
-        let counters = match cgroups::is_unified() {
-            true => read(&format!("{cgroup}/memory.events")),
-            false => read(&format!("{cgroup}/memory.oom_control")),
+        let counters = if cgroups::is_unified() {
+            read(&format!("{cgroup}/memory.events"))
+        } else {
+            read(&format!("{cgroup}/memory.oom_control"))
         };
         assert!(counters.contains("oom_kill 1\n"), "{counters}");
     }

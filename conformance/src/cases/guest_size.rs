@@ -28,9 +28,10 @@ pub fn size_of(container: &Container) -> [u64; 2] {
 }
 
 pub fn host_limit_mib(container: &Container) -> u64 {
-    let file = match cgroups::is_unified() {
-        true => "memory.max",
-        false => "memory.limit_in_bytes",
+    let file = if cgroups::is_unified() {
+        "memory.max"
+    } else {
+        "memory.limit_in_bytes"
     };
     cgroups::setting(container.pid, file)
         .parse::<u64>()

@@ -94,9 +94,10 @@ END
     // Overlays stack only two deep, and in the nested host the root is two already.
     let bundle = bundle.bind(&case.folder("lower"), "/srv", "rw");
     let expected = [
-        match has_own_kernel(case.subject) {
-            true => "devices: 0",
-            false => "devices: 2",
+        if has_own_kernel(case.subject) {
+            "devices: 0"
+        } else {
+            "devices: 2"
         },
         "user: 0 1000 1",
         "overlay: lower lower upper",

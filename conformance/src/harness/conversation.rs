@@ -57,9 +57,10 @@ impl Conversation {
     pub fn begin(&mut self, question: &str) {
         self.questions += 1;
         let end = self.end();
-        self.process.send(&match self.is_python {
-            true => format!("{end} {question}\n"),
-            false => format!("{{ {question}; }} 2>&1; printf '{end}'\n"),
+        self.process.send(&if self.is_python {
+            format!("{end} {question}\n")
+        } else {
+            format!("{{ {question}; }} 2>&1; printf '{end}'\n")
         });
     }
 

@@ -187,8 +187,9 @@ fn resolver(text: &str) -> Result<IpAddr, String> {
 }
 
 fn absolute(text: &str) -> Result<PathBuf, String> {
-    match text.starts_with('/') && !text.contains('\0') {
-        true => Ok(text.into()),
-        false => Err(format!("{text:?} is not an absolute path")),
+    if text.starts_with('/') && !text.contains('\0') {
+        Ok(text.into())
+    } else {
+        Err(format!("{text:?} is not an absolute path"))
     }
 }

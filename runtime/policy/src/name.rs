@@ -62,9 +62,12 @@ impl Pattern {
             Some(parent) => Name::parse(parent).map(Self::Below),
             None => Name::parse(text).map(Self::Exactly),
         };
-        pattern.ok_or_else(|| match text.is_ascii() {
-            true => format!("{text:?} is not a host name, `*.` and a host name, or `*`"),
-            false => format!("{text:?} is not ASCII: write an international name with xn--"),
+        pattern.ok_or_else(|| {
+            if text.is_ascii() {
+                format!("{text:?} is not a host name, `*.` and a host name, or `*`")
+            } else {
+                format!("{text:?} is not ASCII: write an international name with xn--")
+            }
         })
     }
 

@@ -35,12 +35,13 @@ impl Bundle {
         spec::validate(&mut spec).map_err(|error| Error::file(&path, error))?;
 
         let given = dir.join(spec.rootfs().map_err(|error| Error::file(&path, error))?);
-        let rootfs = given
-            .canonicalize()
-            .and_then(|rootfs| match rootfs.is_dir() {
-                true => Ok(rootfs),
-                false => Err(rustix::io::Errno::NOTDIR.into()),
-            });
+        let rootfs = given.canonicalize().and_then(|rootfs| {
+            if rootfs.is_dir() {
+                Ok(rootfs)
+            } else {
+                Err(rustix::io::Errno::NOTDIR.into())
+            }
+        });
         let rootfs = rootfs.with_action(|| format!("invalid rootfs {}", given.display()))?;
         let mut root = spec.root().clone().unwrap_or_default();
         root.set_path(rootfs.clone());

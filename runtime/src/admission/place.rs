@@ -85,9 +85,10 @@ impl Place {
                  runtime_type = \"vm\", or set drop_infra_ctr = false"
             ),
         };
-        match may_stand_alone {
-            true => place(choice, Role::Alone),
-            false => Err(Error::Pod(problem)),
+        if may_stand_alone {
+            place(choice, Role::Alone)
+        } else {
+            Err(Error::Pod(problem))
         }
     }
 }

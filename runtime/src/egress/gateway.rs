@@ -237,8 +237,9 @@ fn host_resolvers() -> Vec<IpAddr> {
         .filter_map(address)
         .take(3)
         .collect();
-    match listed.is_empty() {
-        true => vec![Ipv4Addr::LOCALHOST.into()],
-        false => listed,
+    if listed.is_empty() {
+        vec![Ipv4Addr::LOCALHOST.into()]
+    } else {
+        listed
     }
 }

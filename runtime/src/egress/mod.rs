@@ -1,7 +1,7 @@
 //! Policies: what may leave a sandbox, and the secrets that it may use without having them.
 //!
 //! A policy belongs to a network namespace. The container that brings it is the namespace's
-//! *owner*: its folder has the [`state`], and the gateway ends with it. Any other joins.
+//! *owner*: its folder has the [`PolicyState`], and the gateway ends with it. Any other joins.
 
 mod commands;
 mod enforcement;

@@ -158,9 +158,12 @@ mod tests {
         let for_writing = |path| File::options().write(true).open(path);
         for keeps_writer in [false, true] {
             let folder = tempfile::tempdir().unwrap();
-            let kept = lend(folder.path(), |path| match keeps_writer {
-                true => for_writing(path),
-                false => File::open(path),
+            let kept = lend(folder.path(), |path| {
+                if keeps_writer {
+                    for_writing(path)
+                } else {
+                    File::open(path)
+                }
             });
             let _ = kept.write_all_at(b"later", 0);
             let again = for_writing(format!("/proc/self/fd/{}", kept.as_raw_fd()));

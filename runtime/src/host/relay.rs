@@ -85,9 +85,10 @@ impl Relay {
             return matches!(count, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
         }
         let mut unsent = self.unsent();
-        let written = match self.is_to_socket {
-            true => send(&self.to, &unsent, SendFlags::DONTWAIT),
-            false => write(&self.to, &unsent),
+        let written = if self.is_to_socket {
+            send(&self.to, &unsent, SendFlags::DONTWAIT)
+        } else {
+            write(&self.to, &unsent)
         };
         unsent.drain(..written.unwrap_or(0));
         drop(unsent);

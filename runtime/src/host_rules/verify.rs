@@ -57,9 +57,10 @@ pub fn keeps_secrets(container: &Container, files: &[PathBuf]) -> Result<()> {
         .collect();
     let mut refusals = exposure::refusals(&views, &guarded);
     refusals.retain(|refusal| refusal.rule == Rule::Secrets);
-    match refusals.is_empty() {
-        true => Ok(()),
-        false => Err(Error::refused(container.tier(), refusals)),
+    if refusals.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::refused(container.tier(), refusals))
     }
 }
 

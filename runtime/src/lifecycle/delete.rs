@@ -60,9 +60,10 @@ fn kill_others(container: &Container) -> runtier_container::Result<()> {
     let die_with_first = container.record.complete
         && !container.tier().has_own_kernel()
         && container.spec.creates_namespace(LinuxNamespaceType::Pid);
-    match die_with_first {
-        true => Ok(()),
-        false => container.cgroup().signal_all(libc::SIGKILL),
+    if die_with_first {
+        Ok(())
+    } else {
+        container.cgroup().signal_all(libc::SIGKILL)
     }
 }
 

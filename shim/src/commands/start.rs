@@ -75,9 +75,10 @@ fn bootstrap(flags: &Flags, input: &[u8]) -> Option<BootstrapParams> {
 
 /// Only the engine's own key counts: it overwrites that one, and lets a tenant write the other's.
 fn pod_of<'a>(flags: &'a Flags, spec: &'a Annotated) -> &'a str {
-    let key = match flags.address.is_empty() {
-        true => runtier_runtime::CRI_O_SANDBOX_ID,
-        false => runtier_runtime::CONTAINERD_SANDBOX_ID,
+    let key = if flags.address.is_empty() {
+        runtier_runtime::CRI_O_SANDBOX_ID
+    } else {
+        runtier_runtime::CONTAINERD_SANDBOX_ID
     };
     spec.annotations.get(key).unwrap_or(&flags.id)
 }

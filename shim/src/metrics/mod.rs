@@ -22,9 +22,10 @@ pub fn of(container: &Container) -> Result<Any> {
         }
         other => other?,
     };
-    match host_is_unified() {
-        true => wire::pack("io.containerd.cgroups.v2", &v2::metrics(&stats)),
-        false => wire::pack("io.containerd.cgroups.v1", &v1::metrics(&stats)),
+    if host_is_unified() {
+        wire::pack("io.containerd.cgroups.v2", &v2::metrics(&stats))
+    } else {
+        wire::pack("io.containerd.cgroups.v1", &v1::metrics(&stats))
     }
 }
 

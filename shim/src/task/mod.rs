@@ -225,11 +225,12 @@ impl Task {
     fn require(&self, allowed: &[Status], verb: &str) -> Result<()> {
         let status = self.init.life().status;
         let name = format!("{status:?}").to_lowercase();
-        match allowed.contains(&status) {
-            true => Ok(()),
-            false => Err(wrong_state(format_args!(
+        if allowed.contains(&status) {
+            Ok(())
+        } else {
+            Err(wrong_state(format_args!(
                 "cannot {verb} a {name} container"
-            ))),
+            )))
         }
     }
 }

@@ -11,12 +11,13 @@ pub fn join(path: &str) -> Result<()> {
     if path.is_empty() {
         return Ok(());
     }
-    let hierarchies = match host_is_unified() {
-        true => vec![Path::new(CGROUP_ROOT).to_owned()],
-        false => fs::read_dir(CGROUP_ROOT)?
+    let hierarchies = if host_is_unified() {
+        vec![Path::new(CGROUP_ROOT).to_owned()]
+    } else {
+        fs::read_dir(CGROUP_ROOT)?
             .flatten()
             .map(|entry| entry.path())
-            .collect(),
+            .collect()
     };
     let files: Vec<_> = hierarchies
         .iter()

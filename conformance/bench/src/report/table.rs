@@ -16,9 +16,10 @@ fn one_host(rows: &[Row]) -> String {
             versions.push(version);
         }
     }
-    let label = match rows[0].emulated {
-        true => "**Emulated host, so times are only ratios:** ",
-        false => "",
+    let label = if rows[0].emulated {
+        "**Emulated host, so times are only ratios:** "
+    } else {
+        ""
     };
     let mut text = format!(
         "\n{label}{}, at a load of up to {:.1}.\n{}.\n\n\

@@ -29,9 +29,10 @@ pub(super) fn compile(rules: &[Rule]) -> Vec<u64> {
                 program.jump_if(register, Test::Unequal, Value(wanted.cast_signed()), next);
             }
         }
-        match rule.allow {
-            true => program.apply(denied, And, Value((ALL_ACCESS & !rule.access).into())),
-            false => program.apply(denied, Or, Value(rule.access.into())),
+        if rule.allow {
+            program.apply(denied, And, Value((ALL_ACCESS & !rule.access).into()))
+        } else {
+            program.apply(denied, Or, Value(rule.access.into()))
         }
         program.place(next);
     }

@@ -168,16 +168,19 @@ impl Cgroup {
 fn set_io_v2(dir: &Path, io: &LinuxBlockIo) -> Result<()> {
     // BFQ has v1's range of 10 to 1000; io.weight runs from 1 to 10000.
     let has_bfq = dir.join("io.bfq.weight").exists();
-    let set_weight = |device: &str, weight: u16| match has_bfq {
-        true => write(dir, "io.bfq.weight", format!("{device}{weight}")),
-        false => write(
-            dir,
-            "io.weight",
-            format!(
-                "{device}{}",
-                1 + u32::from(weight.saturating_sub(10)) * 9999 / 990
-            ),
-        ),
+    let set_weight = |device: &str, weight: u16| {
+        if has_bfq {
+            write(dir, "io.bfq.weight", format!("{device}{weight}"))
+        } else {
+            write(
+                dir,
+                "io.weight",
+                format!(
+                    "{device}{}",
+                    1 + u32::from(weight.saturating_sub(10)) * 9999 / 990
+                ),
+            )
+        }
     };
     io.weight()
         .map_or(Ok(()), |weight| set_weight("", weight))?;

@@ -24,9 +24,10 @@ pub fn choose(rules: &Rules, is_for_loopback: bool) -> (Side, Vec<IpAddr>) {
     let usable: Vec<_> = listed
         .filter(|it| is_for_loopback || !it.is_loopback())
         .collect();
-    match usable.is_empty() {
-        true => (Side::Host, rules.host_resolvers.clone()),
-        false => (Side::Sandbox, usable),
+    if usable.is_empty() {
+        (Side::Host, rules.host_resolvers.clone())
+    } else {
+        (Side::Sandbox, usable)
     }
 }
 

@@ -298,9 +298,10 @@ impl Rule {
             .number(3, offset)
             .number(4, length);
         let loaded = self.then("payload", place);
-        match least == most {
-            true => loaded.test(Test::Equal, least),
-            false => loaded.test(Test::AtLeast, least).test(Test::AtMost, most),
+        if least == most {
+            loaded.test(Test::Equal, least)
+        } else {
+            loaded.test(Test::AtLeast, least).test(Test::AtMost, most)
         }
     }
 

@@ -13,9 +13,10 @@ use crate::state::{Container, Roster};
 
 pub fn pause(container: &Container) -> Result<()> {
     let shares_guest = container.sandbox_id().is_some() || Roster::read(container)?.has_members();
-    match shares_guest {
-        true => freeze_in_guest(container),
-        false => Ok(container.cgroup().freeze()?),
+    if shares_guest {
+        freeze_in_guest(container)
+    } else {
+        Ok(container.cgroup().freeze()?)
     }
 }
 

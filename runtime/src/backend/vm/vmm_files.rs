@@ -131,9 +131,12 @@ impl GuestFile {
     fn open(key: &str, path: io::Result<PathBuf>, cure: &str) -> Result<Self, Problem> {
         let problem = |cause: String| Problem::new("guest-files-missing", cause, cure);
         let path = path.map_err(|error| problem(format!("cannot find this program: {error}")))?;
-        let opened = path.metadata().and_then(|found| match found.is_file() {
-            true => File::open(&path),
-            false => Err(io::Error::other("not a regular file")),
+        let opened = path.metadata().and_then(|found| {
+            if found.is_file() {
+                File::open(&path)
+            } else {
+                Err(io::Error::other("not a regular file"))
+            }
         });
         let fd = opened.map(OwnedFd::from).map_err(|error| {
             let (path, reason) = (path.display(), describe(&error));

@@ -128,12 +128,13 @@ impl<'a> Table<'a> {
         }
         // Whatever was swapped in under the name, such as a device for a regular file, must
         // not pass the checks that were made on the old file.
-        match self
+        if self
             .get(id)?
             .matches(&candidate.status, candidate.is_on_overlay)
         {
-            true => Ok(Some(file)),
-            false => Err(Errno::STALE),
+            Ok(Some(file))
+        } else {
+            Err(Errno::STALE)
         }
     }
 

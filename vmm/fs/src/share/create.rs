@@ -198,9 +198,10 @@ impl Share {
     /// takes the place of the umask, and the host applies it.
     fn initial_mode(&self, new: NewEntry, directory: &OwnedFd) -> Result<Mode> {
         let mode = new.mode - SET_ID;
-        match mode.intersects(new.umask) && !self.has_default_acl(directory)? {
-            true => Ok(mode - new.umask),
-            false => Ok(mode),
+        if mode.intersects(new.umask) && !self.has_default_acl(directory)? {
+            Ok(mode - new.umask)
+        } else {
+            Ok(mode)
         }
     }
 

@@ -157,9 +157,10 @@ impl Share {
         // Renaming a file onto another of its own links does nothing.
         if let Some(target) = target.filter(|_| target != source) {
             nodes.note_move(target);
-            match flags.contains(RenameFlags::EXCHANGE) {
-                true => nodes.place(target, old_parent, old_name),
-                false => nodes.displace(target, new_parent, new_name),
+            if flags.contains(RenameFlags::EXCHANGE) {
+                nodes.place(target, old_parent, old_name)
+            } else {
+                nodes.displace(target, new_parent, new_name)
             }
         }
         Ok(())

@@ -87,9 +87,10 @@ impl Share {
         if kind != FileType::RegularFile {
             return Err(Errno::BADF);
         }
-        let access = match may_write {
-            true => OFlags::RDWR,
-            false => OFlags::RDONLY,
+        let access = if may_write {
+            OFlags::RDWR
+        } else {
+            OFlags::RDONLY
         };
         self.proc_self_fd.open(&path, kind, access)
     }

@@ -109,10 +109,7 @@ impl<'a> Pool<'a> {
     fn serve<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<(), DeviceError> {
         while !self.transport.stopping.load(SeqCst) {
             let Some(request) = self.take()? else {
-                match self.wait()? {
-                    true => continue,
-                    false => break,
-                }
+                if self.wait()? { continue } else { break }
             };
             if self.free.fetch_sub(1, SeqCst) == 1 {
                 // Without one, the next request waits for this.
@@ -185,18 +182,20 @@ impl<'a> Pool<'a> {
         let queue = &mut guarded.state.queues[request.queue].0;
         let mut ring = Ring::new(queue, self.memory, &self.transport.interrupt);
         ring.complete(request.chain.head_index(), written)?;
-        match self.pooled.handler.is_urgent(request.queue) {
-            true => ring.notify(),
-            false => Ok(()),
+        if self.pooled.handler.is_urgent(request.queue) {
+            ring.notify()
+        } else {
+            Ok(())
         }
     }
 
     /// Returns false if the thread is one too many.
     fn wait(&self) -> Result<bool, DeviceError> {
         let is_deferring = self.is_deferring.load(SeqCst);
-        let limit = match is_deferring {
-            true => Some(&DEFERRAL),
-            false => (self.free.load(SeqCst) > SPARE_THREADS).then_some(&IDLE_TIME),
+        let limit = if is_deferring {
+            Some(&DEFERRAL)
+        } else {
+            (self.free.load(SeqCst) > SPARE_THREADS).then_some(&IDLE_TIME)
         };
         let was_notified = retry_on_intr(|| {
             let events = &mut [MaybeUninit::uninit(); 1];

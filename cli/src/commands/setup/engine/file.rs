@@ -45,9 +45,10 @@ impl ConfigFile {
 
     /// Reads the file in order to [`save`](Self::save) it. A link stays, and its target changes.
     pub fn read_locked(path: &Path) -> Result<Self> {
-        let path = match path.is_symlink() {
-            true => path.canonicalize().context("follow the link")?,
-            false => std::path::absolute(path)?,
+        let path = if path.is_symlink() {
+            path.canonicalize().context("follow the link")?
+        } else {
+            std::path::absolute(path)?
         };
         let lock = lock(path.parent().unwrap_or(&path)).context("open its folder")?;
         Ok(Self {

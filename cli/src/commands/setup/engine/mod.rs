@@ -73,9 +73,10 @@ impl Engine {
 impl Options {
     pub fn run(self, engine: Engine, programs: &Path) -> Result<i32> {
         let path = self.file.as_deref().unwrap_or(engine.usual_file());
-        let outcome = match self.write {
-            true => write(engine, path, programs),
-            false => show(engine, path, programs),
+        let outcome = if self.write {
+            write(engine, path, programs)
+        } else {
+            show(engine, path, programs)
         };
         outcome.with_context(|| path.display().to_string())
     }

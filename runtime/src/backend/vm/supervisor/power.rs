@@ -79,9 +79,10 @@ pub fn power_on(
     };
     let boots = matches!(origin.start, Start::Boot(_));
     let vmm = Vmm::start(vmm_files, ends, origin.start)?;
-    let agent = match boots {
-        true => Agent::greet(offers, stream, origin.boot_seconds, lost),
-        false => Agent::take_over(offers, stream, origin.boot_seconds, lost).and_then(wake),
+    let agent = if boots {
+        Agent::greet(offers, stream, origin.boot_seconds, lost)
+    } else {
+        Agent::take_over(offers, stream, origin.boot_seconds, lost).and_then(wake)
     };
     let running = agent.and_then(|agent| {
         let hardware = Hardware::new(controller, agent.clone(), origin.size);

@@ -67,12 +67,13 @@ impl Key {
     /// For a guest of `wanted` size. Growing a guest writes a 64th of what it adds, which clones
     /// cannot share. So the usual size has a template of its own, and so has each power of two.
     pub fn new(tenant: String, wanted: Size, operators: &Bounds, platform: Platform) -> Self {
-        let size = match wanted == operators.usual {
-            true => wanted,
-            false => Size {
+        let size = if wanted == operators.usual {
+            wanted
+        } else {
+            Size {
                 vcpus: 1,
                 memory_mib: 1 << wanted.memory_mib.min(LARGEST_MIB).ilog2(),
-            },
+            }
         };
         Self {
             tenant,

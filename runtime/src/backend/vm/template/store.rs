@@ -120,9 +120,10 @@ impl Store {
     /// Whoever can write a template chooses the kernel of other people's sandboxes.
     fn check_private(&self) -> io::Result<()> {
         let folder = self.dir.metadata()?;
-        match folder.uid() == 0 && folder.mode() & 0o022 == 0 {
-            true => Ok(()),
-            false => Err(io::Error::other("users other than root can write to it")),
+        if folder.uid() == 0 && folder.mode() & 0o022 == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::other("users other than root can write to it"))
         }
     }
 }

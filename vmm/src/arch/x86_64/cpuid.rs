@@ -6,8 +6,12 @@ use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
 const FEATURES: u32 = 1;
 const INTEL_CACHES: u32 = 4;
+const MORE_FEATURES: u32 = 7;
 const INTEL_COUNTERS: u32 = 0xa;
 const TOPOLOGY: u32 = 0xb;
+pub const XSAVE: u32 = 0xd;
+const AMX_TILES: u32 = 0x1d;
+const AMX_MULTIPLIER: u32 = 0x1e;
 const TOPOLOGY_V2: u32 = 0x1f;
 const AMD_FEATURES: u32 = 0x8000_0001;
 const SIZES: u32 = 0x8000_0008;
@@ -44,10 +48,28 @@ pub fn for_vcpu(supported: &[kvm_cpuid_entry2], index: u8, count: u8) -> Vec<kvm
         match leaf.function {
             TOPOLOGY | TOPOLOGY_V2 if leaf.index == 0 => leaves.extend(place.levels(leaf.function)),
             TOPOLOGY | TOPOLOGY_V2 => {}
-            _ => leaves.push(place.adjust(*leaf)),
+            _ => leaves.push(place.adjust(without_amx(*leaf))),
         }
     }
     leaves
+}
+
+/// The VMM does not ask for AMX, whose 8 KiB of registers would be in every vCPU's state. Linux 5.17
+/// to 6.3 then offer one half of it, with which no guest boots.
+fn without_amx(mut leaf: kvm_cpuid_entry2) -> kvm_cpuid_entry2 {
+    match (leaf.function, leaf.index) {
+        // BF16, TILE and INT8.
+        (MORE_FEATURES, 0) => leaf.edx &= !(1 << 22 | 1 << 24 | 1 << 25),
+        // FP16 and COMPLEX.
+        (MORE_FEATURES, 1) => [leaf.eax, leaf.edx] = [leaf.eax & !(1 << 21), leaf.edx & !(1 << 8)],
+        // TILECFG and TILEDATA.
+        (XSAVE, 0) => leaf.eax &= !(1 << 17 | 1 << 18),
+        (XSAVE, 17 | 18) | (AMX_TILES | AMX_MULTIPLIER, _) => {
+            [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx] = [0; 4]
+        }
+        _ => {}
+    }
+    leaf
 }
 
 struct Place {
@@ -167,6 +189,20 @@ mod tests {
         );
         assert_eq!((end.ebx, end.ecx), (0, 2));
         assert_eq!((sizes.eax, sizes.ecx), (46, 0x2002));
+    }
+
+    #[test]
+    fn half_of_amx_is_hidden_whole() {
+        // Sapphire Rapids under Linux 6.1: TILECFG without TILEDATA.
+        let host = [
+            subleaf(MORE_FEATURES, 0, [1, 0x20, 0, 0x03c0_0010]),
+            subleaf(XSAVE, 0, [0x202e7, 0xb00, 0xb00, 0]),
+            subleaf(XSAVE, 17, [0x40, 0xac0, 2, 0]),
+            subleaf(AMX_TILES, 1, [0x0400_2000, 0x8_0040, 0x10, 0]),
+        ];
+        let [features, parts, part, tiles] = for_vcpu(&host, 0, 1).try_into().unwrap();
+        assert_eq!((features.ebx, features.edx), (0x20, 0x0080_0010));
+        assert_eq!((parts.eax, part.eax, tiles.eax), (0x2e7, 0, 0));
     }
 
     #[test]

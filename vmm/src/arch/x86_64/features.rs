@@ -2,12 +2,11 @@
 
 use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
-use super::cpuid;
+use super::cpuid::{self, XSAVE};
 
 const NAMES: [&str; 4] = ["EAX", "EBX", "ECX", "EDX"];
 const ALL: u32 = u32::MAX;
 const VENDOR: u32 = 0;
-const XSAVE: u32 = 0xd;
 
 /// A leaf, its subleaf, and the bits of each register that announce a feature.
 const FLAGS: [(u32, u32, [u32; 4]); 14] = [
@@ -103,9 +102,27 @@ impl Features {
     }
 }
 
+/// The bits of `ARCH_CAPABILITIES` by which a host is less safe than the guest was told at boot,
+/// when it chose its mitigations.
+pub fn lost_immunities(guest: u64, host: u64) -> u64 {
+    // RSBA and RRSBA announce a flaw. The other bits announce the absence of one, or its cure.
+    const FLAWS: u64 = 1 << 2 | 1 << 19;
+    // It speaks to a guest that runs guests.
+    const SKIP_L1D_FLUSH: u64 = 1 << 3;
+    (guest ^ FLAWS) & !(host ^ FLAWS) & !SKIP_L1D_FLUSH
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_guest_moves_only_to_a_host_that_is_as_safe() {
+        let (meltdown_no, rsba, skip_flush, mds_no) = (1, 1 << 2, 1 << 3, 1 << 5);
+        assert_eq!(lost_immunities(meltdown_no | mds_no, meltdown_no), mds_no);
+        assert_eq!(lost_immunities(meltdown_no, meltdown_no | rsba), rsba);
+        assert_eq!(lost_immunities(rsba | skip_flush, mds_no), 0);
+    }
 
     fn with(function: u32, index: u32, registers: [u32; 4]) -> Features {
         Features::of(&[cpuid::subleaf(function, index, registers)])

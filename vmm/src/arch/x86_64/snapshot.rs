@@ -6,7 +6,7 @@ use std::time::Instant;
 use kvm_bindings::{
     KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, kvm_clock_data, kvm_irqchip,
 };
-use kvm_ioctls::{VcpuFd, VmFd};
+use kvm_ioctls::{Cap, VcpuFd, VmFd};
 use serde::{Deserialize, Serialize};
 
 use super::vcpu_state::VcpuState;
@@ -93,7 +93,7 @@ impl Snapshot {
 
     /// For new vCPUs, in a machine that has its memory.
     pub fn apply(self, vm: &VmFd, vcpus: &[VcpuFd], processor: &Processor) -> Result<(), Error> {
-        self.time.match_frequency(vcpus)?;
+        self.time.match_frequency(vm, vcpus)?;
         self.time
             .carry_on(vm, vcpus)
             .during("restore the guest's clocks")?;
@@ -109,15 +109,18 @@ impl Snapshot {
 }
 
 impl Time {
-    fn match_frequency(&self, vcpus: &[VcpuFd]) -> Result<(), Error> {
+    fn match_frequency(&self, vm: &VmFd, vcpus: &[VcpuFd]) -> Result<(), Error> {
         let khz = self.tsc_khz;
-        if vcpus[0].get_tsc_khz().during("read the TSC's frequency")? == khz {
+        let host_khz = vcpus[0].get_tsc_khz().during("read the TSC's frequency")?;
+        if host_khz == khz {
             return Ok(());
         }
-        vcpus
-            .iter()
-            .try_for_each(|vcpu| vcpu.set_tsc_khz(khz))
-            .map_err(|_| ImageError::Processor(format!("a TSC that can run at {khz} kHz")).into())
+        // Without scaling, KVM accepts a higher rate and makes the TSC jump to catch up with it.
+        let is_steady = is_within_tolerance(khz, host_khz) || vm.check_extension(Cap::TscControl);
+        if is_steady && vcpus.iter().all(|vcpu| vcpu.set_tsc_khz(khz).is_ok()) {
+            return Ok(());
+        }
+        Err(ImageError::Processor(format!("a TSC that can run at {khz} kHz")).into())
     }
 
     /// KVM takes a TSC within a second of the last one written as a wish to keep them in step, and
@@ -135,5 +138,22 @@ impl Time {
             let now = self.tsc.wrapping_add(ticks.try_into().unwrap_or(0));
             msrs::write_all(vcpu, &[(msrs::TSC, now)])
         })
+    }
+}
+
+/// KVM takes rates within 250 parts in a million for the same, since each boot measures anew.
+fn is_within_tolerance(khz: u32, host_khz: u32) -> bool {
+    khz.abs_diff(host_khz) <= host_khz / 4000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_that_was_measured_again_is_the_same_rate() {
+        assert!(is_within_tolerance(2_600_650, 2_600_000));
+        assert!(is_within_tolerance(2_599_350, 2_600_000));
+        assert!(!is_within_tolerance(2_600_651, 2_600_000));
     }
 }

@@ -9,6 +9,7 @@ use kvm_bindings::{
 use kvm_ioctls::{Cap, VcpuFd, VmFd};
 use serde::{Deserialize, Serialize};
 
+use super::features::lost_immunities;
 use super::msrs::{self, Msr};
 use crate::Error;
 use crate::error::{During, ImageError};
@@ -46,6 +47,7 @@ impl VcpuState {
 
     /// For a new vCPU that has its features and its TSC. Only the `allowed` MSRs are set.
     pub fn apply(mut self, vm: &VmFd, vcpu: &VcpuFd, allowed: &[u32]) -> Result<(), Error> {
+        self.check_immunities(vcpu)?;
         self.set_registers(vm, vcpu)
             .during("restore a vCPU's registers")?;
         // After the APIC, whose mode decides whether the timer's deadline is taken.
@@ -66,6 +68,23 @@ impl VcpuState {
         Ok(())
     }
 
+    /// KVM would take any value for this MSR. A new vCPU has the host's.
+    fn check_immunities(&self, vcpu: &VcpuFd) -> Result<(), Error> {
+        let index = msrs::ARCH_CAPABILITIES;
+        let Some(&(_, saved)) = self.msrs.iter().find(|msr| msr.0 == index) else {
+            return Ok(());
+        };
+        let host = msrs::read(&[index], |batch| vcpu.get_msrs(batch))
+            .during("read the processor's immunities")?;
+        match lost_immunities(saved, host.first().map_or(0, |msr| msr.1)) {
+            0 => Ok(()),
+            bits => {
+                let lacking = format!("the immunities {bits:#x} of ARCH_CAPABILITIES");
+                Err(ImageError::Processor(lacking).into())
+            }
+        }
+    }
+
     fn set_registers(&self, vm: &VmFd, vcpu: &VcpuFd) -> io::Result<()> {
         // It is larger only in a process that has asked to give its guests AMX.
         if usize::try_from(vm.check_extension_int(Cap::Xsave2)).unwrap_or(0)
@@ -78,7 +97,10 @@ impl VcpuState {
         vcpu.set_mp_state(self.run_state)?;
         // SAFETY: KVM reads no more than the structure holds, as checked above.
         unsafe { vcpu.set_xsave(&self.extended) }?;
-        vcpu.set_xcrs(&self.extended_control)?;
+        // A processor without XSAVE has none, and refuses even an empty list.
+        if self.extended_control.nr_xcrs > 0 {
+            vcpu.set_xcrs(&self.extended_control)?;
+        }
         vcpu.set_debug_regs(&self.debug)?;
         // After the special registers, which hold its address and mode.
         Ok(vcpu.set_lapic(&self.apic)?)

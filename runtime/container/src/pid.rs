@@ -11,6 +11,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Context, Error, Result, sys};
 
+/// Fields of /proc/PID/stat, as proc(5) numbers them.
+const FLAGS: usize = 9;
+const START_TIME: usize = 22;
+
+fn stat_field(pid: i32, number: usize) -> Result<u64> {
+    let path = format!("/proc/{pid}/stat");
+    let stat = fs::read(&path).with_action(|| format!("read {path}"))?;
+    // The process chooses its own name, which may hold spaces, brackets and any other byte.
+    String::from_utf8_lossy(&stat)
+        .rsplit_once(')')
+        .and_then(|(_, fields)| fields.split_whitespace().nth(number - 3)?.parse().ok())
+        .ok_or_else(|| Error::Refused(format!("{path} has no field {number}")))
+}
+
+pub(crate) fn is_kernel_thread(pid: i32) -> bool {
+    const PF_KTHREAD: u64 = 0x20_0000;
+    stat_field(pid, FLAGS).is_ok_and(|flags| flags & PF_KTHREAD != 0)
+}
+
 /// A process as it is stored: the start time tells it from a later one with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,13 +41,7 @@ pub struct ProcessId {
 impl ProcessId {
     pub fn of(pid: Pid) -> Result<Self> {
         let pid = pid.as_raw_pid();
-        let path = format!("/proc/{pid}/stat");
-        let stat = fs::read(&path).with_action(|| format!("read {path}"))?;
-        // The process chooses its own name, which may hold spaces, brackets and any other byte.
-        let start_time = String::from_utf8_lossy(&stat)
-            .rsplit_once(')')
-            .and_then(|(_, fields)| fields.split_whitespace().nth(19)?.parse().ok())
-            .ok_or_else(|| Error::Refused(format!("{path} holds no start time")))?;
+        let start_time = stat_field(pid, START_TIME)?;
         Ok(Self { pid, start_time })
     }
 

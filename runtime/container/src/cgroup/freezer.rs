@@ -9,9 +9,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Cgroup;
 use super::files::{read, write};
+use crate::pid::is_kernel_thread;
 use crate::{Error, Result};
 
 const FREEZE_LIMIT: Duration = Duration::from_secs(10);
+/// After this long, the reason may be a kernel thread.
+const USUAL_FREEZE: Duration = Duration::from_millis(50);
 /// Not every change has an event: a sub-cgroup's removal has none.
 const RECHECK: Timespec = Timespec {
     tv_sec: 0,
@@ -33,7 +36,7 @@ impl Cgroup {
     /// Returns once every process has stopped. If they will not, they all run on.
     pub fn freeze(&self) -> Result<()> {
         let dir = self.required_dir("freezer")?;
-        let frozen = settle(dir, FREEZE_LIMIT, || {
+        let freeze = || {
             if self.unified {
                 write(dir, "cgroup.freeze", 1)?;
                 Ok(read(dir, "cgroup.events")?.contains("frozen 1"))
@@ -42,14 +45,30 @@ impl Cgroup {
                 write(dir, "freezer.state", "FROZEN")?;
                 Ok(read(dir, "freezer.state")? == "FROZEN")
             }
-        })?;
-        if !frozen {
-            self.thaw()?;
-            return Err(Error::Refused(
-                "unable to freeze: a process would not stop".into(),
-            ));
+        };
+        if settle(dir, USUAL_FREEZE, freeze)? {
+            return Ok(());
         }
-        Ok(())
+        let failure = match (self.move_kernel_threads_out())
+            .and_then(|()| settle(dir, FREEZE_LIMIT, freeze))
+        {
+            Ok(true) => return Ok(()),
+            Ok(false) => Error::Refused("unable to freeze: a process would not stop".into()),
+            Err(error) => error,
+        };
+        self.thaw()?;
+        Err(failure)
+    }
+
+    /// Before Linux 6.12, KVM puts a thread of the kernel into the cgroup of each VMM. It runs
+    /// nothing of the guest's, but v2 waits for it to freeze, and it never does.
+    fn move_kernel_threads_out(&self) -> Result<()> {
+        let Some(hierarchy) = self.hierarchies.first().filter(|_| self.unified) else {
+            return Ok(());
+        };
+        (self.pids()?.into_iter())
+            .filter(|&pid| is_kernel_thread(pid))
+            .try_for_each(|pid| write(&hierarchy.mount, "cgroup.procs", pid))
     }
 
     pub fn thaw(&self) -> Result<()> {

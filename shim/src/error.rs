@@ -23,9 +23,12 @@ pub fn wrong_state(reason: impl fmt::Display) -> anyhow::Error {
     coded(Code::FAILED_PRECONDITION, reason)
 }
 
-/// Engines take this answer to a signal as success.
-pub fn already_finished() -> anyhow::Error {
-    coded(Code::NOT_FOUND, "process already finished")
+/// The answer to a signal for a process that has stopped. CRI-O cannot stop a pod while this fails.
+pub fn already_finished(signal: i32) -> anyhow::Result<()> {
+    match signal {
+        libc::SIGTERM | libc::SIGKILL => Ok(()),
+        _ => Err(coded(Code::NOT_FOUND, "process already finished")),
+    }
 }
 
 fn code_of(error: &anyhow::Error) -> Code {

@@ -12,6 +12,8 @@ pub enum Action {
     Help,
     Version,
     Info,
+    /// CRI-O asks every handler for them in the way that it asks runc.
+    Features,
     Start,
     Delete,
     /// What `start` leaves running.
@@ -83,6 +85,7 @@ impl Flags {
 
 fn action(word: &str) -> Result<Action> {
     Ok(match word {
+        "features" => Action::Features,
         "start" => Action::Start,
         "delete" => Action::Delete,
         "serve" => Action::Serve,

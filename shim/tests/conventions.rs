@@ -8,8 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use containerd_shim_protos::api::{
-    ConnectResponse, CreateTaskRequest, CreateTaskResponse, DeleteResponse, Empty, Mount,
-    StartRequest, StateResponse, Status, UpdateTaskRequest, WaitResponse,
+    ConnectResponse, CreateTaskRequest, CreateTaskResponse, DeleteResponse, Empty, KillRequest,
+    Mount, StartRequest, StateResponse, Status, UpdateTaskRequest, WaitResponse,
 };
 use containerd_shim_protos::bootstrap_api::{BootstrapParams, BootstrapResult};
 use containerd_shim_protos::protobuf::Message;
@@ -116,6 +116,22 @@ fn crio_gets_one_shim_for_a_pod_and_a_file_for_an_oom_kill() {
     shim.call::<Empty>("Update", &update);
     assert_eq!(run_to_the_end(&shim, &greedy), 137);
     assert!(greedy.dir.join("oom").exists() && !infra.dir.join("oom").exists());
+    let kill = |signal: i32| {
+        let request = KillRequest {
+            id: greedy.id.clone(),
+            signal: signal.cast_unsigned(),
+            ..Default::default()
+        };
+        let answer = shim.try_call::<Empty>("Kill", &request);
+        answer.err().map(|refusal| refusal.0)
+    };
+    assert_eq!(
+        [libc::SIGTERM, libc::SIGKILL, libc::SIGHUP].map(kill),
+        [None, None, Some(Code::NOT_FOUND)]
+    );
+    let features = infra.command("", "features", &[]);
+    let features: serde_json::Value = serde_json::from_slice(&features).unwrap();
+    assert_eq!(features["ociVersionMin"], "1.0.0");
     shim.call::<Empty>("Delete", &about(&greedy));
     shim.call::<Empty>("Shutdown", &about(&greedy));
 

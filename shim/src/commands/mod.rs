@@ -6,6 +6,7 @@ mod serve;
 mod start;
 
 use anyhow::Result;
+use runtier_runtime::lifecycle;
 
 use crate::flags::{Action, Flags};
 use crate::floor::PROGRAM;
@@ -21,6 +22,7 @@ io.containerd.runtier-hardened.v2 and io.containerd.runtier-vm.v2.
   -namespace NAME -id ID [-bundle DIR] delete
         Clean up after a shim that has died
   -info       Print the runtime's features, as protobuf
+  features    Print them as JSON
   -version    Print the version
 ";
 
@@ -29,6 +31,7 @@ pub fn run(flags: Flags) -> Result<()> {
         Action::Help => wire::write_output(USAGE.as_bytes()),
         Action::Version => wire::write_output(format!("{PROGRAM} version {VERSION}\n").as_bytes()),
         Action::Info => info::run(),
+        Action::Features => wire::write_output(format!("{:#}\n", lifecycle::features()).as_bytes()),
         Action::Start => start::run(&flags),
         Action::Delete => delete::run(&flags),
         Action::Serve => serve::run(flags),

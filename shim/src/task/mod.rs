@@ -186,7 +186,7 @@ impl Task {
             .and_then(|container| lifecycle::signal(&container, signal, all))
         {
             Err(runtier_runtime::Error::NotRunning | runtier_runtime::Error::NotFound) => {
-                Err(already_finished())
+                already_finished(signal)
             }
             other => other.context("OCI runtime kill failed"),
         }

@@ -65,7 +65,7 @@ impl Process {
         match &life.child {
             Some(child) if !child.handle.has_exited()? => Ok(child.handle.signal(signal)?),
             None if life.ending.is_none() => Err(wrong_state("process not created")),
-            _ => Err(already_finished()),
+            _ => already_finished(signal),
         }
     }
 

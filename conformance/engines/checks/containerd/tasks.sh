@@ -81,7 +81,7 @@ signals_arrive() {
     need_worker
     succeeds ctr tasks kill worker
     eventually task_is STOPPED worker
-    fails 'process already finished' ctr tasks kill worker
+    fails 'process already finished' ctr tasks kill --signal HUP worker
     ends_with 9 worker
 }
 

@@ -47,6 +47,13 @@ pub fn file() -> Option<BorrowedFd<'static>> {
     LOGGER.get()?.file.as_ref().map(File::as_fd)
 }
 
+/// For a command whose stderr an engine shows as the workload's. Warnings then need a `--log`.
+pub fn leave_stderr_to_workload() {
+    if file().is_none() && log::max_level() < LevelFilter::Debug {
+        log::set_max_level(LevelFilter::Error);
+    }
+}
+
 /// Reports why the command failed: one line in the log, and one on stderr.
 pub fn fatal(message: &str) {
     log::error!("{message}");

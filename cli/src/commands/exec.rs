@@ -62,7 +62,10 @@ impl Exec {
     pub fn run(self, globals: &Globals) -> Result<i32> {
         let container = globals.container(&self.words[0])?;
         let process = match &self.process {
-            Some(path) => read_json(path)?,
+            Some(path) => {
+                crate::logging::leave_stderr_to_workload();
+                read_json(path)?
+            }
             None => self.adapt(container.spec().first_process()?.clone())?,
         };
         let (handover, io) = self.handover.prepare(&process, self.detach, 0)?;

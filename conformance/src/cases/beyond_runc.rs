@@ -12,6 +12,7 @@ cases![
     exec_stays_out_of_the_workloads_own_namespaces,
     failed_create_leaves_no_mount_without_a_mount_namespace,
     files_that_are_copied_up_stay_within_the_memory_limit,
+    denied_getcwd_is_named,
 ];
 
 fn host_interface_moves_in_with_its_address(case: &Case) {
@@ -129,4 +130,13 @@ fn files_that_are_copied_up_stay_within_the_memory_limit(case: &Case) {
     assert_eq!(bundle.run().succeeds(), "1048576\n");
     sparse.set_len(64 << 20).unwrap();
     bundle.run().fails_naming(&["larger than the memory limit"]);
+}
+
+fn denied_getcwd_is_named(case: &Case) {
+    let denial = json!({"names": ["getcwd"], "action": "SCMP_ACT_ERRNO"});
+    let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [denial]});
+    let bundle = (case.shell("true"))
+        .set("/linux/seccomp", profile)
+        .set("/process/noNewPrivileges", false);
+    (bundle.run()).fails_naming(&["getcwd: operation not permitted"]);
 }

@@ -7,6 +7,7 @@ cases![
     hooks_run_in_order_and_read_the_state,
     failed_hook_fails_create,
     hook_that_hangs_is_stopped_at_its_timeout,
+    failed_poststop_hook_skips_no_other,
 ];
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -93,4 +94,15 @@ fn hook_that_hangs_is_stopped_at_its_timeout(case: &Case) {
     hook["timeout"] = json!(1);
     let bundle = case.shell("true").push("/hooks/prestart", hook);
     bundle.run().fails_naming(&["timeout", "timed out"]);
+}
+
+fn failed_poststop_hook_skips_no_other(case: &Case) {
+    let note = case.file("note", "");
+    let bundle = (case.shell("true"))
+        .push("/hooks/poststop", host_hook("echo the-reason >&2; exit 1"))
+        .push("/hooks/poststop", host_hook(&format!("echo ran >{note}")));
+    let outcome = bundle.run();
+    assert!(outcome.stderr.contains("the-reason"), "{}", outcome.stderr);
+    outcome.succeeds();
+    assert_eq!(read(&note), "ran\n");
 }

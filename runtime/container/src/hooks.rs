@@ -59,6 +59,12 @@ impl Subject<'_> {
         self.run_hooks_with_env(stage, pid, None)
     }
 
+    /// Runs every poststop hook, as the spec asks, and returns the failures.
+    pub fn run_poststop_hooks(&self) -> Vec<Error> {
+        let outcomes = self.outcomes(Stage::Poststop, None, None);
+        outcomes.filter_map(Result::err).collect()
+    }
+
     /// `default_env` serves the hooks that set none; without it they inherit the caller's.
     pub(crate) fn run_hooks_with_env(
         &self,
@@ -66,8 +72,19 @@ impl Subject<'_> {
         pid: Option<Pid>,
         default_env: Option<&[String]>,
     ) -> Result<()> {
+        self.outcomes(stage, pid, default_env).collect()
+    }
+
+    /// Each hook runs when its outcome is asked for.
+    fn outcomes(
+        &self,
+        stage: Stage,
+        pid: Option<Pid>,
+        default_env: Option<&[String]>,
+    ) -> impl Iterator<Item = Result<()>> {
         let inside = matches!(stage, Stage::CreateContainer | Stage::StartContainer);
-        for (index, hook) in stage.hooks(self.spec).iter().enumerate() {
+        let hooks = stage.hooks(self.spec).iter().enumerate();
+        hooks.map(move |(index, hook)| {
             let mut command = Command::new(hook.path());
             if let Some([name, args @ ..]) = hook.args().as_deref() {
                 command.arg0(name).args(args);
@@ -84,9 +101,8 @@ impl Subject<'_> {
                 stage: stage.name(),
                 index,
                 reason: error.to_string(),
-            })?;
-        }
-        Ok(())
+            })
+        })
     }
 }
 

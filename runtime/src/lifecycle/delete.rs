@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use oci_spec::runtime::LinuxNamespaceType;
 use runtier_audit::Event;
-use runtier_container::spec::{SpecExt, Stage};
+use runtier_container::spec::SpecExt;
 
 use super::backends::backend_of;
 use super::status::settled_status;
@@ -49,7 +49,7 @@ pub fn destroy(container: &Container, lock: Lock) -> Result<()> {
     container.audit_if_possible(&Event::Delete);
     container.folder.remove(lock)?;
     // As the spec says, a failure here is only a warning.
-    if let Err(error) = container.subject().run_hooks(Stage::Poststop, None) {
+    for error in container.subject().run_poststop_hooks() {
         log::warn!("{error}");
     }
     Ok(())

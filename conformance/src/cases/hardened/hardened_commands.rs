@@ -139,5 +139,12 @@ fn exec_gains_nothing_even_after_the_configuration_changes(case: &Case) {
         },
     });
     let file = case.file("process.json", &process.to_string());
-    assert_eq!(exec(&["--process", &file, &container.id]).succeeds(), first);
+    let outcome = exec(&["--process", &file, &container.id]);
+    // CRI-O names no log, and shows this stream as the process's.
+    assert_eq!(outcome.stderr, "");
+    assert_eq!(outcome.succeeds(), first);
+    let log = case.file("exec.log", "");
+    let logged = ["--log", &log, "exec", "--process", &file, &container.id];
+    case.runtime(&logged).succeeds();
+    assert!(read(&log).contains("not granting"));
 }

@@ -105,9 +105,11 @@ impl Setup<'_> {
         // A cwd of /proc/self/fd/N can lie outside the root (CVE-2024-21626).
         match getcwd(Vec::new()) {
             Ok(path) if path.as_bytes().starts_with(b"/") => Ok(()),
-            _ => Err(Error::Refused(
+            // The C library reports a path that is out of reach as ENOENT.
+            Ok(_) | Err(Errno::NOENT) => Err(Error::Refused(
                 "current working directory is outside of container mount namespace root".into(),
             )),
+            Err(errno) => Err(errno).action("check the working directory: getcwd"),
         }
     }
 

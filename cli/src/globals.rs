@@ -1,6 +1,7 @@
 //! The flags before the command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf, absolute};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
@@ -81,6 +82,18 @@ impl Globals {
             floor = floor.for_program(&path.file_name().unwrap_or_default().to_string_lossy())?;
         }
         Ok((config, floor))
+    }
+
+    /// Another run of `program`, from any folder, with this one's state, configuration and cgroup driver.
+    pub fn pass_on(&self, program: &Path) -> Result<Command> {
+        let mut command = Command::new(program);
+        for (flag, path) in [("--root", &self.root), ("--config", &self.config)] {
+            if let Some(path) = path {
+                command.arg(flag).arg(absolute(path)?);
+            }
+        }
+        command.args(self.systemd_cgroup.then_some("--systemd-cgroup"));
+        Ok(command)
     }
 
     pub fn placement(&self) -> Placement {

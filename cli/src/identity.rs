@@ -14,10 +14,15 @@ pub fn program_name() -> String {
         .map_or("runtier".into(), |name| name.to_string_lossy().into_owned())
 }
 
+/// The commit, or else the version.
+pub fn build() -> &'static str {
+    COMMIT.unwrap_or(concat!("v", env!("CARGO_PKG_VERSION")))
+}
+
 /// Docker reads these lines.
 pub fn version() -> String {
     let version = env!("CARGO_PKG_VERSION");
-    let commit = COMMIT.map_or_else(|| format!("v{version}"), str::to_owned);
+    let commit = build();
     let libseccomp = runtier_container::seccomp::library_version().unwrap_or_default();
     format!(
         "{} version {version}\ncommit: {commit}\nspec: {OCI_VERSION}\nlibseccomp: {libseccomp}",

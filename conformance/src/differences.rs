@@ -55,6 +55,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "only a guest can be saved",
     },
     Difference {
+        cases: "hooks::failed_poststop",
+        not_for: &[Runc],
+        reason: "runc stops at the first, against the spec",
+    },
+    Difference {
         cases: "races::",
         not_for: &[Runc],
         reason: "they check runtier's own locks",
@@ -133,6 +138,11 @@ const DIFFERENCES: &[Difference] = &[
         cases: "floor::",
         not_for: &[Runc, Plain],
         reason: "no floor can raise a container to the lowest tier",
+    },
+    Difference {
+        cases: "check_run::",
+        not_for: &[Runc],
+        reason: "runc has no such command",
     },
     Difference {
         cases: "check::",

@@ -33,6 +33,9 @@ pub enum Command {
     Audit(audit::Audit),
     /// Show which tiers this host can run, and why not
     Check(check::Check),
+    /// What `check --run` starts in its sandboxes
+    #[command(hide = true)]
+    CheckWorkload(check::Workload),
     /// Save a running container of the vm tier
     Checkpoint(checkpoint::Checkpoint),
     /// Create a container, and leave it waiting for `start`
@@ -110,6 +113,7 @@ impl Command {
         match self {
             Self::Audit(audit) => return audit.run(globals),
             Self::Check(check) => return check.run(globals),
+            Self::CheckWorkload(workload) => return workload.run(),
             Self::Checkpoint(checkpoint) => checkpoint.run(globals)?,
             Self::Create(create) => create
                 .run(globals)

@@ -10,6 +10,7 @@ macro_rules! cases {
 mod bad_input;
 mod beyond_runc;
 mod check;
+mod check_run;
 mod confinement;
 mod consistency;
 mod control;
@@ -101,6 +102,7 @@ pub fn all() -> Vec<Definition> {
         tiers,
         floor,
         check,
+        check_run,
         guest_checkpoints,
         guest_faults,
         guest_jail,

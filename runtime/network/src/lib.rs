@@ -19,6 +19,7 @@ mod sysctl;
 mod tap;
 mod topology;
 mod uplink;
+mod veth;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -30,6 +31,7 @@ pub use loopback::Loopback;
 pub use mirror::Mirror;
 pub use topology::Topology;
 pub use uplink::{Restraint, Uplink, remove_filters};
+pub use veth::VethPair;
 
 /// The index of `lo` in every network namespace.
 const LO: u32 = 1;

@@ -46,9 +46,15 @@ pub struct VmConfig {
     pub disk_dir: Option<PathBuf>,
     /// Lets a guest send from addresses that its namespace does not have, as a router does.
     pub allow_any_source: bool,
-    pub templates: Option<bool>,
+    templates: Option<bool>,
     template_dir: Option<PathBuf>,
     pub max_template_mib: Option<u64>,
+}
+
+impl Config {
+    pub fn uses_templates(&self) -> bool {
+        self.vm.templates != Some(false)
+    }
 }
 
 impl VmConfig {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK};
@@ -12,8 +12,8 @@ use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
 };
 use netlink_packet_route::link::{
-    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVlan, LinkAttribute,
-    LinkFlags, LinkHeader, LinkInfo, LinkLayerType, LinkMessage,
+    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVeth, InfoVlan,
+    LinkAttribute, LinkFlags, LinkHeader, LinkInfo, LinkLayerType, LinkMessage,
 };
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +83,27 @@ impl Netlink {
             ]),
         ];
         self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
+    }
+
+    /// Both ends get `name`: one here, and the other in `namespace`.
+    pub fn add_veth(&self, name: &str, namespace: BorrowedFd<'_>) -> io::Result<()> {
+        let name = LinkAttribute::IfName(name.into());
+        let there = LinkAttribute::NetNsFd(namespace.as_raw_fd());
+        let peer = InfoVeth::Peer(about(0, vec![name.clone(), there]));
+        let kind = LinkAttribute::LinkInfo(vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(peer)),
+        ]);
+        let message = about(0, vec![name, kind]);
+        self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
+    }
+
+    pub fn add_subnet_address(&self, index: u32, address: Ipv4Addr, bits: u8) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        let header = &mut message.header;
+        (header.family, header.prefix_len, header.index) = (AddressFamily::Inet, bits, index);
+        message.attributes = vec![AddressAttribute::Local(address.into())];
+        self.change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
     }
 
     /// With no neighbours. One that is there already is no error.

@@ -51,7 +51,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
     };
     let templates = Templates::new(config)?;
     // A template has no disk, and none can be added.
-    let may_clone = saved.is_none() && disk.is_none() && config.vm.templates != Some(false);
+    let may_clone = saved.is_none() && disk.is_none() && config.uses_templates();
     let tenant = tenant_of(spec, config)?.filter(|_| may_clone);
     let template = tenant.map(|tenant| templates.origin(&vmm_files, tenant, size));
     let (from_template, unproven) = template.transpose()?.flatten().unzip();

@@ -66,9 +66,14 @@ impl Cgroup {
         let Some(hierarchy) = self.hierarchies.first().filter(|_| self.unified) else {
             return Ok(());
         };
-        (self.pids()?.into_iter())
-            .filter(|&pid| is_kernel_thread(pid))
-            .try_for_each(|pid| write(&hierarchy.mount, "cgroup.procs", pid))
+        for pid in self.pids()? {
+            if is_kernel_thread(pid) {
+                write(&hierarchy.mount, "cgroup.procs", pid)?;
+                // The kernel counts the threads again only when it is asked anew.
+                self.thaw()?;
+            }
+        }
+        Ok(())
     }
 
     pub fn thaw(&self) -> Result<()> {

@@ -67,8 +67,10 @@ impl Shell {
     fn await_success(&self, limit: Duration) -> Result<()> {
         let mut last = String::new();
         while let Ok(line) = self.lines.recv_timeout(limit) {
-            match line.strip_prefix(MARK) {
-                Some("0") => return Ok(()),
+            // A peer's console echoes until its init has turned that off, maybe in mid-line.
+            let marked = line.rsplit_once(MARK);
+            match marked.and_then(|(_, status)| status.parse::<u8>().ok()) {
+                Some(0) => return Ok(()),
                 Some(status) => bail!("status {status}: {last}"),
                 None => last = line,
             }

@@ -96,4 +96,6 @@ guide_works_as_written() {
 as_for_tier() { sed -E "s/(runtier-|check |\")vm/\1$tier/; s/^vm {8}/$(printf '%-10s' "$tier")/"; }
 
 # A policy needs the hardened tier at least.
-check_tier() { [[ $tier != @(hardened|vm) ]] || check guide_works_as_written; }
+# shellcheck disable=SC2034 # harness/main reads it
+not_for='runc plain'
+check_tier() { check guide_works_as_written; }

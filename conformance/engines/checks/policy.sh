@@ -13,6 +13,7 @@ need_policy() {
     (umask 077 && mkdir /etc/runtier/secrets && echo real-token >/etc/runtier/secrets/token)
     cat >/etc/runtier/policies/agent.toml <<END
 version = 1
+tenants = ["local", "kubernetes/default"]
 [egress]
 allow = ["outside.test:80", "web:80", "10.61.0.0/24:80"]
 resolvers = ["127.0.0.11"]

@@ -9,7 +9,9 @@ source checks/policy.sh
 client=docker resolver=127.0.0.11
 
 start_engine() {
-    start_docker --config-file /opt/deploy/docker/daemon.json
+    # The daemon reads the name once, so the check moves the link.
+    ln -s "$(command -v runc)" /tmp/build-runtime
+    DOCKER_BUILDKIT_RUNC_COMMAND=/tmp/build-runtime start_docker --config-file /opt/deploy/docker/daemon.json
     succeeds docker load --input /images/images.tar
     create_networks
 }
@@ -22,6 +24,20 @@ annotation_chooses_the_tier() {
 
 annotation_reaches_the_shim() {
     runs_in "$tier" docker run --rm --runtime "$(tier_shim plain)" --annotation "io.runtier.tier=$tier" "$IMAGE"
+}
+
+# The client has no BuildKit plugin, so this calls the API as the plugin would.
+build_steps_run_in_the_tier() {
+    ln -sf "$(command -v "$(tier_program)")" /tmp/build-runtime
+    mkdir -p /tmp/context
+    printf 'FROM %s\nRUN %s\n' "$IMAGE" \
+        '(cat /proc/sys/kernel/random/boot_id; grep NoNewPrivs /proc/self/status) >/seen' >/tmp/context/Dockerfile
+    tar -C /tmp/context -cf /tmp/context.tar .
+    matches moby.image.id curl -sS --unix-socket /run/docker.sock --data-binary @/tmp/context.tar \
+        -H 'Content-Type: application/x-tar' 'http://docker/build?version=2&nocache=1&t=built'
+    runs_in "$tier" docker run --rm built sh -c 'cat /seen'
+    # The parent of the steps' cgroups, which runc leaves too.
+    find /sys/fs/cgroup -type d -path '*/docker/buildkit' -prune -exec rmdir {} +
 }
 
 engine_runs_inside_a_guest() {
@@ -66,7 +82,7 @@ check_tier() {
     check copy_goes_both_ways names_resolve_over_tcp
     [[ $tier == runc ]] || check policy_holds
     [[ $suite != docker-20 && $tier != runc ]] || return 0
-    check annotation_chooses_the_tier
+    check annotation_chooses_the_tier build_steps_run_in_the_tier
     [[ $tier != vm ]] || check engine_runs_inside_a_guest
 
     through shim

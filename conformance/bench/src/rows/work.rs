@@ -18,6 +18,8 @@ use crate::stream;
 const OURS: &str = "runtier vm";
 const FILES: usize = 10_000;
 const FILES_IN_A_FOLDER: usize = 50;
+/// A sample takes seconds, and an emulated host's speed varies twofold within that time.
+const EMULATED_ROUNDS: usize = 15;
 
 fn our_shell(change: impl FnOnce(&mut Value)) -> Result<Shell> {
     let container = Runtime::vm(OURS).container_with(&["/bin/sh"], change)?;
@@ -48,13 +50,12 @@ pub fn files() -> Result<Vec<Figure>> {
         });
     }
     let works = ["Untar", "`rm -rf`"].map(|work| format!("{work}, {count} files"));
-    let mut figures = against_qemu(works, race.run(0, repeat(10, 5))?);
+    let mut figures = against_qemu(works, race.run(0, repeat(10, EMULATED_ROUNDS))?);
     figures.extend(status);
     Ok(figures)
 }
 
-/// It takes seconds, and an emulated host's speed varies twofold within that time. So it has more
-/// rounds than the others, and always the full tree.
+/// Always on the full tree.
 fn git_status() -> Result<Vec<Figure>> {
     pack_repository(FILES)?;
     sh("tar xf rootfs/var/tree.tar -C rootfs/var; sync -f .")?;
@@ -66,7 +67,7 @@ fn git_status() -> Result<Vec<Figure>> {
             Ok([shell.time("s=$(git -C /var/tree status -s) && [ -z \"$s\" ]")?])
         });
     }
-    let samples = race.run(1, repeat(20, 15))?;
+    let samples = race.run(1, repeat(20, EMULATED_ROUNDS))?;
     sh("rm -rf rootfs/var/tree")?;
     let work = format!("`git status`, {FILES} files");
     Ok(against_qemu([work], samples))

@@ -9,6 +9,8 @@ use std::process::Command;
 use nix::fcntl::{FcntlArg, fcntl};
 use runtier_container::Context;
 use rustix::fs::{Mode, OFlags, fstatvfs, open};
+use rustix::io::Errno;
+use tempfile::NamedTempFile;
 
 use crate::host::large_files::copy_sparse;
 use crate::host::paths::DISKS_DIR;
@@ -38,8 +40,7 @@ impl Disk {
     pub fn create(config: &VmConfig, mib: u64, contents: Option<&File>) -> Result<Self> {
         let folder = (config.disk_dir.as_deref()).unwrap_or(DEFAULT_FOLDER.as_ref());
         let action = || format!("create the scratch disk in {}", folder.display());
-        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(open(folder, flags, Mode::RUSR | Mode::WUSR).with_action(action)?);
+        let file = unnamed_file(folder).with_action(action)?;
         let quota = reserve(&file, mib, config.max_total_disk_mib).with_action(action)?;
         match contents {
             Some(contents) => copy_sparse(contents, &file),
@@ -50,6 +51,16 @@ impl Disk {
             format(&file)?;
         }
         Ok(Self { file, quota })
+    }
+}
+
+/// One that can never get a name, which `tempfile_in` does not promise.
+fn unnamed_file(folder: &Path) -> io::Result<File> {
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC;
+    match open(folder, flags, Mode::RUSR | Mode::WUSR) {
+        // NFS, and an overlay before Linux 6.10.
+        Err(Errno::OPNOTSUPP) => Ok(NamedTempFile::new_in(folder)?.into_file()),
+        other => Ok(other?.into()),
     }
 }
 

@@ -63,8 +63,10 @@ impl Exec {
         let container = globals.container(&self.words[0])?;
         let process = match &self.process {
             Some(path) => {
+                // First, so that whoever wrote the file by hand hears what is odd in it.
+                let process = read_json(path)?;
                 crate::logging::leave_stderr_to_workload();
-                read_json(path)?
+                process
             }
             None => self.adapt(container.spec().first_process()?.clone())?,
         };

@@ -147,4 +147,7 @@ fn exec_gains_nothing_even_after_the_configuration_changes(case: &Case) {
     let logged = ["--log", &log, "exec", "--process", &file, &container.id];
     case.runtime(&logged).succeeds();
     assert!(read(&log).contains("not granting"));
+    let odd = case.file("odd.json", &format!("{process}]"));
+    let outcome = exec(&["--process", &odd, &container.id]);
+    assert!(outcome.stderr.contains("is ignored"), "{outcome:?}");
 }

@@ -90,6 +90,11 @@ const DIFFERENCES: &[Difference] = &[
         reason: "the input is read before a tier is chosen",
     },
     Difference {
+        cases: "written_input::text_that_",
+        not_for: &[Runc],
+        reason: "runc changes or drops part of such a file, and says nothing",
+    },
+    Difference {
         cases: "input_limits::",
         not_for: &[Runc, Hardened, Vm],
         reason: "runc has no limits, and the input is read before a tier is chosen",

@@ -10,6 +10,7 @@ cases![
     sections_for_other_platforms,
     repeated_objects_merge_in_order,
     text_that_is_not_unicode,
+    text_that_ends_before_a_setting,
     text_after_the_end,
     non_ascii_paths,
     process_and_resources_files,
@@ -81,7 +82,13 @@ fn text_that_is_not_unicode(case: &Case) {
         let (before, after) = text.split_once('@').unwrap();
         [before.as_bytes(), b"\xe9", after.as_bytes()].concat()
     };
-    assert_eq!(run_edited(case, &bundle, edit).succeeds(), "caf\u{fffd}\n");
+    run_edited(case, &bundle, edit).fails_naming(&["not UTF-8"]);
+}
+
+fn text_that_ends_before_a_setting(case: &Case) {
+    let bundle = case.shell("echo ran");
+    let append = |text: String| (text + r#", "root": {"readonly": true}}"#).into();
+    run_edited(case, &bundle, append).fails_naming(&["ends on line 1"]);
 }
 
 /// As when a longer file was written over without being truncated.

@@ -18,14 +18,16 @@ pub enum Document {
 }
 
 impl Document {
-    /// Where Go would silently change or drop some of the text, this does the same with a warning.
+    /// Where Go would silently change a value or drop a setting, this is an error.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             return Err(Error::Spec("the text is UTF-16: save it as UTF-8".into()));
         }
         let (text, is_mended) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
         if is_mended {
-            log::warn!("the JSON has characters that are not valid UTF-8, and are read as U+FFFD");
+            return Err(Error::Spec(
+                "the text is not UTF-8: save it as UTF-8".into(),
+            ));
         }
         let mut values = serde_json::Deserializer::from_str(&text).into_iter();
         let invalid = |reason: &dyn fmt::Display| Error::Spec(format!("invalid JSON: {reason}"));
@@ -34,9 +36,11 @@ impl Document {
 
         let (read, rest) = text.split_at(values.byte_offset());
         let line = read.lines().count();
-        // One brace too many must not lower a container's tier.
-        if rest.contains("io.runtier.") {
-            let reason = format!("it ends on line {line}, before an io.runtier annotation");
+        // One brace too many must not drop a tier, a filter or a limit. Every setting has a colon.
+        if rest.contains(':') || rest.contains("io.runtier.") {
+            let reason = format!(
+                "it ends on line {line}, before an io.runtier annotation or another setting"
+            );
             return Err(invalid(&reason));
         } else if !rest.trim().is_empty() {
             log::warn!("the JSON ends on line {line}, and the text after that is ignored");

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2034 # variables are shared with boot
+# The nested host with AMD-V.
+
+shares=()
+share() { shares+=(-virtfs "local,security_model=none,multidevs=remap,mount_tag=$1,path=${2//,/,,}${3:-}"); }
+share root / ,readonly=on
+share job "$job"
+for index in "${!outs[@]}"; do share "out$index" "${outs[index]}"; done
+
+# The image is sparse, so room to spare costs nothing.
+# shellcheck disable=SC2094 # the folder is opened only to lock it
+make_image() (
+    flock 9
+    [[ ! -e $1.img ]] || exit 0
+    quietly mkfs.ext4 -F -O ^has_journal -d "$1" "$1.partial" "$(($(du -sm "$1" | cut -f1) * 2 + 256))M"
+    mv "$1.partial" "$1.img"
+) 9<"$1"
+for disk in "${disks[@]}"; do
+    make_image "$disk"
+    shares+=(-drive "file=${disk//,/,,}.img,format=raw,if=virtio,readonly=on")
+done
+
+# One processor by default. With two, QEMU can keep running kernel code that the other has just
+# patched, as making a cgroup does, and the host dies of an "int3" oops.
+# The rest is for speed: QEMU emulates string instructions a byte at a time, and walks a fifth level
+# of page tables.
+as_owner=()
+machine=(env "QEMU_MODULE_DIR=$libraries/qemu" "${loader[@]}" "$programs/usr/bin/qemu-system-x86_64"
+    -L "$programs/usr/share/qemu" -L "$programs/usr/share/seabios"
+    -M q35 -accel tcg -cpu "max,-erms,-fsrm,-la57$cpu_options" -smp "${TESTBED_CPUS:-1}" -m "${TESTBED_MEMORY:-6G}"
+    -nodefaults -display none -no-reboot -serial "file:$work/console"
+    -kernel "$host/vmlinuz" -initrd "$host/initrd" -append "console=ttyS0 $kernel_options"
+    -drive "file=$work/scratch.img,format=raw,if=virtio,cache=unsafe" "${shares[@]}")

@@ -10,6 +10,7 @@ use seccompiler::{
 use crate::{Error, arch};
 
 const KVM_RUN: u64 = 0xae80;
+const KVM_IRQ_LINE: u64 = 0x4008_ae61;
 /// To grow a guest. Slots for all that it might become would cost the host's kernel up to 2 GiB a
 /// TiB. The request can give the guest only memory that the VMM already has.
 const KVM_SET_USER_MEMORY_REGION: u64 = 0x4020_ae46;
@@ -115,7 +116,7 @@ fn allowed() -> Result<BTreeMap<i64, Vec<SeccompRule>>, BackendError> {
     let file_commands = FILE_COMMANDS.into_iter().chain(runtier_fs::FILE_COMMANDS);
     let file_commands = file_commands.map(|command| equals(1, flag(command)));
     let file_commands = file_commands.collect::<Result<Vec<_>, _>>()?;
-    let requests = [KVM_RUN, KVM_SET_USER_MEMORY_REGION]
+    let requests = [KVM_RUN, KVM_IRQ_LINE, KVM_SET_USER_MEMORY_REGION]
         .into_iter()
         .chain(arch::SAVING_REQUESTS);
     let requests = requests

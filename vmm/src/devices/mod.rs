@@ -20,7 +20,7 @@ use vm_memory::GuestMemoryMmap;
 
 use self::serial::Serial;
 pub use self::snapshot::BusState;
-use self::virtio::{Device, Transport, Worker};
+use self::virtio::{Device, Interrupt, Transport, Worker};
 use crate::error::During;
 use crate::{Error, arch};
 
@@ -40,14 +40,15 @@ impl Bus {
         memory: &GuestMemoryMmap,
         console: OwnedFd,
         devices: Vec<Box<dyn Device>>,
+        line: impl Fn(u32) -> Box<dyn Interrupt>,
     ) -> Result<(Self, Vec<Worker>), Error> {
         assert!(
             devices.len() <= arch::VIRTIO_IRQS.len(),
             "more devices than interrupt lines"
         );
         let serial = Serial::new(console).during("set up the serial console")?;
-        let plug = |device| Transport::new(device).map(Arc::new);
-        let virtio: io::Result<Vec<_>> = devices.into_iter().map(plug).collect();
+        let plug = |(device, (_, irq))| Transport::new(device, line(irq)).map(Arc::new);
+        let virtio: io::Result<Vec<_>> = devices.into_iter().zip(slots()).map(plug).collect();
         let virtio = virtio.during("set up a virtio device")?;
         let worker = |transport: &Arc<Transport>| Worker::new(transport.clone(), memory.clone());
         let workers = virtio.iter().map(worker).collect();
@@ -55,12 +56,12 @@ impl Bus {
         Ok((Self { serial, virtio }, workers))
     }
 
-    /// Has KVM carry the devices' interrupts and notifications.
+    /// Has KVM carry the console's interrupts and the drivers' notifications.
     pub fn connect(&self, vm: &VmFd) -> Result<(), Error> {
         vm.register_irqfd(self.serial.lock().unwrap().interrupt(), arch::SERIAL_IRQ)
             .during("connect the serial console")?;
         (self.virtio.iter().zip(slots()))
-            .try_for_each(|(transport, (address, irq))| transport.connect(vm, address, irq))
+            .try_for_each(|(transport, (address, _))| transport.connect(vm, address))
             .during("connect a virtio device")
     }
 

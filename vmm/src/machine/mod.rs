@@ -17,7 +17,7 @@ use kvm_ioctls::{Kvm, VmFd};
 pub use self::snapshot::processor_fingerprint;
 
 use self::parts::{Parts, devices};
-use crate::devices::virtio::Worker;
+use crate::devices::virtio::{IrqLine, Worker};
 use crate::devices::{Bus, balloon, fs, mem};
 use crate::error::During;
 use crate::memory::Ram;
@@ -37,7 +37,7 @@ pub struct Machine {
     workers: Vec<Worker>,
     control: Option<OwnedFd>,
     /// Closing it would disconnect the interrupts.
-    vm: VmFd,
+    vm: Arc<VmFd>,
     /// Last, so that it is unmapped only once KVM is done with it.
     ram: Ram,
 }
@@ -84,10 +84,11 @@ impl Parts {
         control: OwnedFd,
         prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
     ) -> Result<Machine, Error> {
-        let vm = kvm.create_vm().during("create a KVM guest")?;
+        let vm = Arc::new(kvm.create_vm().during("create a KVM guest")?);
         self.ram.give_to(&vm)?;
         arch::set_up_platform(&vm)?;
-        let (bus, workers) = Bus::new(&self.ram.all, console, self.devices)?;
+        let line = |irq| Box::new(IrqLine::new(vm.clone(), irq)) as _;
+        let (bus, workers) = Bus::new(&self.ram.all, console, self.devices, line)?;
         bus.connect(&vm)?;
         let vcpus = self.processor.create_vcpus(&vm, self.config.max_vcpus)?;
         prime(Blank {

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
+
 pub use super::snapshot::Ends;
 use super::snapshot::Saved;
 use crate::arch::Processor;
@@ -37,7 +39,8 @@ pub fn restore(input: &mut Reader, ends: Ends) -> Result<Restored, Error> {
         parts, bus: state, ..
     } = Saved::read(input, memory, host, ends)?;
     let console = file_of(0).into();
-    let (bus, workers) = Bus::new(&parts.ram.at_boot, console, parts.devices)?;
+    let line = |_| Box::new(EventFd::new(EFD_NONBLOCK).unwrap()) as _;
+    let (bus, workers) = Bus::new(&parts.ram.at_boot, console, parts.devices, line)?;
     bus.restore(state)?;
     Ok(Restored {
         config: parts.config,

@@ -1,14 +1,16 @@
 //! A guest's virtio driver, for tests: it uses the real registers and rings, without KVM.
 
+use std::io;
 use std::sync::Arc;
 
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::{VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use super::reader_of;
-use crate::devices::virtio::{Device, Transport, Worker};
+use crate::devices::virtio::{Device, Interrupt, Transport, Worker};
 use crate::error::DeviceError;
 
 pub const MEMORY_SIZE: u32 = 64 << 20;
@@ -24,7 +26,20 @@ const BUFFER_SIZE: u32 = 0x1_1000;
 pub struct Driver {
     pub memory: GuestMemoryMmap,
     pub transport: Arc<Transport>,
+    /// Counts them.
+    pub interrupts: EventFd,
     queues: Vec<Cursor>,
+}
+
+impl Interrupt for EventFd {
+    fn raise(&self) -> io::Result<()> {
+        self.write(1)
+    }
+}
+
+fn plug(device: impl Device + 'static, interrupts: &EventFd) -> Arc<Transport> {
+    let line = Box::new(interrupts.try_clone().unwrap());
+    Arc::new(Transport::new(Box::new(device), line).unwrap())
 }
 
 #[derive(Default)]
@@ -40,9 +55,11 @@ impl Driver {
     /// Brings the device up, with every queue at its largest.
     pub fn new(device: impl Device + 'static) -> Self {
         let ram = [(GuestAddress(0), MEMORY_SIZE as usize)];
+        let interrupts = EventFd::new(EFD_NONBLOCK).unwrap();
         let mut driver = Self {
             memory: GuestMemoryMmap::from_ranges(&ram).unwrap(),
-            transport: Arc::new(Transport::new(Box::new(device)).unwrap()),
+            transport: plug(device, &interrupts),
+            interrupts,
             queues: Vec::new(),
         };
         let own_features = driver.read(VIRTIO_MMIO_DEVICE_FEATURES) & DEVICE_FEATURES;
@@ -79,7 +96,7 @@ impl Driver {
     /// Carries on behind a new transport, which is restored from the present one.
     pub fn move_to(&mut self, device: impl Device + 'static) {
         let mut input = reader_of(|out| out.put("it", &self.transport.save(&self.memory)));
-        self.transport = Arc::new(Transport::new(Box::new(device)).unwrap());
+        self.transport = plug(device, &self.interrupts);
         self.transport.restore(input.get("it").unwrap()).unwrap();
     }
 

@@ -71,7 +71,7 @@ fn entries(vcpus: u8) -> Vec<Vec<u8>> {
         ]
         .concat(),
     );
-    // The zeros ask for the bus's own signalling: a rising edge, which is what an irqfd makes.
+    // The zeros ask for the bus's own signalling: a rising edge, which is what the devices make.
     for pin in 0..IO_APIC_PINS {
         entries.push(vec![
             IO_INTERRUPT,

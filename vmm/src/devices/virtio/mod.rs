@@ -1,6 +1,7 @@
 //! What all virtio devices share: the MMIO transport, the queues and the threads that serve them.
 
 mod buffers;
+mod interrupt;
 mod pool;
 mod pooled;
 mod ring;
@@ -19,6 +20,7 @@ use virtio_queue::DescriptorChain;
 use vm_memory::GuestMemoryMmap;
 
 pub use buffers::{Buffers, Request};
+pub use interrupt::{Interrupt, IrqLine};
 pub use ring::Ring;
 pub use snapshot::SavedTransport;
 pub use transport::Transport;

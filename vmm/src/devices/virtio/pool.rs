@@ -159,7 +159,7 @@ impl<'a> Pool<'a> {
         for queue in guarded.state.queues.iter_mut().filter(|it| it.0.ready()) {
             queue.0.enable_notification(self.memory)?;
             if ring::has_news(&queue.0, self.memory) {
-                self.transport.interrupt.write(1)?;
+                self.transport.interrupt.raise()?;
             }
         }
         Ok(())
@@ -180,7 +180,7 @@ impl<'a> Pool<'a> {
             return Ok(());
         }
         let queue = &mut guarded.state.queues[request.queue].0;
-        let mut ring = Ring::new(queue, self.memory, &self.transport.interrupt);
+        let mut ring = Ring::new(queue, self.memory, &*self.transport.interrupt);
         ring.complete(request.chain.head_index(), written)?;
         if self.pooled.handler.is_urgent(request.queue) {
             ring.notify()

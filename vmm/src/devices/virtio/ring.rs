@@ -4,9 +4,8 @@ use std::sync::atomic::{Ordering, fence};
 
 use virtio_queue::{DescriptorChain, Queue, QueueOwnedT, QueueT};
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
-use vmm_sys_util::eventfd::EventFd;
 
-use super::Request;
+use super::{Interrupt, Request};
 use crate::error::DeviceError;
 
 /// Both rings start with their flags and their index.
@@ -17,7 +16,7 @@ const USED_ENTRY: u64 = 8;
 pub struct Ring<'a> {
     queue: &'a mut Queue,
     memory: &'a GuestMemoryMmap,
-    interrupt: &'a EventFd,
+    interrupt: &'a dyn Interrupt,
     /// A guest can refill a queue for ever. This ends the round, so that other work gets its turn.
     budget: u16,
     /// The used index when the guest was last considered for an interrupt.
@@ -25,7 +24,11 @@ pub struct Ring<'a> {
 }
 
 impl<'a> Ring<'a> {
-    pub fn new(queue: &'a mut Queue, memory: &'a GuestMemoryMmap, interrupt: &'a EventFd) -> Self {
+    pub fn new(
+        queue: &'a mut Queue,
+        memory: &'a GuestMemoryMmap,
+        interrupt: &'a dyn Interrupt,
+    ) -> Self {
         Self {
             budget: queue.size(),
             announced: queue.next_used(),
@@ -108,7 +111,7 @@ impl<'a> Ring<'a> {
                 line = Some(ring.interrupt);
             }
         }
-        Ok(line.map_or(Ok(()), |line| line.write(1))?)
+        Ok(line.map_or(Ok(()), Interrupt::raise)?)
     }
 
     /// Whether the guest asked to hear of one of the latest `news` entries. The queue's own answer

@@ -23,8 +23,8 @@ const PAUSE_LIMIT: Duration = Duration::from_secs(20);
 pub struct SavedTransport {
     state: TransportState,
     config_changed: bool,
-    /// An interrupt may be on its way through KVM, where it cannot be seen. It is raised again
-    /// unless the driver has dealt with everything, and one too many does no harm.
+    /// The driver has not dealt with everything. Its interrupt may have been deferred, and one too
+    /// many does no harm.
     interrupt: bool,
 }
 
@@ -74,7 +74,7 @@ impl Transport {
         self.config_changed
             .store(saved.config_changed, Ordering::SeqCst);
         if saved.interrupt {
-            self.interrupt.write(1).during("raise an interrupt")?;
+            self.interrupt.raise().during("raise an interrupt")?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::rig::{Driver, MEMORY_SIZE, RUNNING, net_on_wire};
 fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
     let mut driver = Driver::new(Rng);
     driver.serve().unwrap();
-    assert!(driver.transport.interrupt.read().is_err());
+    assert!(driver.interrupts.read().is_err());
     [64, 64, 1 << 20]
         .into_iter()
         .for_each(|length| driver.lend(0, length));
@@ -25,7 +25,7 @@ fn a_request_is_answered_with_an_interrupt_and_a_bounded_reply() {
     let [first, second, large] = [(); 3].map(|()| driver.take(0).unwrap());
     assert_eq!((first.len(), large.len()), (64, 256));
     assert_ne!(first, second);
-    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+    assert_eq!(driver.interrupts.read().unwrap(), 1);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn frames_in_both_directions_share_one_interrupt() {
     driver.serve().unwrap();
     let completed = [0, 1].map(|queue| std::iter::from_fn(|| driver.take(queue)).count());
     assert_eq!(completed, [3, 1]);
-    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+    assert_eq!(driver.interrupts.read().unwrap(), 1);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_new_configuration_is_signalled_until_it_is_acknowledged() {
     let signalled = || driver.read(VIRTIO_MMIO_INTERRUPT_STATUS) & VIRTIO_MMIO_INT_CONFIG != 0;
     assert!(!signalled());
     driver.transport.announce_config().unwrap();
-    assert_eq!(driver.transport.interrupt.read().unwrap(), 1);
+    assert_eq!(driver.interrupts.read().unwrap(), 1);
     driver
         .write(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING)
         .unwrap();
@@ -113,7 +113,7 @@ fn with_event_indexes_only_the_awaited_entry_interrupts() {
     let interrupted = [1, 3, 1].map(|requests| {
         (0..requests).for_each(|_| driver.lend(0, 8));
         driver.serve().unwrap();
-        driver.transport.interrupt.read().is_ok()
+        driver.interrupts.read().is_ok()
     });
     assert_eq!(interrupted, [false, true, false]);
 }
@@ -217,7 +217,7 @@ fn a_restore_raises_only_an_interrupt_that_the_driver_may_have_missed() {
         };
         driver.memory.write_obj(seen, wish).unwrap();
         driver.move_to(Rng);
-        assert_eq!(driver.transport.interrupt.read().is_ok(), raised);
+        assert_eq!(driver.interrupts.read().is_ok(), raised);
     }
 }
 

@@ -18,7 +18,7 @@ use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::pooled::Pooled;
 use super::state::TransportState;
-use super::{Description, Device};
+use super::{Description, Device, Interrupt};
 use crate::Error;
 use crate::error::DeviceError;
 
@@ -33,7 +33,7 @@ pub struct Transport {
     pub(super) description: Description,
     /// Wakes the worker.
     pub(super) kick: EventFd,
-    pub(super) interrupt: EventFd,
+    pub(super) interrupt: Box<dyn Interrupt>,
     pub(super) host_events: Option<OwnedFd>,
     pub(super) stopping: AtomicBool,
     pub(super) config_changed: AtomicBool,
@@ -62,7 +62,7 @@ impl Guarded {
 }
 
 impl Transport {
-    pub fn new(device: Box<dyn Device>) -> io::Result<Self> {
+    pub fn new(device: Box<dyn Device>, interrupt: Box<dyn Interrupt>) -> io::Result<Self> {
         let description = device.describe();
         let event = || EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK);
         let kick = event()?;
@@ -71,7 +71,7 @@ impl Transport {
             pooled: device.handler().map(pool).transpose()?,
             request_done: Condvar::new(),
             kick,
-            interrupt: event()?,
+            interrupt,
             acknowledgements: event()?,
             host_events: device
                 .host_events()
@@ -90,13 +90,12 @@ impl Transport {
         })
     }
 
-    /// Has KVM itself carry notifications and interrupts, for registers at `address`.
-    pub fn connect(&self, vm: &VmFd, address: u64, irq: u32) -> Result<(), kvm_ioctls::Error> {
+    /// Has KVM itself carry notifications and acknowledgements, for registers at `address`.
+    pub fn connect(&self, vm: &VmFd, address: u64) -> Result<(), kvm_ioctls::Error> {
         let register = |offset| IoEventAddress::Mmio(address + u64::from(offset));
         vm.register_ioevent(&self.kick, &register(VIRTIO_MMIO_QUEUE_NOTIFY), NoDatamatch)?;
         let acknowledge = register(VIRTIO_MMIO_INTERRUPT_ACK);
-        vm.register_ioevent(&self.acknowledgements, &acknowledge, VIRTIO_MMIO_INT_VRING)?;
-        vm.register_irqfd(&self.interrupt, irq)
+        vm.register_ioevent(&self.acknowledgements, &acknowledge, VIRTIO_MMIO_INT_VRING)
     }
 
     /// Asks the worker to finish.
@@ -113,7 +112,7 @@ impl Transport {
     /// Has the driver read the configuration space again.
     pub fn announce_config(&self) -> io::Result<()> {
         self.config_changed.store(true, Ordering::SeqCst);
-        self.interrupt.write(1)
+        self.interrupt.raise()
     }
 
     pub fn name(&self) -> &'static str {

@@ -66,7 +66,7 @@ impl Worker {
         }
         let queues = guarded.state.queues.iter_mut();
         let mut rings: Vec<_> = queues
-            .map(|queue| Ring::new(&mut queue.0, &self.memory, &self.transport.interrupt))
+            .map(|queue| Ring::new(&mut queue.0, &self.memory, &*self.transport.interrupt))
             .collect();
         guarded.device.serve(&mut rings)?;
         Ring::notify_all(&mut rings)?;

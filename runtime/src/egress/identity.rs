@@ -32,10 +32,12 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(id: &str, bundle: &Path, spec: &Spec) -> Self {
-        let uid = POD_UIDS.iter().find_map(|key| spec.annotation(key));
-        let name = match uid.filter(|uid| !uid.is_empty()) {
-            Some(uid) => format!("pod {uid}"),
-            None => format!("container {id} {}", bundle.display()),
+        let uid = |key| spec.annotation(key).filter(|uid| !uid.is_empty());
+        let name = match POD_UIDS.map(uid) {
+            // One is the tenant's, and may be another pod's.
+            [Some(one), Some(other)] => format!("pods {one:?} {other:?}"),
+            [Some(uid), None] | [None, Some(uid)] => format!("pod {uid}"),
+            [None, None] => format!("container {id} {}", bundle.display()),
         };
         let asked = spec.annotation(annotations::POLICY).map(str::to_owned);
         Self { name, asked }

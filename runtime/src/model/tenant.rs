@@ -12,8 +12,11 @@ use super::pod::Engine;
 pub const LOCAL_TENANT: &str = "local";
 
 const CONTAINERD_NAMESPACE: &str = "io.kubernetes.cri.sandbox-namespace";
-/// A pod can overwrite its value, but cannot remove it.
-const CRI_O_NAMESPACE: &str = "io.kubernetes.cri-o.Namespace";
+/// A label, which the kubelet sets after the pod's own labels and CRI-O after its annotations.
+/// A pod can overwrite `io.kubernetes.cri-o.Namespace`.
+const CRI_O_NAMESPACE: &str = "io.kubernetes.pod.namespace";
+/// On each of a pod's containers. A pod can overwrite its value, but cannot remove it.
+const CRI_O_MARK: &str = "io.kubernetes.cri-o.SandboxName";
 const MAX_NAME: usize = 63;
 
 /// `None` if the spec has no word on it that can be believed.
@@ -32,17 +35,18 @@ pub fn tenant_of(spec: &Spec, config: &Config) -> Result<Option<String>> {
             return Ok(Some(format!("named/{name}")));
         }
     }
-    let under_cri_o = spec.annotation(CRI_O_NAMESPACE).is_some();
-    Ok(
-        match (config.engine, spec.annotation(CONTAINERD_NAMESPACE)) {
-            (Some(Engine::CriO), _) => None,
-            (None, _) if under_cri_o => None,
-            (None | Some(Engine::Containerd), Some(namespace)) => {
-                Some(format!("kubernetes/{namespace}"))
-            }
-            _ => Some(LOCAL_TENANT.into()),
-        },
-    )
+    let [containerds, cri_os] =
+        [CONTAINERD_NAMESPACE, CRI_O_NAMESPACE].map(|it| spec.annotation(it));
+    let pod = |namespace| format!("kubernetes/{namespace}");
+    let under_cri_o = spec.annotation(CRI_O_MARK).is_some();
+    Ok(match (config.engine, containerds) {
+        (Some(Engine::CriO), _) => cri_os.map(pod),
+        // Either engine may have passed on a tenant's keys for the other.
+        (None, Some(_)) if under_cri_o && containerds != cri_os => None,
+        (None, None) if under_cri_o => cri_os.map(pod),
+        (None | Some(Engine::Containerd), Some(namespace)) => Some(pod(namespace)),
+        _ => Some(LOCAL_TENANT.into()),
+    })
 }
 
 #[cfg(test)]
@@ -63,13 +67,19 @@ mod tests {
         let all = [
             (CONTAINERD_NAMESPACE, "team"),
             (annotations::TENANT, "a"),
+            (CRI_O_MARK, "k8s_pod"),
             (CRI_O_NAMESPACE, "b"),
+            ("io.kubernetes.cri-o.Namespace", "forged"),
         ];
         for (config, annotations, expected) in [
             ("", &all[..2], Some("kubernetes/team")),
             ("", &all[1..2], Some("local")),
             ("", &all[..], None),
+            ("", &all[2..], Some("kubernetes/b")),
+            ("", &all[2..3], None),
             ("engine = 'cri-o'", &all[..1], None),
+            ("engine = 'cri-o'", &all[..], Some("kubernetes/b")),
+            ("engine = 'containerd'", &all[..], Some("kubernetes/team")),
             ("engine = 'docker'", &all[..], Some("local")),
             ("trust_tenant_annotation = true", &all[..], Some("named/a")),
         ] {

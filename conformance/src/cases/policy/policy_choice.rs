@@ -110,6 +110,16 @@ fn policy_without_tenants_gives_others_no_secret_and_no_way_round_a_default(case
     );
     run("secret", "team-a").succeeds();
     run("secret", "others").fails_naming(&["not for the tenant kubernetes/others"]);
+    // A pod under CRI-O can overwrite that engine's own key, but not the kubelet's label.
+    let under_cri_o = |namespace: &str| {
+        (case.shell("true").set(POLICY, "secret"))
+            .set("/annotations/io.kubernetes.cri-o.SandboxName", "k8s_pod")
+            .set("/annotations/io.kubernetes.cri-o.Namespace", "team-a")
+            .set("/annotations/io.kubernetes.pod.namespace", namespace)
+    };
+    under_cri_o("team-b").run().succeeds();
+    (under_cri_o("others").run()).fails_naming(&["not for the tenant kubernetes/others"]);
+    (under_cri_o("others").set(NAMESPACE, "team-a").run()).fails_naming(&["tenant"]);
     policy(case, "secret", &format!("tenants = ['*']\n{rules}"));
     run("secret", "others").succeeds();
 }

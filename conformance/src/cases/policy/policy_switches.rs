@@ -53,6 +53,14 @@ fn switch_and_placeholders_outlast_a_restart(case: &Case) {
     drop(first);
     assert_eq!(pod("one").state()["policy"], "offline");
     assert_eq!(pod("two").state()["policy"], "agent");
+    // CRI-O passes on a pod's annotation that names another pod to containerd.
+    let forger = (world.place(sandbox(case), "agent"))
+        .set(
+            "/annotations/io.kubernetes.cri.sandbox-uid",
+            format!("one of {}", case.path("")),
+        )
+        .set("/annotations/io.kubernetes.pod.uid", "own");
+    assert_eq!(forger.start().state()["policy"], "agent");
 }
 
 /// Puts the folder on a small file system of its own.

@@ -14,6 +14,7 @@ cases![
     host_edits_show_while_the_container_runs,
     masked_and_read_only_paths_hold,
     listings_of_any_length_are_whole_and_current,
+    image_volume_of_cri_o_is_read_only_and_runs_programs,
 ];
 
 fn writes_to_the_root_and_a_bound_folder_reach_the_host(case: &Case) {
@@ -156,4 +157,16 @@ fn listings_of_any_length_are_whole_and_current(case: &Case) {
     let bundle = case.shell(script).bind(&case.path("data"), "/data", "rw");
     let expected = counts.map(|count| format!("{count} {count} {}", count + 1));
     assert_eq!(lines(&bundle.run().succeeds()), expected);
+}
+
+fn image_volume_of_cri_o_is_read_only_and_runs_programs(case: &Case) {
+    let image = case.folder("image");
+    case.mount(&["-t", "tmpfs", "-o", "noexec,nosuid,nodev", "image", &image]);
+    let program = case.file("image/program", "#!/bin/sh\necho ran\n");
+    fs::set_permissions(program, Permissions::from_mode(0o755)).unwrap();
+    let layers = format!("lowerdir={image}:{}", case.folder("empty"));
+    let volume = json!({"type": "overlay", "source": "overlay", "destination": "/image", "options": [layers]});
+    let bundle = case.shell("/image/program; touch /image/new 2>&1 | sed 's/.*: //'");
+    let output = bundle.push("/mounts", volume).run().succeeds();
+    assert_eq!(output, "ran\nRead-only file system\n");
 }

@@ -4,6 +4,7 @@
 
 mod bundle;
 pub mod guest;
+mod image_volumes;
 mod membership;
 mod place;
 mod policy;
@@ -80,6 +81,7 @@ impl Request<'_> {
         let tier = admitted.tier;
         bundle.check_sources(tier)?;
         if tier.isolates() {
+            image_volumes::turn_into_binds(&mut bundle.spec);
             let tightened = admitted.policy.as_ref().map(|it| it.tighten(self.config));
             let config = tightened.map_or(Cow::Borrowed(self.config), Cow::Owned);
             let facts = self.gather(&bundle.spec, &config)?;

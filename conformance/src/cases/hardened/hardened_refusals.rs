@@ -244,6 +244,11 @@ fn writable_system_folders(case: &Case) {
 }
 
 fn other_mount_types_and_shared_mounts(case: &Case) {
+    // On an empty folder, it is an image volume and is judged as a bind.
+    let layers = format!("lowerdir=/proc/sys:{}", case.folder("two"));
+    let volume = mounting(case, "overlay", "/layers", json!([layers]));
+    assert_refusal(volume.run(), SOURCE, "kernel-files");
+    case.file("two/file", "");
     let layers = format!("lowerdir={}:{}", case.folder("one"), case.folder("two"));
     let overlay = mounting(case, "overlay", "/layers", json!([layers]));
     assert_refused(case, overlay, ADDED, &["mount-types"]);

@@ -14,9 +14,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{Process, Spec};
+use oci_spec::runtime::{Linux, Process, Spec};
 use runtier_container::Context;
+use runtier_container::spec::SpecExt;
 use runtier_gateway_protocol::Authority;
+use rustix::fs::{XattrFlags, fsetxattr};
+use rustix::io::Errno;
 
 pub use covers::write_back;
 
@@ -118,9 +121,29 @@ pub fn extend_to(process: &mut Process, container: &Container, trust: &Trust<'_>
 /// Makes all that the amended spec mounts.
 pub fn prepare(container: &Container, covers: &[Cover]) -> Result<()> {
     let path = container.dir().join(FILE);
-    let made = File::create(&path).and_then(|it| it.set_permissions(Permissions::from_mode(0o644)));
-    made.with_action(|| format!("create {}", path.display()))?;
+    let label = container.spec().linux_field(Linux::mount_label);
+    create_readable(&path, label.map_or("", String::as_str))
+        .with_action(|| format!("create {}", path.display()))?;
     covers::make(container, covers)
+}
+
+/// Under SELinux a container may not read a file that has the state folder's label.
+fn create_readable(path: &Path, label: &str) -> io::Result<()> {
+    let file = File::create(path)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    if label.is_empty() {
+        return Ok(());
+    }
+    match fsetxattr(
+        file,
+        "security.selinux",
+        label.as_bytes(),
+        XattrFlags::empty(),
+    ) {
+        // All files there have one label, or none.
+        Err(Errno::OPNOTSUPP) => Ok(()),
+        outcome => Ok(outcome?),
+    }
 }
 
 /// The variables replace the image's own bundle, so the file begins with that, or else the host's.
@@ -192,4 +215,19 @@ fn point_at_file(process: &mut Process, name: &str) {
     let env = process.env_mut().get_or_insert_default();
     env.retain(|entry| entry.split('=').next() != Some(name));
     env.push(format!("{name}={INSIDE}"));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn file_gets_the_containers_label() {
+        let (folder, label) = (
+            tempfile::tempdir().unwrap(),
+            "system_u:object_r:container_file_t:s0:c1,c2",
+        );
+        let (path, mut found) = (folder.path().join("ca.pem"), [0; 64]);
+        super::create_readable(&path, label).unwrap();
+        let length = rustix::fs::getxattr(&path, "security.selinux", &mut found).unwrap();
+        assert!(found[..length].starts_with(label.as_bytes()));
+    }
 }

@@ -44,6 +44,53 @@ fn without_a_file_the_installed_release_chooses() {
     }
 }
 
+fn with_release(release: &str, text: &str) -> Host {
+    let host = Host::with(text);
+    let script = format!("echo containerd source {release} abc");
+    write_script(&host.path("bin/containerd"), &script);
+    host
+}
+
+#[test]
+fn handlers_get_runcs_type_where_no_other_is_asked_for_features() {
+    let (runcs, own) = ("io.containerd.runc.v2", "io.containerd.runtier-vm.v2");
+    for (release, kind) in [
+        ("v2.0.0", runcs),
+        ("2.1.9+ds1", runcs),
+        ("v2.2.6", runcs),
+        ("v2.2.7", own),
+        ("v2.3.3-k3s1", runcs),
+        ("v2.3.4", own),
+        ("v2.4.0", own),
+    ] {
+        for (text, plugin) in [("version = 2\n", V2), ("version = 3\n", V3)] {
+            let host = with_release(release, text);
+            let written = toml(&host.write("containerd"));
+            let vm = &written["plugins"][plugin]["containerd"]["runtimes"]["runtier-vm"];
+            assert_eq!(vm["runtime_type"].as_str(), Some(kind), "{release}");
+            let shim = host.program("containerd-shim-runtier-vm-v2");
+            assert_eq!(vm["runtime_path"].as_str(), Some(&*shim));
+            let program = vm.get("options").and_then(|it| it["BinaryName"].as_str());
+            let expected = (kind == runcs).then(|| host.program("runtier-vm"));
+            assert_eq!(program, expected.as_deref());
+        }
+    }
+}
+
+#[test]
+fn handler_with_a_file_of_its_own_keeps_the_type_that_passes_it_on() {
+    let text = format!(
+        "version = 3\n[plugins.'{V3}'.containerd.runtimes.runtier]\n\
+         runtime_type = 'io.containerd.runc.v2'\noptions.ConfigPath = '/strict.toml'\n"
+    );
+    let written = toml(&with_release("v2.1.4", &text).write("containerd"));
+    let handler = &written["plugins"][V3]["containerd"]["runtimes"]["runtier"];
+    assert_eq!(
+        handler["runtime_type"].as_str(),
+        Some("io.containerd.runtier.v2")
+    );
+}
+
 #[test]
 fn runc_is_added_only_where_it_was_built_in() {
     let ours = ["runtier", "runtier-hardened", "runtier-vm"];

@@ -198,7 +198,6 @@ policy_holds() {
 }
 
 pod_has_its_own_users() {
-    [[ $class == *-cli ]] || class+=-userns
     need_pod mapped
     runs_in "$tier" kubectl exec mapped --
     matches '^ *0 +[1-9][0-9]+ +65536'$'\n0\n0$' kubectl exec mapped -- sh -ec \

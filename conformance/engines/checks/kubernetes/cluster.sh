@@ -8,18 +8,13 @@ export KUBECONFIG=/etc/kubernetes/kubeconfig
 # An emulated host has memory to spare and no time for collecting garbage.
 export GOGC=400
 
-# Beside the shipped handlers, each tier gets one named NAME-cli, where runc's shim calls runtier,
-# and NAME-userns, which the Kubernetes guide gives for `hostUsers: false`.
+# Beside the handlers of `runtier setup`, each tier gets one named NAME-cli, where runc's shim calls runtier.
 start_containerd() {
     local name
     mkdir -p /etc/containerd /etc/cni/net.d
-    cat >/etc/cni/net.d/10-pods.conflist <<'END'
-{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
-  "ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
-END
+    cp /opt/engines/checks/pods.conflist /etc/cni/net.d/
     cat >/etc/containerd/config.toml <<END
 version = 3
-imports = ["/opt/deploy/containerd/runtier-v3.toml"]
 [timeouts]
 "io.containerd.timeout.shim.cleanup" = "${DEADLINE}s"
 "io.containerd.timeout.task.state" = "${DEADLINE}s"
@@ -37,14 +32,8 @@ runtime_type = "io.containerd.runc.v2"
 pod_annotations = ["io.runtier.*"]
 options.BinaryName = "$(type -P "$name")"
 END
-        [[ $name == runc ]] || cat >>/etc/containerd/config.toml <<END
-[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.$name-userns]
-runtime_type = "io.containerd.runc.v2"
-runtime_path = "$(type -P "containerd-shim-$name-v2")"
-options.BinaryName = "$(type -P "$name")"
-pod_annotations = ["io.runtier.*"]
-END
     done
+    succeeds runtier setup containerd --write
     daemon containerd
     eventually succeeds ctr version
     succeeds ctr --namespace k8s.io images import --local /images/images.tar
@@ -111,7 +100,7 @@ END
 # The shipped classes, and one for each other handler. Those of the CLI get the same overheads.
 create_runtime_classes() {
     succeeds kubectl create --validate=false --filename /opt/deploy/kubernetes/runtimeclasses.yaml --output json
-    jq -s '(. + [{handler: "runtier"}, {handler: "runc"}] | map(.handler += ("-cli", "-userns"))) + [{handler: "runtier"}] | .[]
+    jq -s '(. + [{handler: "runtier"}, {handler: "runc"}] | map(.handler += "-cli")) + [{handler: "runtier"}] | .[]
         | {apiVersion: "node.k8s.io/v1", kind: "RuntimeClass", metadata: {name: .handler}, handler, overhead}' \
         <<<"$out" >classes.json
     succeeds kubectl create --validate=false --filename classes.json

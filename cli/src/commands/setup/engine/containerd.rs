@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use toml_edit::{DocumentMut, Item};
+use toml_edit::{DocumentMut, Item, Table, Value, value};
 
 use super::{deployed, toml};
 
@@ -17,19 +17,21 @@ const CRI_V3: &str = "io.containerd.cri.v1.runtime";
 
 pub struct Containerd {
     /// Unknown if it is not in the PATH, as with k3s.
-    major: Option<u32>,
+    release: Option<[u32; 3]>,
 }
 
 impl Containerd {
     pub fn installed() -> Self {
         // "containerd github.com/containerd/containerd/v2 v2.1.4 COMMIT"
         let output = Command::new("containerd").arg("--version").output().ok();
-        let major = output.and_then(|output| {
+        let release = output.and_then(|output| {
             let line = String::from_utf8(output.stdout).ok()?;
             let version = line.split_whitespace().nth(2)?.trim_start_matches('v');
-            version.split('.').next()?.parse().ok()
+            let mut numbers = version.split(|c: char| !c.is_ascii_digit());
+            let mut next = || numbers.next()?.parse().ok();
+            Some([next()?, next()?, next()?])
         });
-        Self { major }
+        Self { release }
     }
 
     /// The handlers, in the form that fits the configuration `text`.
@@ -48,6 +50,14 @@ impl Containerd {
             let ours = template["plugins"][CRI_V2]["containerd"]["runtimes"].as_table_mut();
             ours.map(|runtimes| runtimes.remove("runc"));
         }
+        if self.asks_only_runc_for_features() {
+            let table = if plugin == CRI_V3 { CRI_V3 } else { CRI_V2 };
+            let ours = template["plugins"][table]["containerd"]["runtimes"].as_table_mut();
+            for (name, handler) in ours.into_iter().flat_map(Table::iter_mut) {
+                let present = runtimes(&config, plugin).and_then(|all| all.get(name.get()));
+                give_runcs_type(name.get(), handler, present);
+            }
+        }
         if version == 1 {
             template.remove("version");
         }
@@ -55,7 +65,15 @@ impl Containerd {
     }
 
     fn is_2x(&self) -> bool {
-        self.major >= Some(2)
+        self.release >= Some([2, 0, 0])
+    }
+
+    /// Any other handler then has none, and the kubelet refuses it `hostUsers: false`.
+    fn asks_only_runc_for_features(&self) -> bool {
+        matches!(
+            self.release,
+            Some([2, 0 | 1, _] | [2, 2, ..7] | [2, 3, ..4])
+        )
     }
 
     fn version_of(&self, config: &DocumentMut) -> Result<i64> {
@@ -99,7 +117,7 @@ impl Containerd {
 
     /// Asks 1.x whether the handlers survive its imports. 2.x merges them key by key.
     pub fn confirm_handlers(&self, path: &Path) -> Result<()> {
-        if self.major != Some(1) {
+        if !matches!(self.release, Some([1, ..])) {
             return Ok(());
         }
         let mut dump = Command::new("containerd");
@@ -128,6 +146,25 @@ impl Containerd {
             imports.collect::<Vec<_>>().join(", ")
         )
     }
+}
+
+/// `runtime_path` still chooses runtier's shim.
+fn give_runcs_type(name: &str, handler: &mut Item, present: Option<&Item>) {
+    if present
+        .and_then(|it| it.get("options")?.get("ConfigPath"))
+        .is_some()
+    {
+        log::warn!(
+            "this containerd reports no features for {name}, so its pods cannot have \
+             `hostUsers: false`: the type that it does ask would drop ConfigPath"
+        );
+        return;
+    }
+    handler["runtime_type"] = value("io.containerd.runc.v2");
+    // So that even runc's shim would give the tier.
+    let reminder = " # if you add ConfigPath here, run `runtier setup containerd --write` again";
+    let program = Value::from(format!("/usr/bin/{name}")).decorated(" ", reminder);
+    handler["options"] = Item::Table(Table::from_iter([("BinaryName", program)]));
 }
 
 fn runtimes<'a>(config: &'a DocumentMut, plugin: &str) -> Option<&'a Item> {

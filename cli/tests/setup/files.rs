@@ -57,8 +57,12 @@ fn cri_os_backup_is_outside_the_folder_that_it_reads() {
     host.file = host.path("etc/crio.conf.d/50-runtier.conf");
     host.write("crio");
     fs::write(&host.file, "").unwrap();
-    let vm = &toml(&host.write("crio"))["crio"]["runtime"]["runtimes"]["runtier-vm"];
-    assert_eq!(vm["runtime_type"].as_str(), Some("vm"));
+    let runtime = &toml(&host.write("crio"))["crio"]["runtime"];
+    assert_eq!(
+        runtime["runtimes"]["runtier-vm"]["runtime_type"].as_str(),
+        Some("oci")
+    );
+    assert_eq!(runtime["drop_infra_ctr"].as_bool(), Some(false));
     assert_eq!(names(&host.path("etc/crio.conf.d")), ["50-runtier.conf"]);
     assert_eq!(host.etc(), ["50-runtier.conf.backup-1", "crio.conf.d"]);
 }

@@ -1,120 +1,144 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154,SC2034,SC2016 # variables are shared with the harness, and containers expand their own scripts
-# CRI-O's calls, made through a real conmon. No distribution that the suite uses packages CRI-O itself.
+# CRI-O itself, with the handlers that `runtier setup crio --write` gives it.
 
-# shellcheck source=conformance/engines/checks/crio/calls.sh
-source checks/crio/calls.sh
+# shellcheck source=conformance/engines/checks/crio/pods.sh
+source checks/crio/pods.sh
+# shellcheck source=conformance/engines/checks/policy.sh
+source checks/policy.sh
+PATH=$PATH:/opt/crio
+export GOGC=400 PODMAN_IGNORE_CGROUPSV1_WARNING=1
+
+start_crio() {
+    daemon crio
+    eventually matches 'RuntimeVersion: +([^[:space:]]+)' crictl version
+    versions="CRI-O ${BASH_REMATCH[1]}"
+}
 
 start_engine() {
-    mkdir -p "$BUNDLES" "$EXITS"
-    matches 'conmon version ([0-9.]+)' conmon --version
-    versions="conmon ${BASH_REMATCH[1]}"
+    mkdir -p /etc/crio/crio.conf.d /etc/cni/net.d
+    cp checks/pods.conflist /etc/cni/net.d/
+    printf '%s\n' '[storage]' 'driver = "overlay"' 'runroot = "/run/containers/storage"' \
+        'graphroot = "/var/lib/containers/storage"' >/etc/containers/storage.conf
+    printf '%s\n' 'runtime-endpoint: unix:///run/crio/crio.sock' "timeout: $DEADLINE" >/etc/crictl.yaml
+    cat >/etc/crio/crio.conf.d/10-host.conf <<'END'
+[crio.runtime]
+default_runtime = "runc"
+cgroup_manager = "cgroupfs"
+conmon_cgroup = "pod"
+[crio.runtime.runtimes.runc]
+[crio.image]
+pause_image = "localhost/pause:1"
+pause_command = ""
+signature_policy = "/etc/containers/policy.json"
+[crio.network]
+plugin_dirs = ["/usr/lib/cni"]
+END
+    succeeds runtier setup crio --write
+    succeeds podman --runtime runc load --input /images/images.tar
+    start_crio
+    exits 1 grep -E 'level=(error|fatal).*runtier' /var/log/crio.log
 }
 
 clear_engine() { remove_pods; }
 
-need_pod() {
-    [[ $(status_of web-member 2>&1) != running ]] || return 0
+pod_runs_and_forwards_a_port() {
+    start_pod web
+    start_member web 'echo page >/home/index.html; httpd -h /home -p 127.0.0.1:80; echo started; exec sleep 99999'
+    eventually prints started crictl logs "$member"
+    runs_in "$tier" crictl exec "$member"
+    runs_in "$tier" crictl exec --sync "$member"
+    crictl port-forward "$pod" 8080:80 >&2 &
+    eventually prints page get http://127.0.0.1:8080/
     remove_pods
-    pin_namespaces first-pod
-    launch first-pod first-pod 'exec /pause -P'
-    launch web-member first-pod 'trap "exit 7" TERM; echo page >/home/index.html; httpd -h /home
-        echo shared >/dev/shm/note; echo complaint >&2; echo started; sleep 99999 & wait' \
-        '.linux.resources.memory = {limit: 67108864, swap: 67108864}'
-    eventually matches started cat "$BUNDLES/web-member/log"
 }
 
-handler_passes_the_start_up_probes() {
-    matches ' version [0-9]' "$(tier_program)" --version
-    succeeds "$(tier_program)" features
-    succeeds jq -e '.ociVersionMin and .ociVersionMax and (.mountOptions | index("rro"))' <<<"$out"
+exit_is_seen_after_crio_restarts() {
+    start_pod restarted
+    start_member waiting 'until test -e /done; do sleep 1; done; exit 3'
+    kill "$(</run/crio.daemon)"
+    eventually fails . crictl --timeout 1s version
+    start_crio
+    prints CONTAINER_RUNNING status_of "$member" state
+    crictl exec "$member" touch /done || true
+    eventually prints 3 status_of "$member" exitCode
+    succeeds crictl stopp "$pod"
+    remove_pods
 }
 
-member_runs_and_logs() {
-    need_pod
-    matches ' stdout F started' cat "$BUNDLES/web-member/log"
-    eventually matches ' stderr F complaint' cat "$BUNDLES/web-member/log"
-    succeeds runtime state web-member
-    prints "$(<"$BUNDLES/web-member/pidfile") first-pod" \
-        jq -r '"\(.pid) \(.annotations["io.kubernetes.cri-o.SandboxID"])"' <<<"$out"
+# CRI-O reads the host's cgroups, where a guest is charged to its pod as a whole.
+statistics_count_the_workload() {
+    start_pod counted
+    start_member holding 'dd if=/dev/zero of=/dev/shm/held bs=1M count=48; echo held; exec sleep 99999'
+    eventually matches held crictl logs "$member"
+    # As the kubelet reads it. CRI-O's own figure for a pod needs systemd.
+    local bytes file=kubepods/pod-counted/memory.current
+    [[ $CGROUP_VERSION == v2 ]] || file=memory/kubepods/pod-counted/memory.usage_in_bytes
+    bytes=$(<"/sys/fs/cgroup/$file")
+    holds "$bytes > 48 << 20"
+    bytes=$(crictl stats --output json "$member" | jq -r '.stats[0].memory.workingSetBytes.value')
+    note "the container's own figure is $((bytes >> 10)) KiB"
+    [[ $tier == vm ]] || holds "$bytes > 48 << 20"
+    remove_pods
 }
 
-members_share_the_pod() {
-    need_pod
-    runs_in "$tier" exec_attached web-member
-    launch side-member first-pod \
-        'echo $(cat /proc/sys/kernel/random/boot_id /dev/shm/note; hostname; wget -qO- http://127.0.0.1/); exit 3'
-    eventually prints 3 cat "$EXITS/side-member"
-    matches " F $boot_id shared first-pod page$" cat "$BUNDLES/side-member/log"
-    prints stopped status_of side-member
+policy_holds_for_its_tenant_alone() {
+    need_policy
+    start_pod guarded '.annotations["io.runtier.policy"] = "agent"'
+    start_member work 'exec sleep 99999'
+    is_held_to_policy crictl exec "$member"
+    remove_pods
+    is_audited "$pod"
+    fails 'not for the tenant kubernetes/others' start_pod forger '.metadata.namespace = "others"
+        | .annotations = {"io.runtier.policy": "agent", "io.kubernetes.pod.namespace": "default"}
+        | .labels["io.kubernetes.cri-o.Namespace"] = "default"'
+    remove_pods
 }
 
-probe_gets_output_and_status() {
-    need_pod
-    matches '"(exit_code|data)": *4.* stdout F probed' exec_monitored web-member sh -c 'echo probed; exit 4'
+exec_keeps_warnings_out_of_its_output() {
+    start_pod raw
+    start_member raw 'exec sleep 99999' '.linux.security_context.capabilities.add_capabilities = ["NET_RAW"]'
+    prints alone crictl exec "$member" echo alone
+    same '' "$err"
+    remove_pods
 }
 
-update_reads_its_input() {
-    need_pod
-    succeeds runtime update --resources - web-member <<<'{"memory": {"limit": 100663296, "swap": 100663296}}'
-    prints 100663296 exec_attached web-member sh -c "$MEMORY_LIMIT"
+image_is_a_read_only_volume() {
+    start_pod volume
+    start_member reader '/image/bin/busybox echo ran; touch /image/new 2>&1; /part/busybox echo end' \
+        '.mounts = [{container_path: "/image", image, readonly: true},
+            {container_path: "/part", image, image_sub_path: "bin", readonly: true}]'
+    eventually matches '^ran.*Read-only file system.*end$' crictl logs "$member"
+    remove_pods
+    # CRI-O keeps it mounted until the image is removed.
+    succeeds podman --runtime runc image unmount --force "$IMAGE"
 }
 
-member_pauses_and_stops() {
-    need_pod
-    succeeds runtime pause web-member
-    prints paused status_of web-member
-    succeeds runtime resume web-member
-    succeeds runtime kill web-member 15
-    eventually prints 7 cat "$EXITS/web-member"
-    prints running status_of first-pod
+pid_namespace_is_shared() {
+    start_pod sharing '.linux.security_context.namespace_options.pid = 0'
+    start_member first 'exec sleep 99999'
+    start_member second 'exec sleep 88888'
+    eventually matches 'sleep 99999' crictl exec "$member" ps
+    remove_pods
 }
 
-conmon_sees_an_oom_kill() {
-    need_pod
-    launch greedy-member first-pod "$(allocate 64)" '.linux.resources.memory = {limit: 33554432, swap: 33554432}'
-    eventually prints 137 cat "$EXITS/greedy-member"
-    succeeds test -e "$BUNDLES/greedy-member/oom"
-}
-
-# By default CRI-O starts no container for the sandbox.
-member_without_a_sandbox() {
-    pin_namespaces dropped-pod
+# As `kubectl debug --target`. CRI-O names the namespace of a host process, which says nothing of a guest.
+debugger_joins_its_target() {
+    start_pod debugged
+    start_member target 'exec sleep 99999'
+    local target=".linux.security_context.namespace_options = {pid: 3, target_id: \"$member\"}"
     if [[ $tier == vm ]]; then
-        write_bundle lone-member dropped-pod true
-        fails drop_infra_ctr create lone-member
+        fails "the pid namespace at .* is not the pod's" create_member debugger ps "$target"
     else
-        launch lone-member dropped-pod 'exec sleep 99999'
-        runs_in "$tier" exec_attached lone-member
+        start_member debugger ps "$target"
+        eventually matches 'sleep 99999' crictl logs "$member"
     fi
-}
-
-# CRI-O lets a pod's annotations overwrite its own on the sandbox, but the namespaces stay that pod's.
-forged_sandbox_cannot_join_another_pod() {
-    need_pod
-    pin_namespaces forged-pod
-    write_bundle forged-pod forged-pod true \
-        '.annotations += {"io.kubernetes.cri-o.ContainerType": "container", "io.kubernetes.cri-o.SandboxID": "first-pod"}'
-    fails first-pod create forged-pod
-    like '"(pid|data)": *-1' "$out"
-}
-
-member_cannot_leave_its_pods_tier() {
-    local program=runtier
-    pin_namespaces raised-pod
-    launch raised-pod raised-pod 'exec /pause -P' '.annotations["io.runtier.tier"] = "vm"'
-    write_bundle lowered-member raised-pod 'exec sleep 99999' '.annotations["io.runtier.tier"] = "plain"'
-    if create lowered-member; then
-        succeeds runtime start lowered-member
-        runs_in vm exec_attached lowered-member
-    else
-        like tier "$out"
-    fi
+    remove_pods
 }
 
 check_tier() {
-    check handler_passes_the_start_up_probes member_runs_and_logs members_share_the_pod probe_gets_output_and_status
-    check update_reads_its_input conmon_sees_an_oom_kill member_without_a_sandbox
-    [[ $tier != vm ]] || check forged_sandbox_cannot_join_another_pod member_cannot_leave_its_pods_tier
-    check member_pauses_and_stops
+    check pod_runs_and_forwards_a_port exit_is_seen_after_crio_restarts statistics_count_the_workload
+    check exec_keeps_warnings_out_of_its_output image_is_a_read_only_volume pid_namespace_is_shared
+    check debugger_joins_its_target
+    [[ $tier == runc ]] || check policy_holds_for_its_tenant_alone
 }

@@ -81,8 +81,8 @@ impl Place {
                 None => format!("the container is not in the network namespace of sandbox {id}"),
             },
             None => format!(
-                "the pod has no sandbox {id:?} to hold its guest. Under CRI-O, give the handler \
-                 runtime_type = \"vm\", or set drop_infra_ctr = false"
+                "the pod has no sandbox {id:?} to hold its guest. Under CRI-O, set \
+                 drop_infra_ctr = false"
             ),
         };
         if may_stand_alone {

@@ -4,11 +4,15 @@ use std::fs::{self, File};
 use std::io::{Read, pipe};
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::{FlockOperation, SeekFrom, flock, seek};
 
+use super::privileged::privileged;
 use super::workloads::debian;
-use crate::harness::{Bundle, Case, Container, Launch, Network, http_get, json, read, wait_until};
+use crate::harness::{
+    Bundle, Case, Container, Launch, Network, http_get, json, lines, read, wait_until,
+};
 
 cases![
     python_carries_on_in_three_copies,
@@ -18,6 +22,7 @@ cases![
     flipped_bit_is_refused_even_after_a_good_restore,
     changed_files_are_refused_in_the_root_and_seen_on_a_volume,
     watchers_are_told_that_they_have_missed_changes,
+    tsc_keeps_time_across_a_restore,
 ];
 
 const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
@@ -285,4 +290,37 @@ fn watchers_are_told_that_they_have_missed_changes(case: &Case) {
     copy.stdio.wait_for("overflow\n");
     case.file("volume/after", "");
     assert_eq!(copy.stdio.stdout.whole(), "overflow\ncreate after\n");
+}
+
+/// A guest on a real processor chooses the TSC by itself.
+fn tsc_keeps_time_across_a_restore(case: &Case) {
+    let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    case.configure("[vm]\nmax_cpus = 2");
+    let script = format!("echo tsc >{source}; echo ready; exec sh");
+    let bundle = privileged(small(case, &script)).set("/annotations/io.runtier.vm.cpus", "2");
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let mut uptime = 0.0;
+    let mut check = |container: &Container| {
+        let script = format!(
+            "cat {source}; date +%s; sleep 2; date +%s; for cpu in 1 2 1; do taskset $cpu cut -d' ' -f1 /proc/uptime; done"
+        );
+        let (before, output, after) = (now(), container.exec(&script).succeeds(), now());
+        let lines = lines(&output);
+        assert_eq!(lines[0], "tsc");
+        let [first, second]: [u64; 2] = [1, 2].map(|index| lines[index].parse().unwrap());
+        assert!(
+            before <= first + 1 && first + 2 <= second && second <= after + 1,
+            "{first} and {second}, within {before} and {after}"
+        );
+        for line in &lines[3..] {
+            let later: f64 = line.parse().unwrap();
+            assert!(later >= uptime, "from {uptime} back to {later}");
+            uptime = later;
+        }
+    };
+    let (original, image) = (bundle.start(), case.path("image"));
+    check(&original);
+    (original.apply(&["checkpoint", "--image-path", &image])).succeeds();
+    assert_eq!(original.exit_code(), 137);
+    check(&restore(&bundle, &image));
 }

@@ -1,4 +1,4 @@
-//! A host whose disks are slow or frozen, whose clock is stepped, or whose settings are changed.
+//! A host whose disks are slow, frozen or served by FUSE, whose clock is stepped, or whose settings are changed.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -14,6 +14,7 @@ cases![
     slow_fsync_holds_up_no_exec,
     every_kind_of_sync_reaches_the_disk,
     clock_and_settings_follow_the_hosts,
+    root_may_be_on_fuse_overlayfs,
 ];
 
 /// Puts `volume` on a disk of its own, and returns the file behind that.
@@ -161,4 +162,39 @@ fn clock_and_settings_follow_the_hosts(case: &Case) {
         });
     }
     workload.process.finish().succeeds();
+}
+
+/// Unlike the kernel's overlay, it keeps hard links together when it copies one of them up.
+fn root_may_be_on_fuse_overlayfs(case: &Case) {
+    let bundle =
+        case.shell("cd /home; cat one other; echo new >other; cat one; rm /etc/group; ls /etc/g*");
+    let [one, other] = ["/home/one", "/home/other"].map(|path| bundle.in_root(path));
+    fs::write(&one, "image\n").unwrap();
+    fs::hard_link(&one, other).unwrap();
+    let [upper, work, root] = ["upper", "work", "merged"].map(|name| case.folder(name));
+    let layers = format!(
+        "lowerdir={},upperdir={upper},workdir={work},suid,dev",
+        bundle.in_root("")
+    );
+    let debian = std::env::var("RUNTIER_DEBIAN_ROOT").unwrap();
+    let libraries = format!("{debian}/usr/lib/x86_64-linux-gnu");
+    Command::new("modprobe").arg("fuse").finish().succeeds();
+    let server = Command::new(format!("{libraries}/ld-linux-x86-64.so.2"))
+        .args([
+            "--library-path",
+            &libraries,
+            &format!("{debian}/usr/bin/fuse-overlayfs"),
+        ])
+        .args(["-f", "-o", &layers, &root])
+        .launch();
+    wait_until("it is mounted", || {
+        fs::exists(format!("{root}/home")).unwrap()
+    });
+
+    let output = bundle.set("/root/path", root.as_str()).run().exits(1);
+    assert_eq!(output, "image\nimage\nnew\n");
+    assert_eq!(read(&format!("{root}/home/one")), "new\n");
+    assert_eq!(read(&one), "image\n");
+    case.busybox(&["umount", &root]);
+    server.finish().succeeds();
 }

@@ -1,5 +1,7 @@
 //! Cases wait for conditions, never for an amount of time.
 
+use std::io;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Only a failing case waits this long. It allows for a guest inside a busy emulated host.
@@ -16,10 +18,26 @@ pub fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
             return Some(answer);
         }
         if started.elapsed() > deadline {
+            show_guests();
             return None;
         }
         let (shortest, longest) = (Duration::from_millis(2), Duration::from_millis(200));
         std::thread::sleep((started.elapsed() / 8).clamp(shortest, longest));
+    }
+}
+
+/// Tells a guest that spins from one that sleeps, and from a device that waits for the host.
+fn show_guests() {
+    let mut ps = Command::new("ps");
+    ps.args([
+        "-L",
+        "-C",
+        "runtier-vmm",
+        "-o",
+        "pid=,stat=,time=,wchan:24=,comm=",
+    ]);
+    if let Ok(Some(mut threads)) = ps.stdout(Stdio::piped()).spawn().map(|it| it.stdout) {
+        let _ = io::copy(&mut threads, &mut io::stderr());
     }
 }
 

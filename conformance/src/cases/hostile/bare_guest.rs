@@ -1,13 +1,14 @@
 //! A guest with no kernel, which sends FUSE requests that Linux never would.
 //!
-//! The image holds a queue that is already full. Its few instructions find the virtio-fs device,
-//! hand it the queue, wait for the last answer, and crash.
+//! The image holds a queue with all the requests. Its few instructions find the virtio-fs device,
+//! offer it each in turn, wait for the last answer, and crash.
 
 use std::arch::global_asm;
 
 /// Where the image is loaded. The others are offsets in it, after the code.
 const BASE: u64 = 0x20_0000;
 const SETTINGS: usize = 0x800;
+const COUNT: usize = 0xc00;
 const PAGE_TABLES: usize = 0x1000;
 const DESCRIPTORS: usize = 0x5000;
 const AVAILABLE: usize = 0x6000;
@@ -41,8 +42,14 @@ global_asm!(
     "add esi, 8",
     "cmp dword ptr [rsi], 0",
     "jne 3b",
-    "mov ax, [{available} + 2]",
-    "4: cmp ax, [{used} + 2]",
+    // One at a time, since the server would take them side by side.
+    "xor eax, eax",
+    "4: inc eax",
+    "mov [{available} + 2], ax",
+    "mov dword ptr [rbx + 0x50], 1",
+    "5: cmp ax, [{used} + 2]",
+    "jne 5b",
+    "cmp ax, [{count}]",
     "jne 4b",
     "ud2",
     ".org BARE_GUEST_CODE + 128",
@@ -51,6 +58,7 @@ global_asm!(
     settings = const at(SETTINGS),
     available = const at(AVAILABLE),
     used = const at(USED),
+    count = const at(COUNT),
 );
 
 // SAFETY: the assembly above pads it to this size, in a section that never changes.
@@ -130,7 +138,7 @@ impl BareGuest {
         ]));
         self.image.extend(body);
         self.requests += 1;
-        self.put(AVAILABLE + 2, &self.requests.to_le_bytes());
+        self.put(COUNT, &self.requests.to_le_bytes());
         self.put(AVAILABLE + 4 + 2 * place, &self.descriptors.to_le_bytes());
         self.describe((at(start), length), NEXT);
         if data.1 > 0 {

@@ -29,6 +29,8 @@ display_library: term
 sound: driver=dummy
 speaker: enabled=0
 log: /dev/null
+info: action=ignore
+error: action=ignore
 panic: action=fatal
 END
 echo c >"$work/continue"
@@ -47,9 +49,7 @@ ${diod[*]@Q} --listen 127.0.0.1:564 --export-opts ro --export / &
 ${diod[*]@Q} --listen 127.0.0.1:565 ${writable[*]@Q} &
 export LTDL_LIBRARY_PATH=${libraries@Q}/bochs/plugins BXSHARE=${programs@Q}/usr/share/bochs TERM=vt100
 bochs=(${bochs[*]@Q})
-trap exit TERM
-SHELL=/bin/bash script -qec "\${bochs[*]@Q}" /dev/null >/dev/null &
-wait \$!
+SHELL=/bin/bash script -qec "\${bochs[*]@Q}" /dev/null >/dev/null
 END
 as_owner=(as_root)
 machine=(unshare --net --pid --fork --kill-child bash "$work/start")

@@ -47,7 +47,9 @@ global_asm!(
     "4: inc eax",
     "mov [{available} + 2], ax",
     "mov dword ptr [rbx + 0x50], 1",
-    "5: cmp ax, [{used} + 2]",
+    // The read is an exit, without which Bochs never interrupts this guest.
+    "5: mov edx, [rbx + 8]",
+    "cmp ax, [{used} + 2]",
     "jne 5b",
     "cmp ax, [{count}]",
     "jne 4b",

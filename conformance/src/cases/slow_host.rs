@@ -176,15 +176,8 @@ fn root_may_be_on_fuse_overlayfs(case: &Case) {
         "lowerdir={},upperdir={upper},workdir={work},suid,dev",
         bundle.in_root("")
     );
-    let debian = std::env::var("RUNTIER_DEBIAN_ROOT").unwrap();
-    let libraries = format!("{debian}/usr/lib/x86_64-linux-gnu");
     Command::new("modprobe").arg("fuse").finish().succeeds();
-    let server = Command::new(format!("{libraries}/ld-linux-x86-64.so.2"))
-        .args([
-            "--library-path",
-            &libraries,
-            &format!("{debian}/usr/bin/fuse-overlayfs"),
-        ])
+    let server = Command::new("fuse-overlayfs")
         .args(["-f", "-o", &layers, &root])
         .launch();
     wait_until("it is mounted", || {

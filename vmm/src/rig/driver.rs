@@ -96,6 +96,7 @@ impl Driver {
     /// Carries on behind a new transport, which is restored from the present one.
     pub fn move_to(&mut self, device: impl Device + 'static) {
         let mut input = reader_of(|out| out.put("it", &self.transport.save(&self.memory)));
+        self.interrupts = EventFd::new(EFD_NONBLOCK).unwrap();
         self.transport = plug(device, &self.interrupts);
         self.transport.restore(input.get("it").unwrap()).unwrap();
     }

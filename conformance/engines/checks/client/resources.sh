@@ -48,9 +48,21 @@ update_moves_limits() {
 }
 
 oom_kill_is_reported() {
-    exits 137 "${run[@]}" --name greedy --memory 32m --memory-swap 32m "$IMAGE" \
-        sh -c "$(allocate 20) && echo fits && $(allocate 64)"
-    same fits "$out"
+    local greedy=(--name greedy --memory 32m --memory-swap 32m "$IMAGE") script id
+    script="$(allocate 20) && echo fits && $(allocate 64)"
+    if [[ $suite == docker-20 ]]; then
+        # runc's shim sends the OOM event and the exit in either order, and this Docker forgets an event
+        # that comes second. So the shell outlives the kill.
+        succeeds "${run[@]}" --detach "${greedy[@]}" \
+            sh -c "$script; killed=\$?; trap 'exit \$killed' USR1; echo waiting; sleep 99999 & wait"
+        id=$out
+        eventually prints $'fits\nwaiting' docker logs greedy
+        eventually matches oom docker events --since 10m --until 0s --filter "container=$id" --filter event=oom
+        succeeds docker kill --signal USR1 greedy
+    else
+        exits 137 "${run[@]}" "${greedy[@]}" sh -c "$script"
+        same fits "$out"
+    fi
     # Podman 4.3 never sets the flag, with runc either.
     [[ $suite == podman-4 ]] || eventually prints 'true 137' inspect greedy '{{.State.OOMKilled}} {{.State.ExitCode}}'
 }

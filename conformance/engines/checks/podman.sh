@@ -46,7 +46,10 @@ annotation_chooses_the_tier() {
 need_pod() {
     ! is_running server || return 0
     succeeds podman pod rm --all --force --time 0
-    succeeds podman --runtime "$(tier_program)" pod create --name pod --hostname together -p 127.0.0.1:8082:80
+    local options=(--hostname together -p 127.0.0.1:8082:80)
+    # No container can open a device under the cgroup that this Podman makes for a pod, with runc either.
+    [[ $suite != podman-4 || $CGROUP_VERSION != v2 ]] || options+=(--share-parent=false)
+    succeeds podman --runtime "$(tier_program)" pod create --name pod "${options[@]}"
     succeeds "${run[@]}" --detach --pod pod --name server -v pooled:/pooled "$IMAGE" \
         sh -c 'trap "exit 7" TERM; echo shared >/dev/shm/note; echo own >/own; echo pod >/pooled/index.html
             httpd -h /pooled; sleep 99999 & wait'

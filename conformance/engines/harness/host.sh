@@ -66,5 +66,7 @@ leftovers() {
         print "mount", $5 }' /proc/self/mountinfo
     find /sys/fs/cgroup -mindepth "$([[ $CGROUP_VERSION == v2 ]] && echo 2 || echo 3)" -type d \
         ! -name conmon ! -name burstable ! -name besteffort ! -regex '.*/libpod_parent/[0-9a-f]*'
-    find /run -xdev -path /run/runtier-seccomp -prune -o \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \) -print
+    # Two caches outlive containers, each within a bound.
+    find /run -xdev -regex '/run/runtier-\(seccomp\|verified\)' -prune -o \
+        \( -name state.json -o -path '*runtier*/*' ! -type d -o -path '/run/containerd/s/*' \) -print
 }

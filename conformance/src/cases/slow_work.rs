@@ -82,7 +82,9 @@ fn agent_installs_commits_compiles_stores_and_serves(case: &Case) {
 fn java_sizes_its_heap_by_the_limit(case: &Case) {
     let flags = "-XX:MaxRAMPercentage=100 -XX:+PrintFlagsFinal -Xshare:off -version";
     let script = format!("java {flags} 2>/dev/null | grep -w MaxHeapSize");
-    let cgroups = json!({"type": "cgroup", "source": "cgroup", "destination": "/sys/fs/cgroup"});
+    let cgroups = json!({
+        "type": "cgroup", "source": "cgroup", "destination": "/sys/fs/cgroup", "options": ["ro"],
+    });
     let bundle = debian(case, &["sh", "-c", &script]).push("/mounts", cgroups);
     let seen = (bundle.set("/linux/resources/memory/limit", 256 << 20)).run();
     let seen = lines(&seen.succeeds());

@@ -3,12 +3,11 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fuse_backend_rs::abi::fuse_abi::{Dirent, EntryOut};
 use fuse_backend_rs::api::filesystem::{DirEntry, Entry};
-use rustix::fs::{self, FileType, OFlags, RawDir, SeekFrom};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 use super::Share;
@@ -22,7 +21,6 @@ use crate::nodes::NodeId;
 use crate::progress::Progress;
 use crate::state::Listed;
 
-const BUFFER_BYTES: usize = 4096;
 /// Each handle remembers its last reply, so that is kept short. It must not shrink: guests ask for
 /// nearly this much, and take a reply with room to spare for the end of the directory.
 const MAX_REPLY_BYTES: u64 = 16 << 10;
@@ -106,7 +104,7 @@ impl Share {
                 offer_saved(&open.file, saved.resume(at.offset)?, &mut offer)
             }
             progress => {
-                let progress = progress.insert(Progress::new(at.offset));
+                let progress = Progress::go_to(progress, &open.file, at.offset)?;
                 offer_current(&open.file, progress, &mut offer)
             }
         }
@@ -117,21 +115,11 @@ impl Share {
 type Offer<'a> = &'a mut dyn FnMut(&CStr, u64, FileType, u64) -> io::Result<bool>;
 
 fn offer_current(directory: &File, progress: &mut Progress, offer: Offer) -> io::Result<()> {
-    fs::seek(directory, SeekFrom::Start(progress.start))?;
-    let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
-    let mut entries = RawDir::new(directory, &mut buffer);
-    while let Some(entry) = entries.next() {
-        let entry = match entry {
-            // What stands in for a removed directory after a restore.
-            Err(Errno::NOTDIR) => Err(Errno::NOENT),
-            entry => entry,
-        }?;
-        let (name, next) = (entry.file_name(), entry.next_entry_cookie());
-        if !offer(name, entry.ino(), entry.file_type(), next)? {
-            break;
-        }
-        let name = name.to_owned();
-        progress.entries.push(Listed { name, next });
+    let mut index = 0;
+    while let Some((Listed { name, next }, (inode, kind))) = progress.get(directory, index)?
+        && offer(name, inode, kind, *next)?
+    {
+        index += 1;
     }
     Ok(())
 }

@@ -101,17 +101,19 @@ fn save_handle(
     room: &mut usize,
     out: &mut Writer,
 ) -> Result<(), Error> {
-    let progress = lock(&open.progress);
+    let mut progress = lock(&open.progress);
     out.put(&Record::Handle(SavedHandle {
         id,
         node,
         flags: lock(&open.flags).bits(),
         listing_from: progress.as_ref().map(|progress| progress.start),
     }))?;
-    let Some(progress) = &*progress else {
+    let Some(progress) = &mut *progress else {
         return Ok(());
     };
-    let entries = progress.to_end(&open.file, *room).map_err(cannot_save)?;
+    let entries = progress
+        .read_to_end(&open.file, *room)
+        .map_err(cannot_save)?;
     *room = room.checked_sub(entries.len()).ok_or_else(|| {
         let cause = format!("open directories have over {MAX_LISTED} entries left to list");
         Error::Save(io::Error::other(cause))

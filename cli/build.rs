@@ -3,7 +3,9 @@
 fn main() {
     println!("cargo::rerun-if-changed=code-order.ld");
     if std::env::var("PROFILE").is_ok_and(|profile| profile == "release") {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/code-order.ld");
+        // Cargo reuses this answer for another checkout, when the first may have gone.
+        let script = std::env::var("OUT_DIR").expect("cargo sets it") + "/code-order.ld";
+        std::fs::copy("code-order.ld", &script).expect("copy the linker script");
         println!("cargo::rustc-link-arg-bin=runtier=-T{script}");
     }
 }

@@ -11,11 +11,12 @@ cases![
 ];
 
 fn guest_speaks_only_from_its_own_addresses(case: &Case) {
-    // A ping that is answered shows that those before it had their chance too.
+    // A ping that is answered shows that those before it had their chance too. One that
+    // waits behind a forged one for the neighbour's address is dropped with it.
     let script = "ip address add 10.0.0.3/24 dev eth0; ip address add fd00::3/64 dev eth0
         until ! ip address | grep -q 'fd00::3.*tentative'; do sleep 0.2; done
         ping -c 1 -W 1 -I 10.0.0.3 10.0.0.1; ping -c 1 -W 1 -I fd00::3 fd00::1
-        set -e; ping -c 1 -W 100 -I fd00::2 fd00::1; ping -c 1 -W 100 -I 10.0.0.2 10.0.0.1
+        until ping -c 1 -W 2 -I fd00::2 fd00::1 && ping -c 1 -W 2 -I 10.0.0.2 10.0.0.1; do :; done; set -e
         ip link set eth0 address 02:00:00:00:00:66; arping -c 1 -w 2 -I eth0 10.0.0.1 || true";
     let neighbours_after = |settings: &str| {
         let network = Network::new();

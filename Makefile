@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 
 # What the black-box suite runs against. runc is the reference.
-SUBJECTS ?= runc plain hardened vm
+SUBJECTS ?= runc plain hardened gvisor vm
 
 .PHONY: build demo test install dist conformance bench lint
 .NOTPARALLEL:

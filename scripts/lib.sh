@@ -69,5 +69,18 @@ cached() {
 # has_hardware_kvm: a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
 has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
+# need_runsc: makes RUNSC a runsc that is new enough for the gvisor tier, and puts it first in PATH.
+# One that the user has named in RUNSC is taken as it is.
+need_runsc() {
+    if [[ -z ${RUNSC:-} ]]; then
+        local entry
+        entry=runsc-$(fingerprint "$CHECKOUT/scripts/unpack-runsc")
+        [[ -d $CACHE/$entry ]] || need_packages debian-archive-keyring debootstrap
+        cached "$entry" "$CHECKOUT/scripts/unpack-runsc"
+        export RUNSC=$CACHE/$entry/runsc
+    fi
+    PATH=${RUNSC%/*}:$PATH
+}
+
 # shellcheck source=scripts/packages.sh
 source "$CHECKOUT/scripts/packages.sh"

@@ -11,6 +11,15 @@ overhead:
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
+  name: runtier-gvisor
+handler: runtier-gvisor
+overhead:
+  podFixed:
+    memory: 64Mi
+---
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
   name: runtier-vm
 handler: runtier-vm
 overhead:

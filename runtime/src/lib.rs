@@ -23,7 +23,7 @@ pub use egress::{PolicyFile, apply_policy};
 pub use host::{executable, is_unprivileged, load_config, read_json, relay};
 pub use model::{
     CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Choice, Config, CreateOptions, Error, ExecOptions,
-    Finding, Problem, Result, Rule, State, Status, Tier, VmError,
+    Finding, GuestError, Problem, Result, Rule, State, Status, Tier,
 };
 pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};

@@ -123,7 +123,10 @@ impl Command {
             Self::Exec(exec) => return exec.run(globals).context("exec failed"),
             Self::Explain(explain) => return explain.run(globals),
             Self::Features => {
-                return print(format_args!("{:#}", lifecycle::features()));
+                // A faulty configuration is for `create` to report.
+                let floor = globals.config_and_floor().map(|(_, floor)| floor.tier);
+                let features = lifecycle::features(floor.unwrap_or_default());
+                return print(format_args!("{features:#}"));
             }
             Self::Kill(kill) => kill.run(globals)?,
             Self::List(list) => return list.run(globals),

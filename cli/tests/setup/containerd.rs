@@ -93,7 +93,12 @@ fn handler_with_a_file_of_its_own_keeps_the_type_that_passes_it_on() {
 
 #[test]
 fn runc_is_added_only_where_it_was_built_in() {
-    let ours = ["runtier", "runtier-hardened", "runtier-vm"];
+    let ours = [
+        "runtier",
+        "runtier-hardened",
+        "runtier-gvisor",
+        "runtier-vm",
+    ];
     let table = format!("version = 2\n[plugins.'{V2}'.containerd");
     for (rest, first) in [
         ("]\nsnapshotter = 'native'", "runc"),

@@ -4,7 +4,15 @@ use crate::Host;
 
 fn runtimes(host: &Host) -> Value {
     let entry = |name| (name, json!({ "path": host.program(name) }));
-    Value::from_iter(["runtier", "runtier-hardened", "runtier-vm"].map(entry))
+    Value::from_iter(
+        [
+            "runtier",
+            "runtier-hardened",
+            "runtier-gvisor",
+            "runtier-vm",
+        ]
+        .map(entry),
+    )
 }
 
 fn parse(text: &str) -> Value {

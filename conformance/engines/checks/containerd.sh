@@ -64,9 +64,10 @@ ends_with() {
 # is_in TIER COMMAND...: like runs_in, but ctr always sets no_new_privs, and never a seccomp profile.
 is_in() {
     local found=plain
-    matches 'Seccomp:.[02]$' "${@:2}" sh -c 'cat /proc/sys/kernel/random/boot_id; grep Seccomp: /proc/self/status'
+    matches 'Seccomp:.[02]$' "${@:2}" sh -c 'cat /proc/sys/kernel/random/boot_id; uname -r; grep Seccomp: /proc/self/status'
     [[ $out != *2 ]] || found=hardened
     [[ $out == "$HOST_BOOT_ID"* ]] || found=vm
+    [[ $out != *$'\n'"$GVISOR_RELEASE"$'\n'* ]] || found=gvisor
     same "${1/runc/plain}" "$found"
 }
 
@@ -80,7 +81,7 @@ events_of() {
 
 check_tier() {
     run=(ctr run --runtime "$(tier_shim)")
-    [[ $tier != vm ]] || check checkpoint_is_restored_under_another_name killed_vmm_is_a_failure
+    ! has_own_kernel || check checkpoint_is_restored_under_another_name killed_vmm_is_a_failure
     [[ $tier == runc ]] || check pod_shares_one_shim
     check run_carries_streams_and_status run_has_a_terminal file_takes_the_log program_takes_the_log \
         bad_programs_fail_in_runcs_words exec_carries_streams_and_status exec_has_a_terminal \
@@ -90,5 +91,5 @@ check_tier() {
     [[ $tier != runc ]] || return 0
     check slow_reader_gets_all_output floors_only_rise
     [[ $suite != containerd-2 ]] || check features_are_reported
-    [[ $tier == vm ]] || check checkpoint_is_refused
+    has_own_kernel || check checkpoint_is_refused
 }

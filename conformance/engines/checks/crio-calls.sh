@@ -80,7 +80,7 @@ conmon_sees_an_oom_kill() {
 # By default CRI-O starts no container for the sandbox.
 member_without_a_sandbox() {
     pin_namespaces dropped-pod
-    if [[ $tier == vm ]]; then
+    if has_own_kernel; then
         write_bundle lone-member dropped-pod true
         fails drop_infra_ctr create lone-member
     else

@@ -78,7 +78,7 @@ statistics_count_the_workload() {
     holds "$bytes > 48 << 20"
     bytes=$(crictl stats --output json "$member" | jq -r '.stats[0].memory.workingSetBytes.value')
     note "the container's own figure is $((bytes >> 10)) KiB"
-    [[ $tier == vm ]] || holds "$bytes > 48 << 20"
+    has_own_kernel || holds "$bytes > 48 << 20"
     remove_pods
 }
 
@@ -127,7 +127,7 @@ debugger_joins_its_target() {
     start_pod debugged
     start_member target 'exec sleep 99999'
     local target=".linux.security_context.namespace_options = {pid: 3, target_id: \"$member\"}"
-    if [[ $tier == vm ]]; then
+    if has_own_kernel; then
         fails "the pid namespace at .* is not the pod's" create_member debugger ps "$target"
     else
         start_member debugger ps "$target"

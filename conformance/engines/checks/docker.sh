@@ -31,7 +31,7 @@ build_steps_run_in_the_tier() {
     ln -sf "$(command -v "$(tier_program)")" /tmp/build-runtime
     mkdir -p /tmp/context
     printf 'FROM %s\nRUN %s\n' "$IMAGE" \
-        '(cat /proc/sys/kernel/random/boot_id; grep NoNewPrivs /proc/self/status) >/seen' >/tmp/context/Dockerfile
+        '(cat /proc/sys/kernel/random/boot_id; grep NoNewPrivs /proc/self/status || uname -r) >/seen' >/tmp/context/Dockerfile
     tar -C /tmp/context -cf /tmp/context.tar .
     matches moby.image.id curl -sS --unix-socket /run/docker.sock --data-binary @/tmp/context.tar \
         -H 'Content-Type: application/x-tar' 'http://docker/build?version=2&nocache=1&t=built'

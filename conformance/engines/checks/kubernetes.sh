@@ -127,6 +127,18 @@ container_restarts_alone() {
 
 oom_kill_is_reported() {
     need_pod work
+    if [[ $tier == gvisor ]]; then
+        # The limit is the pod's, so both are killed and the kubelet makes a new sandbox.
+        capture inside side "$(allocate 400)"
+        local ending=(reason OOMKilled)
+        # runc's shim watches each container's own cgroup, where nothing is killed.
+        [[ $class != *-cli ]] || ending=(exitCode 137)
+        await_container work web "lastState.terminated.${ending[0]}" "${ending[1]}"
+        await_container work side "lastState.terminated.${ending[0]}" "${ending[1]}"
+        await work condition=Ready
+        clear_engine
+        return
+    fi
     end_side USR2
     same 'OOMKilled 137' "$out"
     prints 0 pod_field work '{.status.containerStatuses[?(@.name=="web")].restartCount}'
@@ -214,7 +226,7 @@ first_pod_of_the_manual_runs() {
         --overrides "{\"spec\": {\"runtimeClassName\": \"$class\", \"nodeName\": \"node\"}}" -- uname -r
     await first 'jsonpath={.status.phase}=Succeeded'
     matches '^[0-9]+\.[0-9]+' kubectl logs first
-    if [[ $tier == vm ]]; then
+    if has_own_kernel; then
         [[ $out != "$(uname -r)" ]] || fail "the pod has the node's kernel"
     else
         same "$(uname -r)" "$out"
@@ -223,12 +235,13 @@ first_pod_of_the_manual_runs() {
 
 check_pods() {
     check pod_has_one_kernel logs_arrive
-    [[ $tier != @(hardened|vm) || $CGROUP_VERSION != v2 ]] || check overhead_covers_the_sandbox
+    [[ $tier != @(hardened|gvisor|vm) || $CGROUP_VERSION != v2 ]] || check overhead_covers_the_sandbox
     check exec_carries_streams_and_status exec_has_a_terminal port_forward_reaches_loopback
     check containers_share_what_they_should probes_follow_the_containers config_map_updates_but_its_sub_path_stays
     check sub_path_is_part_of_its_volume container_restarts_alone oom_kill_is_reported container_resizes_in_place
     check deletion_lets_containers_finish annotation_cannot_lower_the_class pid_namespace_is_shared
-    check pod_has_its_own_users
+    # The tier has no user namespace for a pod.
+    [[ $tier == gvisor ]] || check pod_has_its_own_users
     [[ $tier == runc ]] || check policy_holds
 }
 

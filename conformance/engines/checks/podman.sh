@@ -109,5 +109,8 @@ check_tier() {
     # The resolver of Podman 4.3 has no TCP.
     [[ $suite == podman-4 ]] || check names_resolve_over_tcp
     [[ $tier == runc ]] || check annotation_chooses_the_tier policy_holds
-    check pod_has_one_kernel pod_shares_what_it_should pod_member_has_its_own_limit pod_stops_and_starts
+    check pod_has_one_kernel pod_shares_what_it_should
+    # Under gVisor only the pod has a limit, and this one has a member without.
+    [[ $tier == gvisor ]] || check pod_member_has_its_own_limit
+    check pod_stops_and_starts
 }

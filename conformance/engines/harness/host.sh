@@ -50,7 +50,7 @@ set_up_host() {
     find /opt/deploy -type f -exec sed -i -E 's,/usr/bin/(runtier|containerd-shim-runtier),/usr/local/bin/\1,g' {} +
     mkdir -p /etc/runtier
     printf '%s\n' '[vm]' 'default_cpus = 1' 'default_memory_mib = 256' "boot_timeout_seconds = $DEADLINE" \
-        >/etc/runtier/config.toml
+        '[gvisor]' "boot_timeout_seconds = $DEADLINE" >/etc/runtier/config.toml
 }
 
 # get URL: from the host.

@@ -13,15 +13,21 @@ tier_program() {
 
 tier_shim() { echo "io.containerd.$(tier_program "$@").v2"; }
 
+has_own_kernel() { [[ $tier == @(gvisor|vm) ]]; }
+
+# What `uname -r` prints under gVisor.
+GVISOR_RELEASE=4.4.0
+
 # runs_in TIER COMMAND...: COMMAND is a client's `run` or `exec`, up to the program's name.
 # Leaves the container's boot id in $boot_id.
 runs_in() {
     local wanted=${1/runc/plain} found=plain
-    matches '^[0-9a-f-]{36}'$'\nNoNewPrivs' "${@:2}" sh -c \
-        'cat /proc/sys/kernel/random/boot_id; grep NoNewPrivs /proc/self/status' || return
+    matches '^[0-9a-f-]{36}'$'\n(NoNewPrivs|'"$GVISOR_RELEASE)" "${@:2}" sh -c \
+        'cat /proc/sys/kernel/random/boot_id; grep NoNewPrivs /proc/self/status || uname -r' || return
     boot_id=${out:0:36}
     [[ $out != *1 ]] || found=hardened
     [[ $boot_id == "$HOST_BOOT_ID" ]] || found=vm
+    [[ $out != *"$GVISOR_RELEASE" ]] || found=gvisor
     same "$wanted" "$found"
 }
 

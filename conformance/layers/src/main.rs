@@ -16,7 +16,8 @@ const RUNTIME: &str = "runtime/src/lib.rs";
 /// docs/internals/architecture.md says what each holds. A module belongs to the first entry that it is in.
 const LAYERS: &[&[&str]] = &[
     &["lifecycle"],
-    &["backend::namespaces", "backend::vm"],
+    &["backend::namespaces", "backend::gvisor", "backend::vm"],
+    &["backend::guest"],
     &["backend"],
     &["admission"],
     &["hardened", "egress"],

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::differences::has_own_kernel;
+use crate::differences::{has_own_kernel, has_vmm};
 use crate::harness::{Case, Launch, Outcome, parse};
 
 cases![each_step_is_tried, failure_is_named];
@@ -23,8 +23,10 @@ fn each_step_is_tried(case: &Case) {
     let names: Vec<_> = (steps.flatten())
         .map(|step| step["name"].as_str().unwrap())
         .collect();
-    let expected = if has_own_kernel(case.subject) {
+    let expected = if has_vmm(case.subject) {
         "template start exec network pause checkpoint delete"
+    } else if has_own_kernel(case.subject) {
+        "start exec network pause checkpoint delete"
     } else {
         "start exec network pause delete"
     };

@@ -3,6 +3,7 @@
 use rustix::process::{Resource, getrlimit};
 
 use super::pods;
+use crate::differences::describes_its_network_like_linux;
 use crate::harness::{Bundle, Case, Value, json, lines, parse};
 
 cases![
@@ -56,10 +57,9 @@ fn assert_docker_confinement(case: &Case, recording: &str) {
         cat /proc/sys/net/ipv4/ip_unprivileged_port_start; grep ^Seccomp: /proc/self/status; exit 7";
     let output = recorded(case, recording, script).run().exits(7);
     let refused = format!("clone-newuser: errno {}", libc::EPERM);
-    assert_eq!(
-        lines(&output),
-        ["fork: ok", &refused, "from the engine", "0", "Seccomp: 2"]
-    );
+    let mut expected = vec!["fork: ok", &refused, "from the engine", "0", "Seccomp: 2"];
+    expected.retain(|line| *line != "0" || describes_its_network_like_linux(case.subject));
+    assert_eq!(lines(&output), expected);
 }
 
 fn docker_28_runs_and_forbids_user_namespaces(case: &Case) {
@@ -80,6 +80,8 @@ fn workload<'a>(case: &'a Case, recording: &str) -> Bundle<'a> {
     // A sandbox's configuration has no environment.
     recorded(case, recording, "probe fork; cat /etc/resolv.conf")
         .set("/process/env", json!(["PATH=/bin"]))
+        // Without its pod's cgroup around it, it would starve beside the other cases.
+        .set("/linux/resources/cpu/shares", 1024)
 }
 
 fn assert_runs(case: &Case, recording: &str) {

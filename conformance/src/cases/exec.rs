@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::differences::assert_expected_kernel;
+use crate::differences::{assert_expected_kernel, names_its_user_namespace};
 use crate::harness::{Case, IDLE, Launch, PRINT_BOOT_ID, exit_code_of, json, lines, parse, read};
 
 cases![
@@ -113,10 +113,11 @@ fn output_of_a_background_process_arrives_after_its_exec_has_ended(case: &Case) 
 
 fn exec_shares_the_kernel_and_confinement_of_pid_1(case: &Case) {
     let docker = parse(include_str!("../../fixtures/docker-28.json"));
+    let user = "user".repeat(names_its_user_namespace(case.subject).into());
     let describe = format!(
         "{PRINT_BOOT_ID}; probe clone-newuser; ulimit -n; cat /proc/self/cgroup
         grep -E '^(Uid|Gid|Cap|NoNewPrivs|Seccomp)' /proc/self/status
-        for name in ipc mnt net pid user uts; do readlink /proc/self/ns/$name; done"
+        for name in ipc mnt net pid uts {user}; do readlink /proc/self/ns/$name; done"
     );
     let container = case
         .shell(&format!("{describe}; {IDLE}"))

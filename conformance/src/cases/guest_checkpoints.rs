@@ -10,6 +10,7 @@ use rustix::fs::{FlockOperation, SeekFrom, flock, seek};
 
 use super::privileged::privileged;
 use super::workloads::debian;
+use crate::differences::{has_vmm, saves_everything};
 use crate::harness::{
     Bundle, Case, Container, Launch, Network, http_get, json, lines, read, wait_until,
 };
@@ -25,7 +26,7 @@ cases![
     tsc_keeps_time_across_a_restore,
 ];
 
-const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
+pub(super) const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
 
 #[track_caller]
 pub(super) fn assert_answers(container: &mut Container, line: &str, answer: &str) {
@@ -61,6 +62,11 @@ for count, line in enumerate(sys.stdin, 1):
     unnamed.seek(0)
     print(os.urandom(8).hex(), count, *unnamed.read().split(), flush=True)
 "#;
+    let program = if saves_everything(case.subject) {
+        program
+    } else {
+        &program.replace("os.unlink", "os.stat")
+    };
     let bundle = |data: &str| {
         debian(case, &["python3", "-S", "-c", program]).bind(&case.path(data), "/data", "rw")
     };
@@ -105,9 +111,15 @@ fn paused_container_is_saved_with_its_disk_and_gets_a_new_network(case: &Case) {
     let script =
         format!("echo kept >/scratch/page; sync; httpd -h /scratch -p 8080; exec 2>&-; {ECHO}");
     let bundle = |network: &Network| {
-        (case.shell(&script).joining("network", &network.path()))
-            .set("/annotations/io.runtier.vm.disk", "16")
-            .set("/linux/resources/memory/limit", 128 << 20)
+        let bundle = (case.shell(&script).joining("network", &network.path()))
+            .set("/linux/resources/memory/limit", 128 << 20);
+        if has_vmm(case.subject) {
+            return bundle.set("/annotations/io.runtier.vm.disk", "16");
+        }
+        bundle.push(
+            "/mounts",
+            json!({"destination": "/scratch", "type": "tmpfs"}),
+        )
     };
     let (old, new, image) = (Network::new(), Network::new(), case.path("image"));
     old.plug(0);
@@ -132,12 +144,13 @@ fn paused_container_is_saved_with_its_disk_and_gets_a_new_network(case: &Case) {
     assert_eq!(http_get("10.0.0.2:8080", "/page"), b"changed\n");
     assert_eq!(http_get("10.1.0.2:8080", "/page"), b"kept\n");
     assert_eq!(new.enter(|| http_get("127.0.0.1:8080", "/page")), b"kept\n");
-    let seen = copy.exec("ls /sys/class/net; cat /scratch/page");
+    let seen = copy.exec("grep -o '[a-z0-9]*:' /proc/net/dev | tr -d : | sort; cat /scratch/page");
     assert_eq!(seen.succeeds(), "eth1\nlo\nkept\n");
 
     // A copy can be saved in its turn, over the image that it came from.
     copy.apply(&save).succeeds();
-    assert_eq!(fs::read_dir(&image).unwrap().count(), 4);
+    let files = if has_vmm(case.subject) { 4 } else { 3 };
+    assert_eq!(fs::read_dir(&image).unwrap().count(), files);
     copy.kill("KILL").succeeds();
     assert_eq!(copy.exit_code(), 137);
     drop(copy);
@@ -151,7 +164,7 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     let bundle = || small(case, ECHO);
     let mut container = bundle().create();
     let (full, image) = (case.folder("small"), case.path("image"));
-    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &full]);
+    case.mount(&["-t", "tmpfs", "-o", "size=64k", "small", &full]);
     let id = container.id.clone();
     let save_to = |dir: &str| case.runtime(&["checkpoint", "--image-path", dir, &id]);
     container.apply(&["pause"]).succeeds();
@@ -177,7 +190,7 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     refused(bundle().bind(&full, "/extra", "rw"), "/extra");
     refused(
         bundle().set("/annotations/io.runtier.tier", "plain"),
-        "need the vm tier",
+        "need the gvisor or the vm tier",
     );
     for (part, words) in [("memory", "memory"), ("state", "truncated")] {
         let file = open_part(&image, part);
@@ -202,9 +215,9 @@ fn output_that_nobody_has_read_is_in_the_image(case: &Case) {
     drop(shell);
     case.runtime(&["start", &bundle.id]).succeeds();
     wait_until("every buffer on the way is full", || {
-        let waits = ["exec", &bundle.id, "cat", "/proc/1/wchan"];
+        let waits = ["exec", &bundle.id, "cat", "/proc/1/status"];
         let is_full = rustix::io::ioctl_fionread(&reader).unwrap() > 32 << 10;
-        is_full && case.runtime(&waits).succeeds().contains("pipe_write")
+        is_full && case.runtime(&waits).succeeds().contains("(sleeping)")
     });
     let save = ["checkpoint", "--image-path", &image, &bundle.id];
     case.runtime(&save).succeeds();
@@ -223,7 +236,7 @@ fn flipped_bit_is_refused_even_after_a_good_restore(case: &Case) {
     let container = bundle.start();
     (container.apply(&["checkpoint", "--image-path", &image])).succeeds();
     drop(container);
-    for part in ["memory", "disk"] {
+    for part in &["memory", "disk"][..=usize::from(has_vmm(case.subject))] {
         assert_answers(&mut restore(&bundle, &image), "whole", "1 whole");
         let (file, mut byte) = (open_part(&image, part), [0]);
         let at = seek(&file, SeekFrom::Data(0)).unwrap() + 2000;
@@ -260,14 +273,18 @@ fn changed_files_are_refused_in_the_root_and_seen_on_a_volume(case: &Case) {
     }
     fs::write(&in_root, "before\n").unwrap();
     fs::write(&on_volume, "BEHIND\n").unwrap();
+    assert_answers(&mut restore(&bundle, &image), "read", "BEHIND");
+    if !saves_everything(case.subject) {
+        return;
+    }
     let lock = || {
         let file = File::open(&on_volume).unwrap();
         flock(&file, FlockOperation::NonBlockingLockShared).map(|()| file)
     };
+    wait_until("the lock has gone with the guest", || lock().is_ok());
     let rival = lock().unwrap();
     refused("another process has locked it");
     drop(rival);
-    assert_answers(&mut restore(&bundle, &image), "read", "BEHIND");
     let copy = restore(&bundle, &image);
     assert!(lock().is_err());
     drop(copy);

@@ -32,6 +32,7 @@ mod guest_network;
 mod guest_pods;
 mod guest_size;
 mod guest_templates;
+mod gvisor;
 mod hardened;
 mod hooks;
 mod host_apparmor;
@@ -115,6 +116,7 @@ pub fn all() -> Vec<Definition> {
         guest_bounds,
         guest_size,
         guest_templates,
+        gvisor,
         guest_network,
         guest_pods,
         network,

@@ -6,7 +6,9 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::thread;
 
-use crate::differences::has_own_kernel;
+use crate::differences::{
+    describes_its_network_like_linux, has_own_kernel, reaches_all_of_the_namespaces_loopback,
+};
 use crate::harness::{Case, IDLE, Launch, Network, http_get, ip, lines, wait_until};
 
 cases![
@@ -17,12 +19,12 @@ cases![
 ];
 
 /// Many frames, and no two parts alike.
-fn payload() -> Vec<u8> {
+pub(super) fn payload() -> Vec<u8> {
     (0..300_000_u32).flat_map(u32::to_le_bytes).collect()
 }
 
 /// Answers every connection with `reply`, and returns the port.
-fn serve(address: &str, reply: Vec<u8>) -> u16 {
+pub(super) fn serve(address: &str, reply: Vec<u8>) -> u16 {
     let listener = TcpListener::bind(address).expect("listen");
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
@@ -107,6 +109,13 @@ fn interfaces_come_and_go_after_create(case: &Case) {
 
     ip("link delete peer0");
     network.ip("route add default via 10.1.0.1\nlink set eth1 mtu 1300");
+    if !describes_its_network_like_linux(case.subject) {
+        let script = format!(
+            "ip link | grep -o 'eth.:\\|mtu 1300'; ip route | grep -o '^default via [0-9.]*1 '; nc 10.1.0.1 {port}"
+        );
+        let expected = ["eth1:", "mtu 1300", "default via 10.1.0.1", "hello"];
+        return assert_eq!(lines(&container.exec(&script).succeeds()), expected);
+    }
     let script = format!("cd /sys/class/net; ls; cat eth1/mtu; ip route; nc 10.1.0.1 {port}");
     let expected = [
         "eth1",
@@ -141,7 +150,8 @@ fn loopback_is_shared_with_the_namespace(case: &Case) {
     );
     let container = (case.shell(&script).joining("network", &network.path())).start();
     let said = container.stdio.stdout.so_far();
-    assert_eq!(said, "six\nNXDOMAIN\nrefused\nrefused\nready\n");
+    let six = "six\n".repeat(reaches_all_of_the_namespaces_loopback(case.subject).into());
+    assert_eq!(said, six + "NXDOMAIN\nrefused\nrefused\nready\n");
     network.enter(|| {
         assert!(http_get("127.0.0.1:8080", "/got") == payload());
         assert!(http_get("[::1]:8081", "/got") == payload());

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::differences::{assert_expected_kernel, has_own_kernel};
+use crate::differences::{assert_expected_kernel, has_vmm, limits_each_members_memory};
 use crate::harness::{
     Bundle, Case, Container, IDLE, Launch, PRINT_BOOT_ID, Value, json, lines, read,
 };
@@ -94,13 +94,16 @@ fn each_member_has_its_own_life_and_limits(case: &Case) {
         160,
     );
     // The same ID again is how an engine restarts a container.
+    let is_exact = limits_each_members_memory(case.subject);
     for _ in 0..2 {
-        assert_eq!(big.run().exits(137), "fits\n");
+        assert_eq!(big.run().exits(if is_exact { 137 } else { 0 }), "fits\n");
     }
     let missing = limited("", 32).set("/process/args", json!(["/absent"]));
     (missing.command(&["create"]).finish()).fails_naming(&["no such file"]);
 
-    assert_eq!(echo.exec(&fill(100)).code, 137);
+    if is_exact {
+        assert_eq!(echo.exec(&fill(100)).code, 137);
+    }
     (echo.apply(&["update", "--memory", "128M", "--memory-swap", "128M"])).succeeds();
     echo.exec(&fill(100)).succeeds();
 
@@ -115,7 +118,7 @@ fn each_member_has_its_own_life_and_limits(case: &Case) {
     echo.kill("TERM").succeeds();
     assert_eq!(echo.exit_code(), 7);
     pod.assert_status("running");
-    if has_own_kernel(case.subject) {
+    if has_vmm(case.subject) {
         let share = format!("/proc/{}/root/share", super::guest_jail::vmm_of(&pod));
         crate::harness::wait_until("only the sandbox's root is shared", || {
             fs::read_dir(&share).unwrap().count() == 1

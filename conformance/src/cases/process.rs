@@ -1,6 +1,6 @@
 //! The `process` section of the configuration, as the workload sees it.
 
-use crate::differences::assert_expected_kernel;
+use crate::differences::{assert_expected_kernel, status_has};
 use crate::harness::{Case, Launch, PRINT_BOOT_ID, json, lines};
 
 cases![
@@ -88,5 +88,10 @@ fn rlimits_and_capabilities_are_the_bundles(case: &Case) {
         "NoNewPrivs: 1",
         "denied",
     ];
+    let expected = Vec::from_iter(
+        expected
+            .into_iter()
+            .filter(|it| status_has(case.subject, it)),
+    );
     assert_eq!(lines(&bundle.run().succeeds()), expected);
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::differences::pid_takes_signal;
+use crate::differences::{pid_takes_signal, spares_pid_1};
 use crate::harness::{Case, IDLE, wait_until};
 
 cases![
@@ -69,8 +69,9 @@ fn run_forwards_signals_and_gives_the_traps_status(case: &Case) {
     let traps = "trap 'echo INT' INT; trap 'echo USR1' USR1; trap 'exit 7' TERM";
     let run = case.shell(&format!("{traps}; {IDLE}")).launch();
     run.wait_for("ready\n");
-    // PID 1 has no handler for this one, so the kernel drops it.
-    run.signal(Signal::HUP);
+    if spares_pid_1(case.subject) {
+        run.signal(Signal::HUP);
+    }
     for (signal, name) in [(Signal::INT, "INT"), (Signal::USR1, "USR1")] {
         run.signal(signal);
         run.wait_for(name);

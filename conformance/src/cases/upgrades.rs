@@ -1,6 +1,7 @@
 //! The programs are replaced, as a package manager does it, while their containers run.
 
 use super::guest_checkpoints::{assert_answers, restore};
+use crate::differences::saves_everything;
 use crate::harness::{Case, IDLE, Launch, Shim, lab, parse, read};
 
 cases![
@@ -26,6 +27,11 @@ fn guest_of_the_old_programs_is_saved_by_either_and_restored(case: &Case) {
     let script =
         "exec 3>>/volume/log 4</etc/passwd; echo kept >/removed; exec 5</removed; rm /removed
         echo ready; read line; echo $line >&3; touch /volume/new; cat /volume/log - <&5; read line";
+    let script = if saves_everything(case.subject) {
+        script
+    } else {
+        &script.replace("; rm /removed", "")
+    };
     let bundle = (case
         .shell(script)
         .bind(&case.folder("volume"), "/volume", "rw"))

@@ -8,6 +8,7 @@ pub enum Subject {
     Runc,
     Plain,
     Hardened,
+    Gvisor,
     Vm,
 }
 
@@ -22,10 +23,18 @@ impl Subject {
     }
 
     pub fn named(name: &str) -> Self {
-        [Self::Runc, Self::Plain, Self::Hardened, Self::Vm]
-            .into_iter()
-            .find(|subject| subject.name() == name)
-            .unwrap_or_else(|| panic!("unknown subject {name}; use runc, plain, hardened or vm"))
+        [
+            Self::Runc,
+            Self::Plain,
+            Self::Hardened,
+            Self::Gvisor,
+            Self::Vm,
+        ]
+        .into_iter()
+        .find(|subject| subject.name() == name)
+        .unwrap_or_else(|| {
+            panic!("unknown subject {name}; use runc, plain, hardened, gvisor or vm")
+        })
     }
 
     pub fn name(self) -> &'static str {
@@ -33,6 +42,7 @@ impl Subject {
             Self::Runc => "runc",
             Self::Plain => "plain",
             Self::Hardened => "hardened",
+            Self::Gvisor => "gvisor",
             Self::Vm => "vm",
         }
     }

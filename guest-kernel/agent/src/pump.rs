@@ -39,6 +39,29 @@ pub enum Flow {
     Ended,
 }
 
+/// A pump without the host's end.
+pub struct Detached {
+    own: OwnedFd,
+    is_input: bool,
+    pending: Vec<u8>,
+    phase: Phase,
+}
+
+impl Detached {
+    pub fn attach(self, host: OwnedFd) -> rustix::io::Result<Pump> {
+        let (source, destination) = if self.is_input {
+            (host, self.own)
+        } else {
+            (self.own, host)
+        };
+        Ok(Pump {
+            pending: self.pending,
+            phase: self.phase,
+            ..Pump::new(source, destination)?
+        })
+    }
+}
+
 impl Pump {
     pub fn new(source: OwnedFd, destination: OwnedFd) -> rustix::io::Result<Self> {
         ioctl_fionbio(&source, true)?;
@@ -80,6 +103,25 @@ impl Pump {
     pub fn resume(&mut self, destination: Option<OwnedFd>) {
         self.destination = destination.filter(|it| ioctl_fionbio(it, true).is_ok());
         self.phase = Phase::Late;
+    }
+
+    /// For input, it first takes in all that the host has sent.
+    pub fn detach(mut self, is_input: bool) -> Option<Detached> {
+        let own = if is_input {
+            self.pending.reserve(CHUNK);
+            while let Ok(1..) = read(&self.source, spare_capacity(&mut self.pending)) {
+                self.pending.reserve(CHUNK);
+            }
+            self.destination?
+        } else {
+            self.source
+        };
+        Some(Detached {
+            own,
+            is_input,
+            pending: self.pending,
+            phase: self.phase,
+        })
     }
 
     pub fn step(&mut self) -> Flow {

@@ -1,122 +1,120 @@
 //! The guest's containers and processes, and the requests that act on them.
 
 use std::collections::BTreeMap;
+use std::os::fd::AsFd;
 
-use anyhow::{Context, Result};
-use runtier_container::{Child, ProcessHandle};
+use anyhow::{Context, Result, ensure};
 use runtier_protocol::{Answer, Json, Notice, ProcessKey, Request};
 use rustix::event::{PollFd, PollFlags};
 
-use crate::container::Container;
-use crate::network::Network;
-use crate::stdio::Stdio;
-use crate::volumes::{self, Volumes};
-use crate::{settings, system, waking, warnings};
+use crate::kernel::{Container, Kernel, Process, ProcessOf};
+use crate::stdio::{Stdio, Streams};
+use crate::warnings;
 
 /// Every container is in a pid namespace, whose first process adopts its orphans. So the agent's
 /// only children that can exit are the ones here.
-#[derive(Default)]
-pub struct Sandbox {
-    containers: BTreeMap<ProcessKey, Container>,
-    children: BTreeMap<ProcessKey, Child>,
+pub struct Sandbox<K: Kernel> {
+    kernel: K,
+    containers: BTreeMap<ProcessKey, K::Container>,
+    children: BTreeMap<ProcessKey, ProcessOf<K>>,
     /// These outlive their processes until the output has been delivered.
     streams: BTreeMap<ProcessKey, Stdio>,
-    network: Network,
-    volumes: Volumes,
 }
 
-impl Sandbox {
+impl<K: Kernel> Sandbox<K> {
+    pub fn on(kernel: K) -> Self {
+        Self {
+            kernel,
+            containers: BTreeMap::new(),
+            children: BTreeMap::new(),
+            streams: BTreeMap::new(),
+        }
+    }
+
     pub fn serve(&mut self, request: Request) -> Result<Answer> {
+        const STOPPED: &str = "the container has stopped";
         match request {
             Request::Create(key, new) => {
-                let container = Container::prepare(key, new, &mut self.volumes)?;
-                let launched = Stdio::around(key, |io| {
-                    container.create(io, |pid| self.network.attach(pid))
-                })?;
-                container.publish(launched.0.pid())?;
+                let (streams, io) = Streams::connect(key, &mut self.kernel)?;
+                let others: Vec<_> = self.containers.values().collect();
+                let (container, (first, terminal)) = self.kernel.create(key, new, io, &others)?;
+                let stdio = streams.join(terminal)?;
                 self.containers.insert(key, container);
-                return Ok(self.keep(key, launched));
+                return Ok(self.keep(key, first, stdio));
             }
             Request::Exec {
                 container,
                 key,
                 process,
             } => {
-                let (first, container) = (self.process(container)?, self.container(container)?);
-                let launched = Stdio::around(key, |io| container.exec(first, &process, io))?;
-                return Ok(self.keep(key, launched));
+                let (streams, io) = Streams::connect(key, &mut self.kernel)?;
+                let first = self.children.get(&container).context(STOPPED)?;
+                let container = self.containers.get(&container).context(STOPPED)?;
+                // The agent would wait for the new process, and the whole guest for the agent.
+                ensure!(
+                    !container.is_frozen(),
+                    "cannot exec in a container that is frozen in its guest"
+                );
+                let (process, terminal) = container.exec(first, &process, io)?;
+                return Ok(self.keep(key, process, streams.join(terminal)?));
             }
             Request::Stats(key) => {
-                let stats = self.container(key)?.cgroup.stats();
+                let stats = self.containers.get(&key).context(STOPPED)?.stats();
                 return Ok(Answer::Stats(Json::of(&stats)?));
             }
-            Request::Network(topology) => {
-                self.network.follow(topology.parse()?)?;
-                let warnings = warnings::take();
-                return Ok(Answer::Launched { warnings });
+            Request::Freeze(key, frozen) => {
+                (self.containers.get_mut(&key).context(STOPPED)?).set_frozen(frozen)?;
             }
-            Request::Settings(values) => {
-                settings::inherit(&values);
-                let warnings = warnings::take();
-                return Ok(Answer::Launched { warnings });
-            }
-            Request::CountMemory => return Ok(Answer::Memory(system::memory_mib())),
-            Request::StartCpus(count) => system::start_cpus(count)?,
-            Request::Wake { time, entropy } => {
-                waking::wake(time, entropy)?;
-                volumes::catch_up()?;
-                self.network.disconnect();
-            }
-            Request::Freeze(key, true) => self.container(key)?.cgroup.freeze()?,
-            Request::Freeze(key, false) => self.container(key)?.cgroup.thaw()?,
-            Request::Start(key) => self.container(key)?.start()?,
+            Request::Start(key) => self.containers.get_mut(&key).context(STOPPED)?.start()?,
             // As on the host, a signal that comes just too late is not an error.
             Request::Signal(key, signal) => {
-                if let Ok(process) = self.process(key) {
+                if let Some(process) = self.children.get(&key) {
                     process.signal(signal)?;
                 }
             }
             Request::SignalAll(key, signal) => {
-                if let Ok(container) = self.container(key) {
-                    container.cgroup.signal_all(signal)?;
+                if let Some(container) = self.containers.get(&key) {
+                    container.signal_all(signal)?;
                 }
             }
             Request::Resize(key, size) => {
                 let stdio = self.streams.get(&key).context("the process has exited")?;
                 stdio.resize(size)?;
             }
-            Request::Reconnect(key) => Stdio::reconnect(self.streams.get_mut(&key), key),
-            Request::Update(key, resources) => {
-                let cgroup = &self.container(key)?.cgroup;
-                cgroup.set_limits(&resources.parse()?)?;
+            Request::Reconnect(key) => {
+                Stdio::reconnect(self.streams.get_mut(&key), key, &mut self.kernel);
             }
+            Request::Update(key, resources) => {
+                let container = self.containers.get(&key).context(STOPPED)?;
+                container.set_limits(&resources.parse()?)?;
+            }
+            Request::Detach => {
+                (self.containers.values_mut()).try_for_each(Container::prepare_to_be_saved)?;
+                for (key, stdio) in &mut self.streams {
+                    stdio.detach(*key == ProcessKey::FIRST);
+                }
+                return self.kernel.serve(request);
+            }
+            Request::Attach => {
+                let first = self.streams.get_mut(&ProcessKey::FIRST).context(STOPPED)?;
+                first.attach(ProcessKey::FIRST, &mut self.kernel)?;
+            }
+            other => return self.kernel.serve(other),
         }
         Ok(Answer::Done)
     }
 
-    fn keep(&mut self, key: ProcessKey, (child, stdio): (Child, Stdio)) -> Answer {
-        self.children.insert(key, child);
+    fn keep(&mut self, key: ProcessKey, process: ProcessOf<K>, stdio: Stdio) -> Answer {
+        self.children.insert(key, process);
         self.streams.insert(key, stdio);
-        let warnings = warnings::take();
-        Answer::Launched { warnings }
-    }
-
-    fn container(&self, key: ProcessKey) -> Result<&Container> {
-        let found = self.containers.get(&key);
-        found.context("the container has stopped")
-    }
-
-    fn process(&self, key: ProcessKey) -> Result<&ProcessHandle> {
-        let found = self.children.get(&key).map(Child::handle);
-        found.context("the container has stopped")
+        warnings::answer()
     }
 
     pub fn waits(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let (containers, children) = (self.containers.values(), self.children.values());
         let streams = self.streams.values().flat_map(Stdio::waits);
-        streams
-            .chain(children.map(|child| PollFd::new(child.handle(), PollFlags::IN)))
-            .chain(containers.map(|container| PollFd::new(&container.oom, PollFlags::IN)))
+        let children = self.children.values().map(AsFd::as_fd);
+        let kills = self.containers.values().filter_map(Container::oom_events);
+        streams.chain((children.chain(kills)).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)))
     }
 
     /// Does what has become possible. `ready` has a flag for each of [`Self::waits`].
@@ -131,8 +129,8 @@ impl Sandbox {
         let mut notices = Vec::new();
         for (key, container) in &mut self.containers {
             // The kernel may announce a kill after the exit that it caused.
-            let suspected = ready.next() == Some(true) || !exited.is_empty();
-            if suspected && container.oom.take() {
+            let is_ready = container.oom_events().is_some() && ready.next() == Some(true);
+            if (is_ready || !exited.is_empty()) && container.take_oom() {
                 notices.push(Notice::OutOfMemory(*key));
             }
         }

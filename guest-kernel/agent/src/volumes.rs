@@ -1,21 +1,15 @@
-//! What containers bind from: the host's share, the scratch disk, and shared memory.
+//! What containers bind from: the entries of the host's share, and shared memory.
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use oci_spec::runtime::Spec;
-use runtier_protocol::{DISK, NewContainer, SHARE, SHARE_TAG};
-use rustix::fs::{Mode, OFlags, chmod, open};
-use rustix::io::Errno;
-use rustix::mount::{UnmountFlags, unmount};
-
-use crate::system::mount_new;
-
-const CATCH_UP: &str = "/sys/module/fuse/parameters/catch_up";
-const DISK_DEVICE: &str = "/dev/vda";
+use runtier_protocol::{NewContainer, SHARE};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 #[derive(Default)]
 pub struct Volumes(BTreeMap<PathBuf, Weak<Volume>>);
@@ -25,10 +19,13 @@ pub struct Volume(PathBuf);
 
 impl Volumes {
     /// Mounts all that a new container binds, and points its spec at the real names in the share.
-    pub fn provide(&mut self, new: &NewContainer, spec: &mut Spec) -> Result<Vec<Rc<Volume>>> {
-        if !Path::new(SHARE).exists() {
-            mount_devices()?;
-        }
+    /// `enter` mounts an entry of the share.
+    pub fn provide(
+        &mut self,
+        new: &NewContainer,
+        spec: &mut Spec,
+        enter: fn(&Path) -> Result<()>,
+    ) -> Result<Vec<Rc<Volume>>> {
         self.0.retain(|_, volume| volume.strong_count() > 0);
         let mut held = Vec::new();
         for name in &new.sources {
@@ -73,36 +70,16 @@ impl Drop for Volume {
     }
 }
 
-/// Has `guest-kernel/share` follow the host's clock and files, once there is a share.
-pub fn catch_up() -> Result<()> {
-    if !Path::new(SHARE).exists() {
-        return Ok(());
-    }
-    ensure!(
-        Path::new(CATCH_UP).exists(),
-        "the guest's kernel lacks runtier's additions: use the one from this release"
-    );
-    fs::write(CATCH_UP, "1").context("follow the host's files")
-}
-
-fn mount_devices() -> Result<()> {
-    mount_new(SHARE_TAG, "virtiofs", SHARE, "")?;
-    catch_up()?;
-    if Path::new(DISK_DEVICE).exists() {
-        // Freed blocks go back to the host, and the inode tables are holes that need no zeroing.
-        mount_new(DISK_DEVICE, "ext4", DISK, "discard,noinit_itable")?;
-        let _ = fs::remove_dir(Path::new(DISK).join("lost+found"));
-        chmod(DISK, Mode::from_raw_mode(0o1777)).context("open the scratch disk to all")?;
-    }
-    Ok(())
-}
-
-/// Entering a folder of the share mounts it. Done in each container's namespace instead, that would
-/// give each a superblock of its own, with separate locks, sockets and cached pages.
-fn enter(path: &Path) -> Result<()> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    match open(path, flags, Mode::empty()) {
-        Ok(_) | Err(Errno::NOTDIR) => Ok(()),
-        Err(errno) => Err(errno).with_context(|| format!("open {}", path.display())),
-    }
+pub fn mount_new(source: &str, kind: &str, target: &str, options: &str) -> Result<()> {
+    fs::create_dir_all(target)
+        .and_then(|()| {
+            Ok(mount(
+                source,
+                target,
+                kind,
+                MountFlags::empty(),
+                &*CString::new(options)?,
+            )?)
+        })
+        .with_context(|| format!("mount {kind} on {target}"))
 }

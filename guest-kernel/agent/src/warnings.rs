@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use runtier_protocol::Answer;
 
 /// One for each capability, with room to spare.
 const MAX_KEPT: usize = 128;
@@ -16,9 +17,10 @@ pub fn collect() {
     log::set_max_level(LevelFilter::Warn);
 }
 
-/// The warnings since the last call.
-pub fn take() -> Vec<String> {
-    std::mem::take(&mut COLLECTOR.0.lock().expect("there is one thread"))
+/// With the warnings since the last call.
+pub fn answer() -> Answer {
+    let warnings = std::mem::take(&mut *COLLECTOR.0.lock().expect("a panic ends the process"));
+    Answer::Launched { warnings }
 }
 
 impl Log for Collector {
@@ -27,7 +29,7 @@ impl Log for Collector {
     }
 
     fn log(&self, record: &Record<'_>) {
-        let mut kept = self.0.lock().expect("there is one thread");
+        let mut kept = self.0.lock().expect("a panic ends the process");
         if kept.len() < MAX_KEPT {
             kept.push(record.args().to_string());
         }

@@ -24,7 +24,12 @@ pub const HELLO: Hello = Hello {
 pub const CONTROL_PORT: u32 = 1;
 
 /// The host's vsock port for the packets between the two loopback interfaces.
+/// On gVisor it carries only the requests for Docker's resolver.
 pub const LOOPBACK_PORT: u32 = 1 << 31;
+/// On gVisor, the host's tap is offered here.
+pub const TAP_PORT: u32 = LOOPBACK_PORT + 1;
+/// The stream for a [`Request::Dial`].
+pub const DIAL_PORT: u32 = LOOPBACK_PORT + 2;
 
 /// The name of the virtio-fs device that has the host's files.
 pub const SHARE_TAG: &str = "share";

@@ -1,5 +1,6 @@
 //! What the two sides say.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,12 @@ pub enum Request {
     Settings(Vec<(String, String)>),
     /// After [`Notice::Outlived`]: the process's output and errors go on in new connections.
     Reconnect(ProcessKey),
+    /// On gVisor: joins the stream at [`DIAL_PORT`](crate::DIAL_PORT) to a TCP connection to this address.
+    Dial(SocketAddr),
+    /// Closes every descriptor that the host has offered, since gVisor cannot save those.
+    Detach,
+    /// After `Detach`: the first process's streams go on in new connections.
+    Attach,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

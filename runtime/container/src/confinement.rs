@@ -1,6 +1,6 @@
 //! What a container's processes are confined by.
 
-use oci_spec::runtime::Spec;
+use oci_spec::runtime::{LinuxSeccomp, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -32,6 +32,19 @@ impl Confinement {
                 .transpose()?
                 .into_iter()
                 .collect(),
+            ..Self::default()
+        })
+    }
+
+    /// The same on gVisor. It refuses the flags, which change no call's outcome. It has only the
+    /// calls of x86-64, and spends time on each instruction of a filter at every `exec`.
+    pub fn on_gvisor(spec: &Spec) -> Result<Self> {
+        let mut profile = spec.linux_field(oci_spec::runtime::Linux::seccomp).cloned();
+        let compile = |it: &mut LinuxSeccomp| {
+            Filter::compile(it.set_architectures(None).set_flags(Some(Vec::new())))
+        };
+        Ok(Self {
+            filters: profile.iter_mut().map(compile).collect::<Result<_>>()?,
             ..Self::default()
         })
     }

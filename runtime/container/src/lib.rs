@@ -9,6 +9,7 @@ pub mod channel;
 mod confinement;
 mod error;
 mod exec_fifo;
+pub mod gvisor;
 pub mod hooks;
 mod launch;
 pub mod mountinfo;

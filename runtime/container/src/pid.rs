@@ -16,12 +16,18 @@ const FLAGS: usize = 9;
 const START_TIME: usize = 22;
 
 fn stat_field(pid: i32, number: usize) -> Result<u64> {
+    let word = stat_word(pid, number)?;
+    (word.parse())
+        .map_err(|_| Error::Refused(format!("/proc/{pid}/stat has {word:?} for a number")))
+}
+
+pub(crate) fn stat_word(pid: i32, number: usize) -> Result<String> {
     let path = format!("/proc/{pid}/stat");
     let stat = fs::read(&path).with_action(|| format!("read {path}"))?;
     // The process chooses its own name, which may hold spaces, brackets and any other byte.
     String::from_utf8_lossy(&stat)
         .rsplit_once(')')
-        .and_then(|(_, fields)| fields.split_whitespace().nth(number - 3)?.parse().ok())
+        .and_then(|(_, fields)| Some(fields.split_whitespace().nth(number - 3)?.into()))
         .ok_or_else(|| Error::Refused(format!("{path} has no field {number}")))
 }
 
@@ -94,6 +100,12 @@ impl ProcessHandle {
                 result.with_action(|| format!("send signal {signal} to process {}", self.pid))
             }
         }
+    }
+
+    /// Whether its first thread has begun to exit, which no freezer stops.
+    pub fn is_exiting(&self) -> bool {
+        const PF_EXITING: u64 = 0x4;
+        !stat_field(self.pid.as_raw_pid(), FLAGS).is_ok_and(|flags| flags & PF_EXITING == 0)
     }
 
     pub fn has_exited(&self) -> Result<bool> {
@@ -188,7 +200,7 @@ impl Drop for Child {
     }
 }
 
-fn reap(pid: Pid) -> io::Result<Exit> {
+pub(crate) fn reap(pid: Pid) -> io::Result<Exit> {
     let reaped = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()))?;
     Ok(reaped.ok_or(Errno::CHILD)?.1.into())
 }

@@ -72,7 +72,8 @@ pub unsafe fn close_from(first: u32, keep: &[BorrowedFd<'_>]) -> io::Result<()> 
         .collect();
     kept.sort_unstable();
     let mut low = first;
-    for end in kept.into_iter().chain([u32::MAX]) {
+    // No descriptor is higher, and gVisor refuses a range that goes further.
+    for end in kept.into_iter().chain([i32::MAX.cast_unsigned()]) {
         if end > low {
             // SAFETY: the caller vouches for the owners.
             check(unsafe { libc::syscall(libc::SYS_close_range, low, end - 1, 0) })?;
@@ -125,6 +126,13 @@ pub fn pidfd_signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
     let fd = pidfd.as_raw_fd();
     // SAFETY: no pointer is passed.
     check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal, 0_usize, 0) }).map(drop)
+}
+
+/// The same by a pid, for a kernel that has no pidfds.
+pub(crate) fn kill(pid: i32, signal: i32) -> io::Result<()> {
+    assert!(pid > 0);
+    // SAFETY: no pointer is passed.
+    check(unsafe { libc::kill(pid, signal) }.into()).map(drop)
 }
 
 /// A change to the attributes of a mount, laid out as `struct mount_attr`.

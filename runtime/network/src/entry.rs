@@ -13,11 +13,13 @@ use netlink_packet_route::neighbour::{
     NeighbourAttribute, NeighbourHeader, NeighbourMessage, NeighbourState,
 };
 use netlink_packet_route::route::{
-    RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteNextHopFlags, RouteProtocol,
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteNextHopFlags,
+    RouteProtocol, RouteType,
 };
 use netlink_packet_route::rule::{RuleAttribute, RuleFlags, RuleHeader, RuleMessage};
 use serde::{Deserialize, Serialize};
 
+use crate::netlink::link::Subnet;
 use crate::netlink::{Netlink, bytes_of};
 
 /// In the order in which they depend on each other.
@@ -41,12 +43,10 @@ pub struct Entry {
 impl Entry {
     /// All those of the socket's namespace, in an order in which they can be added.
     pub fn all(netlink: &Netlink) -> io::Result<Vec<Self>> {
-        let mut all = Vec::new();
+        let mut all = Self::addresses(netlink)?;
         let mut take = |bodies: Vec<Vec<u8>>, read: fn(&[u8]) -> Option<Self>| {
             all.extend(bodies.iter().filter_map(|body| read(body)));
         };
-        let addresses = netlink.dump(libc::RTM_GETADDR, &AddressHeader::default())?;
-        take(addresses, |body| Self::address(parse_address(body)?));
         let neighbours = netlink.dump(libc::RTM_GETNEIGH, &NeighbourHeader::default())?;
         take(neighbours, |body| Self::neighbour(parse_neighbour(body)?));
         let routes = netlink.dump(libc::RTM_GETROUTE, &RouteHeader::default())?;
@@ -63,6 +63,12 @@ impl Entry {
         }
         all.sort_by_key(|entry| entry.kind);
         Ok(all)
+    }
+
+    pub fn addresses(netlink: &Netlink) -> io::Result<Vec<Self>> {
+        let bodies = netlink.dump(libc::RTM_GETADDR, &AddressHeader::default())?;
+        let read = |body: &Vec<u8>| Self::address(parse_address(body)?);
+        Ok(bodies.iter().filter_map(read).collect())
     }
 
     /// `index_of` gives the guest's link for one of the host's.
@@ -90,7 +96,7 @@ impl Entry {
     }
 
     /// The address that it gives to an interface, if it is such an entry.
-    pub fn own_address(&self) -> Option<IpAddr> {
+    pub fn own_subnet(&self) -> Option<Subnet> {
         let address = parse_address(&self.body).filter(|_| self.kind == Kind::Address)?;
         // With a peer, that comes as `Address`, and this end as `Local`.
         let candidates = address.attributes.iter().filter_map(|one| match one {
@@ -98,7 +104,31 @@ impl Entry {
             AddressAttribute::Address(ip) => Some((1, *ip)),
             _ => None,
         });
-        candidates.min().map(|(_, ip)| ip)
+        (candidates.min()).map(|(_, ip)| Subnet(ip, address.header.prefix_len))
+    }
+
+    /// Where it leads and through which gateway, if it is an ordinary route.
+    pub fn path(&self) -> Option<(Subnet, Option<IpAddr>)> {
+        let is_route = matches!(self.kind, Kind::DirectRoute | Kind::Route);
+        let route = parse_route(&self.body).filter(|_| is_route)?;
+        let ip = |address: &RouteAddress| match address {
+            RouteAddress::Inet(ip) => Some(IpAddr::from(*ip)),
+            RouteAddress::Inet6(ip) => Some(IpAddr::from(*ip)),
+            _ => None,
+        };
+        let (mut to, mut gateway) = match route.header.address_family {
+            Inet => (IpAddr::from([0; 4]), None),
+            _ => (IpAddr::from([0_u8; 16]), None),
+        };
+        for attribute in &route.attributes {
+            match attribute {
+                RouteAttribute::Destination(address) => to = ip(address)?,
+                RouteAttribute::Gateway(address) => gateway = ip(address),
+                _ => {}
+            }
+        }
+        let to = Subnet(to, route.header.destination_prefix_length);
+        (route.header.kind == RouteType::Unicast).then_some((to, gateway))
     }
 
     /// Whether it is a default route, or one of the two halves that a VPN overrides that with.

@@ -1,4 +1,4 @@
-//! The interface whose other end is the VMM.
+//! The interface whose other end is the guest.
 
 use std::fs::File;
 use std::io;
@@ -14,26 +14,37 @@ pub const GUEST_ENDPOINT: Ipv6Addr = Ipv6Addr::new(0xfd72, 0x756e, 0x7469, 0x657
 
 /// Makes it in the caller's namespace, where it lasts as long as the descriptor. `EBUSY` if it exists.
 pub fn create() -> io::Result<OwnedFd> {
+    let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL;
+    create_device(NAME, flags).map(OwnedFd::from)
+}
+
+/// One that carries bare IP packets, and never blocks.
+pub fn create_tunnel(name: &str) -> io::Result<File> {
+    let device = create_device(name, libc::IFF_TUN | libc::IFF_NO_PI)?;
+    Ok(rustix::io::ioctl_fionbio(&device, true).map(|()| device)?)
+}
+
+fn create_device(name: &str, flags: i32) -> io::Result<File> {
     #[repr(C, align(8))]
     struct Request {
         name: [u8; libc::IFNAMSIZ],
         flags: u16,
         unused: [u8; 22],
     }
-    const FLAGS: i32 = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL;
     let mut request = Request {
         name: [0; libc::IFNAMSIZ],
-        flags: FLAGS.try_into().expect("the flags are a short's"),
+        flags: flags.try_into().expect("the flags are a short's"),
         unused: [0; 22],
     };
-    request.name[..NAME.len()].copy_from_slice(NAME.as_bytes());
+    let room = &mut request.name[..libc::IFNAMSIZ - 1];
+    (room.iter_mut().zip(name.bytes())).for_each(|(at, byte)| *at = byte);
     let tap = File::options()
         .read(true)
         .write(true)
         .open("/dev/net/tun")?;
     // SAFETY: the request has the size and the layout of `struct ifreq`.
     match unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } {
-        0 => Ok(tap.into()),
+        0 => Ok(tap),
         _ => Err(io::Error::last_os_error()),
     }
 }

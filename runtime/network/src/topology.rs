@@ -15,4 +15,7 @@ pub struct Topology {
     pub(crate) entries: Vec<Entry>,
     /// By path below /proc/sys/net. These are not about one link.
     pub(crate) sysctls: BTreeMap<String, String>,
+    /// Whether a socket has the address of Docker's resolver.
+    #[serde(default)]
+    pub has_resolver: bool,
 }

@@ -1,7 +1,9 @@
 //! The host's side: the engine's namespace, which is described and tapped but otherwise left as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use runtier_container::bpf::InterfaceMap;
@@ -13,9 +15,10 @@ use crate::firewall::ForeignRules;
 use crate::netlink::Netlink;
 use crate::netlink::link::{Interface, Link};
 use crate::netlink::tc::Direction;
-use crate::steering::{Flows, Identity};
+use crate::resolver::RESOLVER;
+use crate::steering::{Flows, Identity, Layer};
 use crate::sysctl::Sysctls;
-use crate::{LO, Loopback, Topology, steering, tap};
+use crate::{LO, Loopback, Topology, access_port, steering, tap};
 
 const MAX_LINKS: u32 = 255;
 const VLANS: u16 = 4094;
@@ -31,6 +34,11 @@ pub enum Restraint {
 }
 
 pub struct Uplink {
+    /// For messages.
+    tier: &'static str,
+    layer: Layer,
+    /// The namespace's UDP sockets, for a guest that has to know of a resolver.
+    sockets: Option<File>,
     netlink: Netlink,
     sysctls: Sysctls,
     foreign_rules: ForeignRules,
@@ -46,12 +54,16 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    /// Takes the caller's namespace, and returns the tap for the VMM. No path is needed afterwards.
-    pub fn open(restraint: Restraint) -> Result<(Self, Loopback, OwnedFd)> {
+    /// Takes the caller's namespace, and returns the tap for the guest. No path is needed afterwards.
+    pub fn open(
+        tier: &'static str,
+        layer: Layer,
+        restraint: Restraint,
+    ) -> Result<(Self, Loopback, OwnedFd)> {
         let tap_end = match tap::create().action("create a tap through /dev/net/tun") {
-            Err(error) if error.is(Errno::BUSY) => Err(Error::Refused(
-                "the vm tier cannot provide a network namespace that another guest is using".into(),
-            )),
+            Err(error) if error.is(Errno::BUSY) => Err(Error::Refused(format!(
+                "the {tier} tier cannot provide a network namespace that another guest is using"
+            ))),
             other => other,
         }?;
         let netlink = Netlink::open().action("open a netlink socket")?;
@@ -62,7 +74,7 @@ impl Uplink {
         let flows = flows.transpose().action("create an eBPF map")?;
         let outbound = match &flows {
             Some(flows) => flows.outbound(&map),
-            None => steering::outbound(&map, identity.as_ref()),
+            None => steering::outbound(&map, layer, identity.as_ref()),
         };
         outbound
             .and_then(|program| netlink.attach(tap, Direction::In, program.as_fd()))
@@ -70,7 +82,11 @@ impl Uplink {
             .and_then(|()| netlink.set_up_bare(tap))
             .action("attach a tc program to the tap")?;
         let loopback = Loopback::open(&netlink, Some(&map), flows.as_ref())?;
+        let sockets = (layer == Layer::Ip).then(|| File::open("/proc/thread-self/net/udp"));
         let uplink = Self {
+            tier,
+            layer,
+            sockets: sockets.transpose().action("list the UDP sockets")?,
             netlink,
             sysctls: Sysctls::open().action("open /proc/sys/net")?,
             foreign_rules: ForeignRules::open().action("open the namespace's firewall")?,
@@ -91,7 +107,9 @@ impl Uplink {
         // An engine moves a link in, names it and gives it its MAC address before it brings it up.
         let tap = self.tap;
         let in_use = |found: &Interface| {
-            found.is_up && !found.has_master && ![LO, tap].contains(&found.link.index)
+            let is_ours =
+                [LO, tap].contains(&found.link.index) || found.link.name == access_port::NAME;
+            found.is_up && !found.has_master && !is_ours
         };
         let in_use = interfaces.into_iter().filter(in_use);
         let (mut usable, others): (Vec<_>, Vec<_>) = in_use.partition(|found| found.is_ethernet);
@@ -138,7 +156,28 @@ impl Uplink {
             links,
             entries,
             sysctls,
+            has_resolver: self.has_resolver().action("list the UDP sockets")?,
         })
+    }
+
+    /// Leaves the namespace as it was. [`remove_filters`] would first have to make a tap, which is slow.
+    pub fn close(&self) {
+        for link in self.links.values() {
+            let _ = self.netlink.detach(link.index, Direction::In);
+        }
+        let _ = self.netlink.detach(LO, Direction::Out);
+        remove_own_links(&self.netlink);
+    }
+
+    /// Docker's has a random port, to which its firewall sends port 53.
+    fn has_resolver(&self) -> io::Result<bool> {
+        let (Some(mut sockets), IpAddr::V4(address)) = (self.sockets.as_ref(), RESOLVER.ip())
+        else {
+            return Ok(false);
+        };
+        sockets.rewind()?;
+        let local = format!(": {:08X}:", u32::from_ne_bytes(address.octets()));
+        Ok(io::read_to_string(sockets)?.contains(&local))
     }
 
     /// The guest's frames go straight to the Ethernet links, past the namespace's rules and tunnels.
@@ -157,15 +196,16 @@ impl Uplink {
             _ => return Ok(()),
         };
         Err(Error::Refused(format!(
-            "the vm tier cannot provide a network namespace that {obstacle}: a guest would bypass that"
+            "the {} tier cannot provide a network namespace that {obstacle}: a guest would bypass that",
+            self.tier
         )))
     }
 
     fn adopt(&mut self, link: Link) -> Result<()> {
         if link.mac.iter().all(|byte| *byte == 0) {
             return Err(Error::Refused(format!(
-                "the vm tier cannot provide {}, which has no MAC address: use veth, or netkit in L2 mode",
-                link.name
+                "the {} tier cannot provide {}, which has no MAC address: use veth, or netkit in L2 mode",
+                self.tier, link.name
             )));
         }
         let known = (self.links.iter()).find(|known| known.1.is_same_device(&link));
@@ -185,10 +225,13 @@ impl Uplink {
             .map(|(vlan, link)| (*vlan, link.mac.clone()));
         let now = Identity {
             macs: macs.collect(),
-            addresses: entries.iter().filter_map(Entry::own_address).collect(),
+            addresses: entries
+                .iter()
+                .filter_map(|it| Some(it.own_subnet()?.0))
+                .collect(),
         };
         if let Some(before) = self.identity.as_mut().filter(|before| **before != now) {
-            let program = steering::outbound(&self.map, Some(&now))?;
+            let program = steering::outbound(&self.map, self.layer, Some(&now))?;
             self.netlink
                 .attach(self.tap, Direction::In, program.as_fd())?;
             *before = now;
@@ -229,5 +272,12 @@ pub fn remove_filters() -> Result<()> {
         // Most have none.
         let _ = netlink.detach(link.index, way);
     }
+    remove_own_links(&netlink);
     Ok(())
+}
+
+/// The caller must hold the tap. Each would go by itself, but the access port only after a while.
+fn remove_own_links(netlink: &Netlink) {
+    let own = [tap::NAME, access_port::NAME].map(|name| netlink.index_of(name));
+    let _ = netlink.remove_together(own.into_iter().flatten());
 }

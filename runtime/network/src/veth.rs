@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 use crate::netlink::Netlink;
+use crate::netlink::link::Subnet;
 
 const NAME: &str = "eth0";
 /// From the block that is kept for documentation.
@@ -29,7 +30,7 @@ impl VethPair {
         client_netlink.add_veth(NAME, server.as_fd())?;
         for (netlink, address) in [(client_netlink, CLIENT), (server_netlink, SERVER)] {
             let index = netlink.index_of(NAME)?;
-            netlink.add_subnet_address(index, address, PREFIX_BITS)?;
+            netlink.add_subnet_address(index, Subnet(address.into(), PREFIX_BITS))?;
             netlink.set_up(index)?;
             netlink.set_up(crate::LO)?;
         }

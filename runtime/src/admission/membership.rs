@@ -6,7 +6,7 @@ use oci_spec::runtime::{Linux, LinuxNamespaceType as Kind, Spec};
 use runtier_container::namespaces::{Namespace, is_same, name_of};
 use runtier_container::spec::SpecExt;
 
-use crate::model::vm_error::refuse;
+use crate::model::guest_error::refuse;
 use crate::model::{Error, Result};
 use crate::state::{Container, Roster};
 
@@ -56,9 +56,10 @@ impl Membership {
             };
             let Some((_, id)) = holder else {
                 let name = name_of(kind);
-                return Ok(refuse(format!(
-                    "the {name} namespace at {path:?}: it is not the pod's"
-                ))?);
+                return Ok(refuse(
+                    sandbox.tier(),
+                    format!("the {name} namespace at {path:?}: it is not the pod's"),
+                )?);
             };
             shared.push((kind, id.clone()));
         }

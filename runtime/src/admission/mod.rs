@@ -56,7 +56,7 @@ impl Request<'_> {
         let identity = Identity::of(self.id, &bundle.dir, &bundle.spec);
         let mut place = Place::of(&mut bundle.spec, floor, self.root, self.config)?;
         let image = self.restore.filter(|_| place.choice.tier.can_be_saved());
-        let checkpoint = image.map(Checkpoint::read).transpose()?;
+        let checkpoint = (image.map(|dir| Checkpoint::read(dir, place.choice.tier))).transpose()?;
         let saved = checkpoint.as_ref().map(|it| it.manifest.policy.clone());
         let policy = policy::choose(
             &bundle.spec,
@@ -94,7 +94,9 @@ impl Request<'_> {
         }
         match tier.backend() {
             BackendKind::Namespaces => {}
-            BackendKind::Vm => guest::check(&bundle.spec, &admitted.role, &self.config.vm)?,
+            BackendKind::Gvisor | BackendKind::Vm => {
+                guest::check(tier, &bundle.spec, &admitted.role, &self.config.vm)?
+            }
         }
         Ok(admitted)
     }
@@ -138,7 +140,10 @@ impl Admitted {
 
     /// Compiles the seccomp profile, which may add to the host's cache.
     pub fn confinement(&self, spec: &Spec) -> Result<Confinement> {
-        let own = Confinement::of(spec)?;
+        let own = match self.tier.backend() {
+            BackendKind::Gvisor => Confinement::on_gvisor(spec)?,
+            BackendKind::Namespaces | BackendKind::Vm => Confinement::of(spec)?,
+        };
         match &self.hardening {
             Some(hardening) => hardening.confine(own),
             None => Ok(own),

@@ -97,7 +97,7 @@ impl Place {
 fn membership(spec: &mut Spec, sandbox: Container) -> Result<Option<Membership>> {
     match sandbox.tier().backend() {
         BackendKind::Namespaces => Ok(None),
-        BackendKind::Vm => Membership::of(spec, sandbox),
+        BackendKind::Gvisor | BackendKind::Vm => Membership::of(spec, sandbox),
     }
 }
 

@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 
 use runtier_container::Context;
 
-use crate::model::vm_error::Result;
+use crate::model::guest_error::Result;
 
 pub fn spawn_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,

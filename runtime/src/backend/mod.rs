@@ -2,6 +2,8 @@
 //! poststart and poststop hooks, is the same for all.
 
 mod footprint;
+pub mod guest;
+pub mod gvisor;
 mod host_process;
 pub mod namespaces;
 mod proxy;
@@ -68,8 +70,13 @@ pub trait Backend {
     /// What keeps it from running on this host, beyond what every tier needs.
     fn problems(&self, config: &Config) -> Vec<Problem>;
 
+    /// What shows only when it is really tried, which takes too long to do for each container.
+    fn try_out(&self, _: &Config) -> Option<Problem> {
+        None
+    }
+
     /// After a failure, here or later, the caller kills what is in the cgroup and removes it.
-    fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>>;
+    fn spawn<'a>(&'a self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>>;
 
     /// Created, running or paused.
     fn status(&self, container: &Container) -> Status;

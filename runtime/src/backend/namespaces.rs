@@ -18,7 +18,7 @@ impl Backend for Namespaces {
         Vec::new()
     }
 
-    fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
+    fn spawn<'a>(&'a self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
         let planned = creation.container;
         if planned.cgroup().hierarchies().is_empty()
             && !planned.spec().creates_namespace(LinuxNamespaceType::Pid)

@@ -88,7 +88,7 @@ impl Starting {
         // Where the workload's packets enter the namespace.
         let has_guest = match owner.tier().backend() {
             BackendKind::Namespaces => false,
-            BackendKind::Vm => true,
+            BackendKind::Gvisor | BackendKind::Vm => true,
         };
         let attachments = network.visit(|| {
             let (endpoints, listeners) =

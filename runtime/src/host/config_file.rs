@@ -101,7 +101,7 @@ mod tests {
             .iter()
             .map(|&tier| config.policy.default_for(tier));
         let defaults: Vec<_> = defaults.collect();
-        assert_eq!(defaults, [None, Some("a"), Some("own")]);
+        assert_eq!(defaults, [None, Some("a"), Some("a"), Some("own")]);
         assert_eq!(config.min_tier, Some(Tier::Hardened));
         assert!(config.audit.always && config.engine.is_some());
         let Config { vm, hardened, .. } = config;

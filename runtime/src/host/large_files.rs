@@ -8,7 +8,9 @@ use std::path::Path;
 
 use runtier_container::rootfs::clone_tree;
 use runtier_container::sys::MountChange;
-use rustix::fs::{CWD, Mode, OFlags, SeekFrom, openat, seek};
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, SeekFrom, fchmod, mkdirat, openat, renameat, seek, unlinkat,
+};
 use rustix::io::Errno;
 
 const CHUNK: usize = 1 << 20;
@@ -53,13 +55,27 @@ impl<'a> LentFolder<'a> {
         Ok(&self.files.push_mut((name, file)).1)
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &File> {
-        self.files.iter().map(|(_, file)| file)
+    /// For a program that makes its file itself.
+    pub fn create_folder(&self, name: &str) -> io::Result<OwnedFd> {
+        mkdirat(&self.view, name, Mode::RWXU)?;
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(openat(&self.view, name, flags, Mode::empty())?)
+    }
+
+    /// Takes the one file of such a folder as if [`Self::create`] had made it.
+    pub fn adopt(&mut self, made: &Path, name: String) -> io::Result<()> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = super::input::regular(openat(&self.view, made, flags, Mode::empty())?.into())?;
+        fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        renameat(&self.view, made, &self.view, &name)?;
+        self.files.push((name, file));
+        let folder = made.parent().unwrap_or(made);
+        Ok(unlinkat(&self.view, folder, AtFlags::REMOVEDIR)?)
     }
 
     /// Puts the files on the disk, and out of reach of any descriptor that was given away.
     pub fn take_back(self) -> io::Result<()> {
-        self.files().try_for_each(File::sync_all)?;
+        (self.files.iter()).try_for_each(|(_, file)| file.sync_all())?;
         let names: Vec<_> = self.files.into_iter().map(|(name, _)| name).collect();
         // Linux refuses this while a file is open or mapped for writing. Then only a copy is safe.
         if MountChange::setting(libc::MOUNT_ATTR_RDONLY)
@@ -145,8 +161,7 @@ mod tests {
     /// Lends a file, of which the borrower keeps what `keep` makes of its path in /proc.
     fn lend(folder: &Path, keep: impl FnOnce(String) -> io::Result<File>) -> File {
         let mut lent = LentFolder::open(folder).unwrap();
-        lent.create("memory".into()).unwrap();
-        let file = lent.files().next().unwrap();
+        let file = lent.create("memory".into()).unwrap();
         file.write_all_at(b"saved", 0).unwrap();
         let kept = keep(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
         lent.take_back().unwrap();

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, ioctl_fionread, read, write};
+use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread, read, write};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 const CHUNK: usize = 64 << 10;
@@ -104,9 +105,30 @@ impl Relay {
     }
 }
 
+/// The relay's thread may have seen the end of the old one, and must not wait in its next read.
+fn replace(old: &File, new: OwnedFd) -> io::Result<()> {
+    ioctl_fionbio(&new, true)?;
+    // SAFETY: the number stays open throughout, and stays `old`'s.
+    match unsafe { libc::dup3(new.as_raw_fd(), old.as_raw_fd(), libc::O_CLOEXEC) } {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
 impl Held<'_> {
     pub fn unsent(&self) -> &[u8] {
         &self.1
+    }
+
+    /// The relay goes on with another socket. What waits in the old one is delivered first.
+    pub fn replace_source(&mut self, socket: OwnedFd) -> io::Result<()> {
+        let unread = self.unread()?;
+        self.1.extend(unread);
+        replace(&self.0.from, socket)
+    }
+
+    pub fn replace_destination(&mut self, socket: OwnedFd) -> io::Result<()> {
+        replace(&self.0.to, socket)
     }
 
     /// What waits in the socket that the relay reads. It stays there.

@@ -8,15 +8,23 @@ use runtier_container::sys::MountChange;
 use super::backends::backend_of;
 use crate::model::{Config, Problem, Result, Tier};
 
-/// Everything that keeps `tier` from running; empty if it can.
+/// Everything that keeps `tier` from running; empty if it can. The caller must have one thread.
 pub fn problems(tier: Tier, config: &Config) -> Vec<Problem> {
+    let mut problems = evident_problems(tier, config);
+    if problems.is_empty() {
+        problems.extend(backend_of(tier).try_out(config));
+    }
+    problems
+}
+
+fn evident_problems(tier: Tier, config: &Config) -> Vec<Problem> {
     let mut problems = host_problems();
     problems.extend(backend_of(tier).problems(config));
     problems
 }
 
 pub fn require(tier: Tier, config: &Config) -> Result<()> {
-    match problems(tier, config).into_iter().next() {
+    match evident_problems(tier, config).into_iter().next() {
         Some(problem) => Err(problem.stops(tier)),
         None => Ok(()),
     }

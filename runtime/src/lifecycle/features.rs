@@ -1,13 +1,15 @@
 //! What this runtime supports on this host, in the spec's "features" format.
 
-use oci_spec::runtime::LinuxSeccompFilterFlag as Flag;
+use oci_spec::runtime::{LinuxNamespaceType as Kind, LinuxSeccompFilterFlag as Flag};
 use runtier_container::spec::{OCI_VERSION, Stage, mount_options};
 use runtier_container::{capability_names, labels, namespaces, seccomp};
 use serde_json::{Value, json};
 
-use crate::model::annotations;
+use crate::model::{Tier, annotations};
 
-pub fn features() -> Value {
+/// `floor` is the lowest tier that the caller's containers get.
+pub fn features(floor: Tier) -> Value {
+    let has = |kind: &Kind| !floor.lacks_namespaces().contains(kind);
     let flags = [
         Flag::SeccompFilterFlagTsync,
         Flag::SeccompFilterFlagSpecAllow,
@@ -31,7 +33,7 @@ pub fn features() -> Value {
         "hooks": Stage::ALL.map(Stage::name),
         "mountOptions": mount_options::known(),
         "linux": {
-            "namespaces": namespaces::supported().collect::<Vec<_>>(),
+            "namespaces": namespaces::supported().filter(has).collect::<Vec<_>>(),
             "capabilities": capability_names(),
             "cgroup": { "v1": true, "v2": true, "systemd": true, "systemdUser": true, "rdma": true },
             "seccomp": {
@@ -49,7 +51,7 @@ pub fn features() -> Value {
                 "modes": prefixed("MPOL_", &policies),
                 "flags": prefixed("MPOL_F_", &["NUMA_BALANCING", "RELATIVE_NODES", "STATIC_NODES"]),
             },
-            "mountExtensions": { "idmap": { "enabled": true } },
+            "mountExtensions": { "idmap": { "enabled": has(&Kind::User) } },
             "netDevices": { "enabled": true },
         },
         "annotations": {

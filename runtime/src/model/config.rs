@@ -1,7 +1,7 @@
 //! The operator's configuration.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -20,6 +20,7 @@ pub struct Config {
     /// Whether only those who may speak for a tenant can set `io.runtier.tenant`.
     pub(crate) trust_tenant_annotation: bool,
     pub(crate) hardened: HardenedConfig,
+    pub(crate) gvisor: GvisorConfig,
     pub(crate) vm: VmConfig,
     pub(crate) policy: PolicyConfig,
     pub(crate) audit: AuditConfig,
@@ -49,6 +50,23 @@ pub struct VmConfig {
     templates: Option<bool>,
     template_dir: Option<PathBuf>,
     pub max_template_mib: Option<u64>,
+}
+
+/// `[gvisor]` in the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GvisorConfig {
+    pub runsc: Option<AbsolutePath>,
+    pub boot_timeout_seconds: NonZeroU64,
+}
+
+impl Default for GvisorConfig {
+    fn default() -> Self {
+        Self {
+            runsc: None,
+            boot_timeout_seconds: const { NonZeroU64::new(30).unwrap() },
+        }
+    }
 }
 
 impl Config {

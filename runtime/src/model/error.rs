@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::guest_error;
 use super::rule::Finding;
 use super::tier::Tier;
-use super::vm_error;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -39,7 +39,9 @@ pub enum Error {
     /// The container cannot have the policy that it names, or that its network has.
     #[error("{0}")]
     Policy(String),
-    #[error("checkpoint and restore need the vm tier, and this container has the {0} tier")]
+    #[error(
+        "checkpoint and restore need the gvisor or the vm tier, and this container has the {0} tier"
+    )]
     NoCheckpoints(Tier),
     /// The tier cannot run on this host. No other tier stands in for it.
     #[error("the {tier} tier is not available: {cause}. {cure}")]
@@ -54,7 +56,7 @@ pub enum Error {
     #[error("unable to start container process: {0}")]
     Launch(runtier_container::Error),
     #[error(transparent)]
-    Vm(#[from] vm_error::Error),
+    Guest(#[from] guest_error::Error),
     #[error(transparent)]
     Container(#[from] runtier_container::Error),
 }

@@ -4,13 +4,17 @@
 use std::collections::HashMap;
 
 use oci_spec::runtime::{LinuxCpu, LinuxMemory, LinuxPids, LinuxResources};
+use runtier_container::cgroup::Stats;
 
+use super::guest_error::{Result, refuse};
 use super::size::Size;
-use super::vm_error::{Result, refuse};
+use super::tier::{BackendKind, Tier};
 
 const DEFAULT_PERIOD: u64 = 100_000;
 /// The threads of the supervisor and the VMM, whose file server has up to 256, and five for each exec.
 const TASK_OVERHEAD: i64 = 512;
+/// For gVisor's kernel and file server, the agent and the supervisor.
+const GVISOR_MIB: u64 = 32;
 /// Files of cgroup v2 that name the host's hardware or swap, or rank the container against its neighbours.
 const HOST_FILES: [&str; 8] = [
     "cpu.idle",
@@ -23,11 +27,16 @@ const HOST_FILES: [&str; 8] = [
     "rdma.",
 ];
 
-pub fn for_guest(all: &LinuxResources) -> Result<LinuxResources> {
+pub fn for_guest(tier: Tier, all: &LinuxResources) -> Result<LinuxResources> {
     let mut huge_pages = all.hugepage_limits().iter().flatten();
     if huge_pages.any(|pages| pages.limit() > 0) {
-        return refuse("the host's huge pages (hugepageLimits)");
+        return refuse(tier, "the host's huge pages (hugepageLimits)");
     }
+    let all = &match tier.backend() {
+        // Its cgroups are v1.
+        BackendKind::Gvisor => with_files_as_fields(all),
+        BackendKind::Namespaces | BackendKind::Vm => all.clone(),
+    };
     let mut guest = LinuxResources::default();
     guest
         .set_devices(all.devices().clone())
@@ -42,11 +51,15 @@ pub fn for_guest(all: &LinuxResources) -> Result<LinuxResources> {
     Ok(guest)
 }
 
-pub fn for_host(all: &LinuxResources, size: Size) -> LinuxResources {
+/// Its memory follows the guest's size, not the limit: a guest may touch all of its RAM.
+pub fn for_vm_host(all: &LinuxResources, size: Size) -> LinuxResources {
     let all = &with_files_as_fields(all);
     let mut host = all.clone();
     host.set_devices(None)
-        .set_memory(Some(host_memory(all.memory().unwrap_or_default(), size)))
+        .set_memory(Some(host_memory(
+            all.memory().unwrap_or_default(),
+            Some(size.host_memory_mib()),
+        )))
         .set_pids(all.pids().map(|pids| host_pids(pids, size)))
         .set_unified(unified(all, true));
     if let Some(cpu) = host.cpu_mut()
@@ -56,6 +69,63 @@ pub fn for_host(all: &LinuxResources, size: Size) -> LinuxResources {
         cpu.set_quota(Some(quota.saturating_add_unsigned(period(cpu) / 4)));
     }
     host
+}
+
+/// gVisor enforces only the limit on pids, so the host holds the sandbox to the sum of its
+/// `workloads`' limits. One that has none lifts the sum. `own` has all that is not summed.
+pub fn for_gvisor_host(
+    own: &LinuxResources,
+    workloads: &[LinuxResources],
+    extra_mib: u64,
+) -> LinuxResources {
+    let sum = |limit: fn(&LinuxResources) -> Option<u64>| {
+        let total =
+            (workloads.iter()).try_fold(0, |sum: u64, it| Some(sum.saturating_add(limit(it)?)));
+        // Far from overflowing, and far past any host.
+        total.filter(|total| !workloads.is_empty() && *total < 1 << 32)
+    };
+    let own = &with_files_as_fields(own);
+    let mut host = own.clone();
+    let mut files = own.unified().clone().unwrap_or_default();
+    files.retain(|name, _| !["cpu.max", "memory.max", "pids.max"].contains(&name.as_str()));
+    host.set_devices(None)
+        .set_unified((!files.is_empty()).then_some(files));
+
+    let mib = sum(memory_mib).map(|mib| mib + mib / 32 + GVISOR_MIB + extra_mib);
+    let memory = host_memory(own.memory().unwrap_or_default(), mib);
+    host.set_memory(Some(memory));
+    // Each task inside can take a process and threads of the host's.
+    let tasks = sum(|it| {
+        u64::try_from(with_files_as_fields(it).pids().as_ref()?.limit())
+            .ok()
+            .filter(|it| *it > 0)
+    });
+    let tasks = tasks.map_or(-1, |tasks| tasks.cast_signed() * 4 + TASK_OVERHEAD);
+    host.pids_mut().get_or_insert_default().set_limit(tasks);
+    let cpu = host.cpu_mut().get_or_insert_default();
+    let quota = sum(quota_millicpus).map(|it| (it.saturating_mul(period(cpu)) / 1000).max(1000));
+    cpu.set_quota(Some(quota.map_or(-1, u64::cast_signed)));
+    host
+}
+
+/// Raises the limit on memory to what is in use now and cannot be reclaimed, with room to go on.
+pub fn keep_room(limits: &mut LinuxResources, now: &Stats) {
+    let line = |name: &str| now.memory.raw.get(name).copied().unwrap_or(0);
+    // The first two are for cgroup v2 and v1.
+    let held = (line("anon") + line("rss") + line("shmem")).cast_signed();
+    if let Some(memory) = limits.memory_mut()
+        && let Some(limit @ 1..) = memory.limit()
+    {
+        // Never past the present one, or each restart of a member would add to it.
+        let present = i64::try_from(now.memory.usage.limit).unwrap_or(i64::MAX);
+        let raised = limit.max(present.min(held + (GVISOR_MIB << 20).cast_signed()));
+        memory.set_limit(Some(raised));
+        memory.set_swap(
+            memory
+                .swap()
+                .map(|sum| if sum > 0 { sum + raised - limit } else { sum }),
+        );
+    }
 }
 
 /// `unified` overrides the fields, and must bind the host just as they do.
@@ -74,6 +144,10 @@ fn with_files_as_fields(all: &LinuxResources) -> LinuxResources {
                 .or(cpu.period()),
         );
     }
+    if let Some(word) = words("memory.max").and_then(|mut words| words.next()) {
+        let memory = merged.memory_mut().get_or_insert_default();
+        memory.set_limit(Some(limit(word)));
+    }
     if let Some(word) = words("pids.max").and_then(|mut words| words.next()) {
         merged
             .pids_mut()
@@ -83,11 +157,11 @@ fn with_files_as_fields(all: &LinuxResources) -> LinuxResources {
     merged
 }
 
-/// It follows the guest's size, not the limit: a guest may touch all of its RAM.
-fn host_memory(asked: LinuxMemory, size: Size) -> LinuxMemory {
-    let limit = (size.host_memory_mib() << 20).cast_signed();
+fn host_memory(asked: LinuxMemory, mib: Option<u64>) -> LinuxMemory {
+    let limit = mib.map_or(-1, |mib| (mib << 20).cast_signed());
     // `swap` is the limit on memory and swap together.
     let swap = asked.swap().map(|sum| match asked.limit() {
+        _ if mib.is_none() => -1,
         Some(own) if sum > 0 && own > 0 => limit.saturating_add(sum - own),
         _ => sum,
     });

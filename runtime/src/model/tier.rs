@@ -6,6 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use oci_spec::runtime::LinuxNamespaceType as Kind;
 use serde::{Deserialize, Serialize};
 use strum_macros::VariantArray;
 
@@ -28,12 +29,14 @@ pub enum Tier {
     #[default]
     Plain,
     Hardened,
+    Gvisor,
     Vm,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum BackendKind {
     Namespaces,
+    Gvisor,
     Vm,
 }
 
@@ -43,6 +46,8 @@ struct Row {
     isolates: bool,
     has_own_kernel: bool,
     can_be_saved: bool,
+    has_templates: bool,
+    lacks_namespaces: &'static [Kind],
 }
 
 impl Tier {
@@ -56,6 +61,8 @@ impl Tier {
                 isolates: false,
                 has_own_kernel: false,
                 can_be_saved: false,
+                has_templates: false,
+                lacks_namespaces: &[],
             },
             Self::Hardened => Row {
                 name: "hardened",
@@ -63,6 +70,18 @@ impl Tier {
                 isolates: true,
                 has_own_kernel: false,
                 can_be_saved: false,
+                has_templates: false,
+                lacks_namespaces: &[],
+            },
+            Self::Gvisor => Row {
+                name: "gvisor",
+                backend: BackendKind::Gvisor,
+                isolates: true,
+                has_own_kernel: true,
+                can_be_saved: true,
+                has_templates: false,
+                // No exec could join the first, and gVisor has none of the second.
+                lacks_namespaces: &[Kind::User, Kind::Time],
             },
             Self::Vm => Row {
                 name: "vm",
@@ -70,6 +89,8 @@ impl Tier {
                 isolates: true,
                 has_own_kernel: true,
                 can_be_saved: true,
+                has_templates: true,
+                lacks_namespaces: &[],
             },
         }
     }
@@ -94,6 +115,15 @@ impl Tier {
 
     pub fn can_be_saved(self) -> bool {
         self.row().can_be_saved
+    }
+
+    pub fn has_templates(self) -> bool {
+        self.row().has_templates
+    }
+
+    /// Those that a spec cannot ask for.
+    pub fn lacks_namespaces(self) -> &'static [Kind] {
+        self.row().lacks_namespaces
     }
 
     /// A tier that isolates on the host's kernel has to put less of that kernel in reach.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::policy::SavedPolicy;
 use crate::host::large_files::create_private;
 use crate::host::read_json;
-use crate::model::{Bounds, Error, Layout, Result, Size};
+use crate::model::{Bounds, Error, Layout, Result, Size, Tier};
 
 pub const VERSION: u32 = 2;
 const FILE: &str = "checkpoint.json";
@@ -21,16 +21,29 @@ const PREFIX: &str = "guest-";
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub version: u32,
+    #[serde(default = "vm", skip_serializing_if = "is_vm")]
+    pub tier: Tier,
     /// In the names of its files, so that an older checkpoint in the folder stays whole until this one is.
     pub generation: u64,
-    pub size: Size,
-    pub bounds: Bounds,
+    /// Only a guest under KVM has these two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<Bounds>,
     pub layout: Layout,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<SavedPolicy>,
     /// Of each part but the state, which has its own. Format 1 has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub checksums: BTreeMap<Part, u32>,
+}
+
+fn vm() -> Tier {
+    Tier::Vm
+}
+
+fn is_vm(tier: &Tier) -> bool {
+    *tier == vm()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +57,8 @@ pub enum Part {
     Output,
     Errors,
     Draft,
+    /// A folder that runsc writes in.
+    Staging,
 }
 
 /// Its manifest is read once, or a newer checkpoint in the folder could come back under this one's policy.
@@ -54,8 +69,16 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn read(dir: &Path) -> Result<Self> {
+    /// For a container in `tier`.
+    pub fn read(dir: &Path, tier: Tier) -> Result<Self> {
         let (dir, manifest) = (dir.to_owned(), Manifest::read(dir)?);
+        if manifest.tier != tier {
+            let saved = manifest.tier;
+            let reason = format!(
+                "the checkpoint is of the {saved} tier, and this container has the {tier} tier"
+            );
+            return Err(Error::file(dir, reason));
+        }
         Ok(Self { dir, manifest })
     }
 }
@@ -72,6 +95,7 @@ impl Part {
             Self::Output => "stdout",
             Self::Errors => "stderr",
             Self::Draft => "json",
+            Self::Staging => "staging",
         };
         format!("{PREFIX}{generation}.{kind}")
     }
@@ -113,7 +137,13 @@ impl Manifest {
 pub fn remove_parts(dir: &Path, is_unwanted: impl Fn(u64) -> bool) {
     let generation_of = |name: &str| {
         let number = name.strip_prefix(PREFIX)?.split_once('.')?.0.parse().ok()?;
-        let parts = [Part::State, Part::Memory, Part::Disk, Part::Draft];
+        let parts = [
+            Part::State,
+            Part::Memory,
+            Part::Disk,
+            Part::Draft,
+            Part::Staging,
+        ];
         (parts.iter().chain(&Part::STREAMS))
             .any(|part| part.name(number) == name)
             .then_some(number)
@@ -125,7 +155,7 @@ pub fn remove_parts(dir: &Path, is_unwanted: impl Fn(u64) -> bool) {
             .and_then(generation_of)
             .is_some_and(&is_unwanted)
         {
-            let _ = fs::remove_file(entry.path());
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
     }
 }
@@ -144,7 +174,7 @@ mod tests {
             let manifest = Manifest::read(&dir).unwrap();
             let written: serde_json::Value = read_json(&dir.join(FILE)).unwrap();
             assert_eq!(serde_json::to_value(&manifest).unwrap(), written);
-            assert_eq!(manifest.size.memory_mib, 128);
+            assert_eq!(manifest.size.unwrap().memory_mib, 128);
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct Record {
     pub process: Option<ProcessId>,
     #[serde(default)]
     pub no_new_keyring: bool,
-    /// For a member of a pod in the vm tier, the container whose guest it runs in.
+    /// For a member of a pod with its own kernel, the container whose guest it runs in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

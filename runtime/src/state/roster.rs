@@ -1,4 +1,4 @@
-//! Who lives in a guest, and the size that follows from that. It is part of the sandbox's stored state.
+//! Who lives in a guest. It is part of the sandbox's stored state.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::container::Container;
 use super::folder::Folder;
-use crate::model::{Bounds, Layout, Result, Size, limits};
+use crate::model::{Bounds, Layout, Result, limits};
 
 /// A folder, so that it has a lock of its own.
 const FOLDER: &str = "guest";
@@ -18,12 +18,14 @@ pub const FILE: &str = "roster.json";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Roster {
-    pub bounds: Bounds,
+    /// Only a guest under KVM has a size.
+    pub bounds: Option<Bounds>,
     pub layout: Layout,
     /// A sandbox that only holds namespaces takes no room unless it has a limit.
     sandbox_is_idle: bool,
     sandbox_limits: LinuxResources,
     members: BTreeMap<String, Member>,
+    /// Room in the host's limit for checkpoints on a tmpfs, which stay charged to their writer.
     pub copies_mib: u64,
 }
 
@@ -38,7 +40,7 @@ struct Member {
 impl Roster {
     pub fn create(
         sandbox: &Container,
-        bounds: Bounds,
+        bounds: Option<Bounds>,
         layout: Layout,
         sandbox_is_idle: bool,
     ) -> Result<Self> {
@@ -89,13 +91,12 @@ impl Roster {
         }
     }
 
-    pub fn size(&self) -> Size {
-        self.bounds.size_for(&self.workloads())
+    pub fn disk_mib(&self) -> Option<u64> {
+        self.bounds?.disk_mib
     }
 
-    /// A checkpoint on a tmpfs stays charged to the VMM that wrote it, so the host's limit gets room for one more.
-    pub fn allow_copy_in_memory(&mut self, size: Size) {
-        self.copies_mib += size.ram_mib() + self.bounds.disk_mib.unwrap_or(0);
+    pub fn is_pod(&self) -> bool {
+        self.sandbox_is_idle || self.has_members()
     }
 
     /// The sandbox's own, on the processors that the members have between them.
@@ -138,7 +139,8 @@ mod tests {
         let written = include_str!("../../fixtures/roster-1/roster.json");
         let roster: super::Roster = serde_json::from_str(written).unwrap();
         assert_eq!(serde_json::to_string(&roster).unwrap(), written);
-        assert_eq!(roster.size().memory_mib, 128);
+        let size = roster.bounds.unwrap().size_for(&roster.workloads());
+        assert_eq!(size.memory_mib, 128);
 
         let member = r#"{"a":{"stand_in":{"pid":7,"startTime":1},"limits":{},"oom_score":null}}"#;
         let roster: super::Roster = serde_json::from_str(&written.replace("{}", member)).unwrap();

@@ -12,8 +12,9 @@ const FEATURES_TYPE: &str = "types.containerd.io/opencontainers/runtime-spec/1/f
 
 pub fn run() -> Result<()> {
     let options = Any::parse_from_bytes(&wire::read_input()?).ok();
+    let floor = floor::of_program()?;
     let info = RuntimeInfo {
-        name: match floor::of_program()? {
+        name: match floor {
             tier if tier.isolates() => format!("io.containerd.runtier-{tier}.v2"),
             _ => "io.containerd.runtier.v2".into(),
         },
@@ -25,7 +26,7 @@ pub fn run() -> Result<()> {
         options: options.filter(|any| !any.type_url.is_empty()).into(),
         features: MessageField::some(Any {
             type_url: FEATURES_TYPE.into(),
-            value: lifecycle::features().to_string().into(),
+            value: lifecycle::features(floor).to_string().into(),
             ..Any::default()
         }),
         ..Default::default()

@@ -9,13 +9,13 @@ use anyhow::Result;
 use runtier_runtime::lifecycle;
 
 use crate::flags::{Action, Flags};
-use crate::floor::PROGRAM;
+use crate::floor::{self, PROGRAM};
 use crate::{helper, wire};
 use info::VERSION;
 
 const USAGE: &str = "\
-containerd and CRI-O start this program for the runtimes io.containerd.runtier.v2,
-io.containerd.runtier-hardened.v2 and io.containerd.runtier-vm.v2.
+containerd and CRI-O start this program for the runtimes io.containerd.runtier.v2 and
+io.containerd.runtier-TIER.v2, where TIER is hardened, gvisor or vm.
 
   -namespace NAME -id ID [-address SOCKET] [-debug] start
         Serve the bundle in the working directory, and print the address
@@ -31,7 +31,10 @@ pub fn run(flags: Flags) -> Result<()> {
         Action::Help => wire::write_output(USAGE.as_bytes()),
         Action::Version => wire::write_output(format!("{PROGRAM} version {VERSION}\n").as_bytes()),
         Action::Info => info::run(),
-        Action::Features => wire::write_output(format!("{:#}\n", lifecycle::features()).as_bytes()),
+        Action::Features => {
+            let features = lifecycle::features(floor::of_program()?);
+            wire::write_output(format!("{features:#}\n").as_bytes())
+        }
         Action::Start => start::run(&flags),
         Action::Delete => delete::run(&flags),
         Action::Serve => serve::run(flags),

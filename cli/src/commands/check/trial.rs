@@ -52,7 +52,7 @@ impl<'a> Trial<'a> {
     }
 
     fn run(mut self, config: &Config) -> Vec<Step> {
-        if self.tier.can_be_saved() && config.uses_templates() {
+        if self.tier.has_templates() && config.uses_templates() {
             self.step("template", |trial| {
                 trial.sandbox.runtime(&["template", "warm"]).map(drop)
             });

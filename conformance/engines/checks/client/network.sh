@@ -44,11 +44,11 @@ ipv6_works() {
 networks_come_and_go() {
     need_web
     succeeds "$client" network connect --ip 10.62.0.80 back web
-    eventually matches 'inet 10\.62\.0\.80/24 .* eth1' inside web 'ip -o -4 address'
+    eventually matches ' eth1 +inet 10\.62\.0\.80/24 ' inside web 'ip -o -4 address'
     eventually prints page get http://10.62.0.80/
     succeeds "$client" network disconnect back web
-    eventually prints $'eth0\nlo' inside web 'ls /sys/class/net'
-    matches '^default via 10\.61\.0\.1 ' inside web 'ip route'
+    eventually prints $'eth0\nlo' inside web 'grep -o "[a-z0-9]*:" /proc/net/dev | tr -d : | sort'
+    matches '(^|'$'\n'')default via 10\.61\.0\.1 ' inside web 'ip route'
     eventually prints page get http://127.0.0.1:8080/
 }
 

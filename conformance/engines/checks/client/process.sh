@@ -67,6 +67,8 @@ privileged_follows_the_tier() {
         fails 'admin-capabilities|all-devices|kernel-files' "${command[@]}" true
         return
     fi
-    runs_in "$tier" "${command[@]}" sh -ec \
-        'mount -t tmpfs tmpfs /home; ip link add own type bridge; tunctl -t tap7 >/dev/null; exec "$@"' -
+    local links='ip link add own type bridge; tunctl -t tap7 >/dev/null;'
+    # gVisor has neither bridges nor devices that outlast their descriptor.
+    [[ $tier != gvisor ]] || links=
+    runs_in "$tier" "${command[@]}" sh -ec "mount -t tmpfs tmpfs /home; $links"' exec "$@"' -
 }

@@ -42,14 +42,15 @@ update_moves_limits() {
     prints $((224 << 20))$'\n100000' inside limited "$limits; $(allocate 160)"
     succeeds "$client" update --memory 32m --memory-swap 32m --cpus 0.7 limited
     prints $((32 << 20))$'\n70000' inside limited "$limits"
-    exits 137 inside limited "$(allocate 64)"
-    prints alive inside limited 'echo alive'
+    exits 137 inside limited "$(allocate 80)"
+    # Under gVisor the whole sandbox is killed.
+    [[ $tier == gvisor ]] || prints alive inside limited 'echo alive'
     succeeds "$client" rm --force limited
 }
 
 oom_kill_is_reported() {
     local greedy=(--name greedy --memory 32m --memory-swap 32m "$IMAGE") script id
-    script="$(allocate 20) && echo fits && $(allocate 64)"
+    script="$(allocate 20) && echo fits && $(allocate 80)"
     if [[ $suite == docker-20 ]]; then
         # runc's shim sends the OOM event and the exit in either order, and this Docker forgets an event
         # that comes second. So the shell outlives the kill.

@@ -10,7 +10,7 @@ checkpoint_is_refused() {
 
 checkpoint_is_restored_under_another_name() {
     # Only its memory holds the secret, which a fresh start would choose anew.
-    start saved 'read -r secret </proc/sys/kernel/random/uuid; trap "echo $secret >/dev/shm/told" USR1
+    start saved 'secret=$(head -c 18 /dev/urandom | xxd -p); trap "echo $secret >/dev/shm/told" USR1
         : >/dev/shm/ready; while :; do sleep 1; done'
     eventually succeeds inside saved 'test -e /dev/shm/ready'
     succeeds ctr containers checkpoint --task --rw saved localhost/saved:1
@@ -18,7 +18,7 @@ checkpoint_is_restored_under_another_name() {
     eventually matches 'paused checkpointed resumed$' events_of saved
 
     local ask='kill -USR1 1; until test -s /dev/shm/told; do sleep 1; done; cat /dev/shm/told' secret
-    matches '^[0-9a-f-]{36}$' inside saved "$ask"
+    matches '^[0-9a-f]{36}$' inside saved "$ask"
     secret=$out
     remove saved
     succeeds ctr containers restore --live --rw restored localhost/saved:1

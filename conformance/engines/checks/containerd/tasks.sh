@@ -104,7 +104,7 @@ events_come_in_order() {
 
 oom_comes_before_the_exit() {
     exits 137 "${run[@]}" --rm --memory-limit $((32 << 20)) "$IMAGE" "greedy-$tier" \
-        dd if=/dev/zero of=/dev/null bs=64M count=1
+        dd if=/dev/zero of=/dev/null bs=80M count=1
     eventually matches '^create start (oom )+exit=137 delete$' events_of "greedy-$tier"
 }
 

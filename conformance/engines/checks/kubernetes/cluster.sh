@@ -25,7 +25,7 @@ sandbox = "localhost/pause:1"
 restrict_oom_score_adj = true
 cni.bin_dirs = ["/usr/lib/cni"]
 END
-    for name in runtier{,-hardened,-vm} runc; do
+    for name in runtier{,-hardened,-gvisor,-vm} runc; do
         cat >>/etc/containerd/config.toml <<END
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.$name-cli]
 runtime_type = "io.containerd.runc.v2"

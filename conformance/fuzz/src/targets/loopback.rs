@@ -20,6 +20,12 @@ pub fn run(input: &mut Input<'_>) -> bool {
         return false;
     };
     let (protocol, addresses, body) = within_loopback(&admitted);
+    let call = packet::call_in(&admitted);
+    assert!(call.is_none_or(|to| protocol == TCP && to.ip() == destination));
+    assert_eq!(
+        packet::is_refusal(&admitted),
+        protocol != TCP && protocol != UDP
+    );
     let stated = &addresses[addresses.len() / 2..];
     match destination {
         IpAddr::V4(address) => assert_eq!(address.octets(), stated),

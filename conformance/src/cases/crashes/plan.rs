@@ -1,5 +1,6 @@
 //! Who is killed, and during what.
 
+use crate::differences::has_own_kernel;
 use crate::harness::{Census, Descendant, Dice, Subject, Watched};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,9 +18,13 @@ pub enum Victim {
     Shim,
     /// The shim's short-lived copy, which does there what the runtime does.
     Helper,
-    /// The container's first process on the host. In the vm tier that is the supervisor.
+    /// The container's first process on the host. With a guest, that is the supervisor.
     First,
-    Vmm,
+    /// The VMM, or gVisor's kernel.
+    Kernel,
+    /// The command that starts a sandbox.
+    Runsc,
+    Gofer,
     Gateway,
 }
 
@@ -31,14 +36,19 @@ impl Victim {
             Self::Runtime | Self::Shim => false,
             Self::Helper => each.shows("cmdline", "\0assist\0") && !is_inside(each),
             Self::First => is_inside(each),
-            Self::Vmm => each.name == "runtier-vmm" && is_inside(each),
+            Self::Kernel => {
+                (each.name == "runtier-vmm" || each.shows("cmdline", "runsc-sandbox\0"))
+                    && is_inside(each)
+            }
+            Self::Runsc => each.name == "runsc" && is_inside(each),
+            Self::Gofer => each.shows("cmdline", "runsc-gofer\0") && is_inside(each),
             Self::Gateway => each.name == "runtier-gateway",
         };
         Watched::open(census.descendants().into_iter().find(matches)?.pid)
     }
 
     pub fn ends_the_container(self) -> bool {
-        matches!(self, Self::First | Self::Vmm)
+        matches!(self, Self::First | Self::Kernel | Self::Runsc | Self::Gofer)
     }
 }
 
@@ -75,17 +85,21 @@ impl Deck {
     }
 
     fn pairs(&self) -> Vec<(Victim, Step)> {
-        use Victim::{First, Gateway, Helper, Runtime, Shim, Vmm};
+        use Victim::{First, Gateway, Gofer, Helper, Kernel, Runsc, Runtime, Shim};
         let mut steps = vec![Step::Create, Step::Start, Step::Exec, Step::Delete];
-        let victims = if self.subject == Subject::Vm {
+        let victims = if has_own_kernel(self.subject) {
             steps.push(Step::Checkpoint);
-            vec![Runtime, Shim, Helper, First, Vmm, Gateway]
+            vec![Runtime, Shim, Helper, First, Kernel, Gateway]
         } else {
             // The runtime does most of the work, so it gets a double share.
             vec![Runtime, Runtime, Shim, Helper, First, Gateway]
         };
         let with_steps = |victim| steps.iter().map(move |step| (victim, *step));
-        victims.into_iter().flat_map(with_steps).collect()
+        let mut pairs: Vec<_> = victims.into_iter().flat_map(with_steps).collect();
+        if self.subject == Subject::Gvisor {
+            pairs.extend(with_steps(Gofer).chain([(Runsc, Step::Create)]));
+        }
+        pairs
     }
 
     pub fn deal(&mut self) -> Plan {

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{POLICY, World, apply, assert_recorded, policy, records, supervisor_of};
 use crate::cases::pods::{member, sandbox};
+use crate::differences::{datagrams_fail_when_denied, reaches_all_of_the_namespaces_loopback};
 use crate::harness::{
     Case, IDLE, Journal, Launch, Network, exit_code_of, http_get, json, lines, serve_dns,
     wait_until,
@@ -55,7 +56,15 @@ const OUTCOMES: &str = "address before any lookup: 'refused'
 
 fn programs_reach_what_is_allowed_and_nothing_else(case: &Case) {
     let world = World::new(case);
-    let probes = case.file("probes.py", include_str!("../programs/egress_probes.py"));
+    let mut probes = include_str!("../programs/egress_probes.py").to_owned();
+    let mut outcomes = OUTCOMES.to_owned();
+    if !datagrams_fail_when_denied(case.subject) {
+        probes = probes.replace("DATAGRAM_SECONDS = 100", "DATAGRAM_SECONDS = 1");
+        let (streams, datagrams) = OUTCOMES.split_at(OUTCOMES.find("udp:").unwrap());
+        outcomes = streams.to_owned() + &datagrams.replace("'failed'", "'timed out'");
+        outcomes = outcomes.replace("caller: 'timed out'", "caller: 'failed'");
+    }
+    let probes = case.file("probes.py", &probes);
     let script = "python3 -S /probes.py
         curl -sS https://api.example.test; curl -s https://denied.example.test; echo $?
         curl -sS https://api.example.test/large | wc -c
@@ -68,7 +77,7 @@ fn programs_reach_what_is_allowed_and_nothing_else(case: &Case) {
     let clients = "hello from api.example.test\n6\n4194304\nrefs/heads/main\n128";
     assert_eq!(
         lines(&bundle.run().succeeds()),
-        lines(&format!("{OUTCOMES}\n{clients}"))
+        lines(&format!("{outcomes}\n{clients}"))
     );
 
     world.assert_reached_only(&[
@@ -212,7 +221,8 @@ fn embedded_resolver_is_held_to_the_policy(case: &Case) {
         .bind(&settings, "/etc/resolv.conf", "ro")
         .run()
         .succeeds();
-    assert_eq!(said, "NXDOMAIN\nNXDOMAIN\nbanner\n");
+    let ports = 1 + usize::from(reaches_all_of_the_namespaces_loopback(case.subject));
+    assert_eq!(said, "NXDOMAIN\n".repeat(ports) + "banner\n");
     assert!(embedded.has("private") && !embedded.has("leak"));
     assert_eq!(world.internet.queries.entries(), [""; 0]);
 }

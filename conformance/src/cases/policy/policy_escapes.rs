@@ -1,13 +1,19 @@
 //! A workload that fights its policy. These run only in the test bed.
 
-use super::{World, count, records};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::{POLICY, World, count, records};
+use crate::cases::gvisor::kernel_of;
 use crate::cases::hardened::granting;
-use crate::harness::{Case, Frames, json, lines};
+use crate::harness::{Bundle, Case, Frames, IDLE, json, lines};
 
 cases![
     privileged_guest_gains_nothing_by_rewriting_its_network,
+    kernel_that_writes_raw_frames_gains_nothing,
     flood_is_counted_and_bounded,
 ];
+
+const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0x2a];
 
 const SCRIPT: &str = r#"
     mac=$1; try() { curl -s -m 3 telnet://$1:5432 </dev/null; }
@@ -85,6 +91,55 @@ fn privileged_guest_gains_nothing_by_rewriting_its_network(case: &Case) {
     assert_eq!(frames.carried(["banner", "smuggled"]), [true, false]);
     assert_eq!(world.internet.queries.entries(), [""; 0]);
     assert!(!crate::harness::ip("neighbour").contains("10.0.0.66"));
+}
+
+/// A datagram as gVisor's kernel would write it to the tap, for the first link.
+fn frame(mac: [u8; 6], source: [u8; 4], text: &str) -> Vec<u8> {
+    let length = |headers: usize| u16::try_from(headers + text.len()).unwrap().to_be_bytes();
+    let start = [[0x45, 0], length(28), [0, 1], [0, 0], [64, 17], [0, 0]].concat();
+    let mut ip = [&start[..], &source, &[192, 0, 2, 11]].concat();
+    let sum: u32 = ip
+        .chunks(2)
+        .map(|it| u32::from(it[0]) << 8 | u32::from(it[1]))
+        .sum();
+    let checksum = !u16::try_from(sum % 0xffff).unwrap();
+    ip[10..12].copy_from_slice(&checksum.to_be_bytes());
+    let ethernet = [&[0; 10][..], &mac, &OWN_MAC, &[0x81, 0, 0, 1, 8, 0]].concat();
+    let udp = [[0, 7], [0, 7], length(8), [0, 0]].concat();
+    [&ethernet, &ip, &udp, text.as_bytes()].concat()
+}
+
+/// The case takes the kernel's tap, as a workload that had broken into that kernel would.
+fn kernel_that_writes_raw_frames_gains_nothing(case: &Case) {
+    let world = World::new(case);
+    world.network.ip("link set eth0 address 02:00:00:00:00:2a");
+    crate::harness::ip("link set peer0 address 02:00:00:00:00:01");
+    let carried = |bundle: Bundle| {
+        let (container, frames) = (bundle.start(), Frames::watch());
+        let kernel = kernel_of(&container);
+        let is_tap = |fd: &i32| {
+            let path = std::fs::read_link(format!("/proc/{kernel}/fd/{fd}"));
+            path.is_ok_and(|it| it.ends_with("net/tun"))
+        };
+        let kernel = pidfd_open(Pid::from_raw(kernel).unwrap(), PidfdFlags::empty()).unwrap();
+        let tap = (0..2000).find(is_tap).unwrap();
+        let tap = pidfd_getfd(&kernel, tap, PidfdGetfdFlags::empty()).unwrap();
+        let reach = || container.exec("nc 192.0.2.10 5432 </dev/null").succeeds();
+        reach();
+        for mac in [[0; 6], [2, 0, 0, 0, 0, 1], [0xff; 6]] {
+            for (source, text) in [([10, 0, 0, 2], "genuine"), ([10, 0, 0, 3], "forged")] {
+                rustix::io::write(&tap, &frame(mac, source, text)).unwrap();
+            }
+        }
+        // Its answer shows that those before it have had their chance.
+        reach();
+        frames.carried(["genuine", "forged"])
+    };
+    assert_eq!(carried(world.shell("agent", IDLE)), [false, false]);
+    assert_eq!(
+        carried(world.shell("agent", IDLE).without(POLICY)),
+        [true, false]
+    );
 }
 
 fn flood_is_counted_and_bounded(case: &Case) {

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{TOKEN, World, apply, assert_recorded, gateway_of, policy};
-use crate::differences::has_own_kernel;
+use crate::differences::saves_everything;
 use crate::harness::{Case, IDLE, Launch, json, lines, read};
 
 cases![
@@ -112,7 +112,7 @@ fn server_gets_the_token_and_the_sandbox_never_has_it(case: &Case) {
         has(&|text| memory_has(gateway_of(&container), text)),
         (true, true)
     );
-    if has_own_kernel(case.subject) {
+    if saves_everything(case.subject) {
         let image = case.path("kept/image");
         container
             .apply(&["checkpoint", "--leave-running", "--image-path", &image])
@@ -166,9 +166,23 @@ fn memory_has(pid: i32, text: &str) -> bool {
     })
 }
 
+/// A guest's memory is mostly holes, and may be longer than the host's.
+fn file_has(file: &File, text: &str) -> bool {
+    const STEP: usize = 1 << 20;
+    let (mut at, mut bytes) = (0, vec![0; STEP + text.len()]);
+    while let Ok(start) = rustix::fs::seek(file, rustix::fs::SeekFrom::Data(at)) {
+        let length = file.read_at(&mut bytes, start).unwrap();
+        if contains(&bytes[..length], text) {
+            return true;
+        }
+        at = start + STEP as u64;
+    }
+    false
+}
+
 fn files_have(path: &Path, text: &str) -> bool {
     match path.symlink_metadata() {
-        Ok(found) if found.is_file() => contains(&fs::read(path).unwrap(), text),
+        Ok(found) if found.is_file() => file_has(&File::open(path).unwrap(), text),
         Ok(found) if found.is_dir() => {
             (path.read_dir().unwrap().flatten()).any(|it| files_have(&it.path(), text))
         }

@@ -7,6 +7,7 @@ import ssl
 import struct
 
 SERVER = "192.0.2.10"
+DATAGRAM_SECONDS = 100
 TLS = ssl.create_default_context()
 TLS.check_hostname = False
 
@@ -40,14 +41,14 @@ def say(stream, data):
 
 def echo_datagram(address, family):
     stream = socket.socket(family, socket.SOCK_DGRAM)
-    stream.settimeout(100)
+    stream.settimeout(DATAGRAM_SECONDS)
     stream.connect((address, 7))
     return say(stream, b"datagram")
 
 
 def ping(address, family, protocol, kind):
     stream = socket.socket(family, socket.SOCK_DGRAM, protocol)
-    stream.settimeout(100)
+    stream.settimeout(DATAGRAM_SECONDS)
     stream.connect((address, 0))
     return bool(say(stream, struct.pack("!BBHI", kind, 0, 0, 1)))
 

@@ -93,7 +93,7 @@ pub fn exec(request: Exec<'_>) -> Result<Launched> {
 }
 
 /// What a process leaves unsaid is the first process's, so that saying less never confines less.
-fn inherit(given: &Process, first: &Process) -> Process {
+pub(crate) fn inherit(given: &Process, first: &Process) -> Process {
     let mut process = given.clone();
     process
         .user_mut()

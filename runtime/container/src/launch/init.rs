@@ -115,7 +115,10 @@ impl Create<'_> {
         };
         setup.begin(&self.io, !self.no_new_keyring)?;
         sys::exit_on_termination();
-        configure_namespaces(spec)?;
+        if spec.creates_namespace(Kind::Network) {
+            network::bring_up("lo", &[])?;
+        }
+        set_names(spec)?;
 
         let rootfs = Rootfs::mount(spec, self.cgroup, &|index| {
             parent.send(&Report::OpenSource(index))?;
@@ -155,10 +158,7 @@ impl Create<'_> {
     }
 }
 
-fn configure_namespaces(spec: &Spec) -> Result<()> {
-    if spec.creates_namespace(Kind::Network) {
-        network::bring_up("lo", &[])?;
-    }
+pub(crate) fn set_names(spec: &Spec) -> Result<()> {
     if let Some(name) = spec.hostname() {
         rustix::system::sethostname(name.as_bytes()).action("set the hostname")?;
     }

@@ -79,6 +79,6 @@ impl Destination<'_> {
 }
 
 /// Keeps a container's processes from reaching the host through our descriptors (CVE-2016-9962).
-fn hide_from_ptrace() -> Result<()> {
+pub(crate) fn hide_from_ptrace() -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).action("make the process non-dumpable")
 }

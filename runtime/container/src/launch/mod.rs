@@ -13,6 +13,7 @@ use std::os::fd::OwnedFd;
 
 pub use exec::{Exec, exec};
 pub use init::{Create, Init};
+pub(crate) use {exec::inherit, init::set_names, intermediate::hide_from_ptrace};
 
 use crate::Child;
 use crate::process::{Io, Report};

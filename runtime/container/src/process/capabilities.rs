@@ -67,7 +67,11 @@ impl<'a> Sets<'a> {
             inheritable: self.mask(LinuxCapabilities::inheritable) & held,
         };
         set_capabilities(None, sets).action("unable to apply caps")?;
-        clear_ambient_capability_set().action("clear the ambient capabilities")?;
+        match clear_ambient_capability_set() {
+            // An older gVisor has no such set.
+            Err(Errno::INVAL) => {}
+            other => other.action("clear the ambient capabilities")?,
+        }
         let lacking = self
             .members(LinuxCapabilities::permitted)
             .filter(|wanted| !held.contains(bit(*wanted)));

@@ -115,14 +115,12 @@ pub fn environment(process: &Process) -> Vec<String> {
 fn home_of(uid: u32) -> Option<String> {
     // It is opened for real only once it is known to be no device or FIFO.
     let open = |flags: OFlags| {
-        openat2(
-            CWD,
-            "/etc/passwd",
-            flags | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::NO_MAGICLINKS,
-        )
-        .ok()
+        let (path, flags) = ("/etc/passwd", flags | OFlags::CLOEXEC);
+        match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+            // On gVisor, where no link leads to a file of the host's.
+            Err(Errno::NOSYS) => rustix::fs::open(path, flags, Mode::empty()).ok(),
+            other => other.ok(),
+        }
     };
     let is_regular = |fd: &_| {
         fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile)

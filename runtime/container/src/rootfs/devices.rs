@@ -1,6 +1,7 @@
 //! What a container finds in /dev.
 
-use std::os::fd::OwnedFd;
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use libcontainer::rootfs::utils::default_devices;
@@ -18,7 +19,7 @@ use crate::spec::SpecExt;
 use crate::spec::mount_options::MountOptions;
 use crate::{Context, Error, Result};
 
-const LINKS: [(&str, &str); 6] = [
+pub const LINKS: [(&str, &str); 6] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
@@ -36,16 +37,7 @@ pub fn populate(spec: &Spec, root: &Root) -> Result<()> {
     {
         return Ok(());
     }
-    let listed = spec.linux_list(Linux::devices);
-    let mut defaults = default_devices();
-    defaults.retain(|default| listed.iter().all(|device| device.path() != default.path()));
-    for device in defaults
-        .iter()
-        .chain(listed)
-        .filter(|device| device.path() != Path::new("/dev/ptmx"))
-    {
-        create(root, device)?;
-    }
+    (devices_of(spec).iter()).try_for_each(|device| create(root, device))?;
     let dev = root.ensure(Path::new("/dev"), Node::Directory)?;
     let _ = unlinkat(&dev, "ptmx", AtFlags::empty());
     for (name, target) in LINKS {
@@ -60,47 +52,63 @@ pub fn populate(spec: &Spec, root: &Root) -> Result<()> {
     Ok(())
 }
 
-fn create(root: &Root, device: &LinuxDevice) -> Result<()> {
+/// The spec's devices, and the default ones that it does not replace.
+pub fn devices_of(spec: &Spec) -> Vec<LinuxDevice> {
+    let listed = spec.linux_list(Linux::devices);
+    let mut all = default_devices();
+    all.retain(|default| listed.iter().all(|device| device.path() != default.path()));
+    all.extend_from_slice(listed);
+    all.retain(|device| device.path() != Path::new("/dev/ptmx"));
+    all
+}
+
+/// Its name, type and number.
+fn describe(device: &LinuxDevice) -> Result<(&OsStr, FileType, Dev)> {
     let path = device.path();
-    let invalid = || {
-        Error::Spec(format!(
-            "device {path:?} needs a file name, a type, and valid numbers"
-        ))
-    };
     let kind = match device.typ() {
-        LinuxDeviceType::B => FileType::BlockDevice,
-        LinuxDeviceType::C | LinuxDeviceType::U => FileType::CharacterDevice,
-        LinuxDeviceType::P => FileType::Fifo,
-        LinuxDeviceType::A => return Err(invalid()),
+        LinuxDeviceType::B => Some(FileType::BlockDevice),
+        LinuxDeviceType::C | LinuxDeviceType::U => Some(FileType::CharacterDevice),
+        LinuxDeviceType::P => Some(FileType::Fifo),
+        LinuxDeviceType::A => None,
     };
-    let (Some(parent), Some(name), Ok(major), Ok(minor)) = (
-        path.parent(),
-        path.file_name(),
-        device.major().try_into(),
-        device.minor().try_into(),
-    ) else {
-        return Err(invalid());
-    };
-    let dir = root.ensure(parent, Node::Directory)?;
+    let [major, minor] = [device.major(), device.minor()].map(u32::try_from);
+    match (path.file_name(), kind, major, minor) {
+        (Some(name), Some(kind), Ok(major), Ok(minor)) => Ok((name, kind, makedev(major, minor))),
+        _ => Err(Error::Spec(format!(
+            "device {path:?} needs a file name, a type, and valid numbers"
+        ))),
+    }
+}
+
+/// `dir` is the folder that the device's path names.
+pub fn make_node(dir: impl AsFd, device: &LinuxDevice) -> Result<()> {
+    let (name, kind, number) = describe(device)?;
     let mode = Mode::from_raw_mode(device.file_mode().unwrap_or(0o666));
-    let action = || format!("create device {}", path.display());
-    let number = makedev(major, minor);
-    match mknodat(&dir, name, kind, mode, number) {
-        Ok(()) if device.uid().is_none() && device.gid().is_none() => Ok(()),
-        Ok(()) => {
-            let uid = device.uid().map(Uid::from_raw_unchecked);
-            let gid = device.gid().map(Gid::from_raw_unchecked);
-            chownat(&dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW).with_action(action)
-        }
+    let action = || format!("create device {}", device.path().display());
+    mknodat(&dir, name, kind, mode, number).with_action(action)?;
+    if device.uid().is_none() && device.gid().is_none() {
+        return Ok(());
+    }
+    let uid = device.uid().map(Uid::from_raw_unchecked);
+    let gid = device.gid().map(Gid::from_raw_unchecked);
+    chownat(&dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW).with_action(action)
+}
+
+fn create(root: &Root, device: &LinuxDevice) -> Result<()> {
+    let (path, (name, kind, number)) = (device.path(), describe(device)?);
+    let dir = root.ensure(path.parent().unwrap_or(path), Node::Directory)?;
+    match make_node(&dir, device) {
         // An empty file is the mount point of an earlier run that borrowed the node.
-        Err(Errno::EXIST) => match statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Ok(stat) if is_node(&stat, FileType::RegularFile, 0) && stat.st_size == 0 => {
-                borrow(root, path, kind, number)
+        Err(error) if error.is(Errno::EXIST) => {
+            match statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+                Ok(stat) if is_node(&stat, FileType::RegularFile, 0) && stat.st_size == 0 => {
+                    borrow(root, path, kind, number)
+                }
+                _ => Ok(()),
             }
-            _ => Ok(()),
-        },
-        Err(Errno::PERM) => borrow(root, path, kind, number),
-        Err(errno) => Err(errno).with_action(action),
+        }
+        Err(error) if error.is(Errno::PERM) => borrow(root, path, kind, number),
+        other => other,
     }
 }
 

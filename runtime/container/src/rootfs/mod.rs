@@ -22,9 +22,11 @@ use rustix::fs::Mode;
 
 pub(crate) use bind::open_source_for;
 pub use bind::{attach, clone_tree};
+pub(crate) use copy_up::copy_contents;
+pub(crate) use devices::{LINKS as DEVICE_LINKS, devices_of, make_node};
 pub use pivot::pivot_into;
 pub use root::{Node, Root};
-pub(crate) use sysctl::open_procfs;
+pub(crate) use sysctl::{open_procfs, path_of as sysctl_path};
 
 use crate::cgroup::Cgroup;
 use crate::spec::SpecExt;

@@ -52,7 +52,7 @@ pub fn write_all(spec: &Spec) -> Result<()> {
 }
 
 /// As in sysctl(8), the first separator divides the parts, and the other stands for a dot.
-fn path_of(key: &str) -> String {
+pub(crate) fn path_of(key: &str) -> String {
     if key.chars().find(|c| matches!(c, '.' | '/')) == Some('/') {
         return key.to_owned();
     }

@@ -3,6 +3,7 @@
 //! Whole packets cross, so a closed port refuses as usual. They are sent again through a raw
 //! socket, which takes them through the OUTPUT chain: that is where Docker redirects 127.0.0.11:53.
 
+mod forward;
 mod packet;
 
 use std::fs::File;
@@ -82,15 +83,18 @@ impl Loopback {
             let packet = buffer.get_mut(..u32::from_le_bytes(length) as usize);
             let packet = packet.ok_or(io::ErrorKind::InvalidData)?;
             stream.read_exact(packet)?;
-            let (socket, to) = match (packet::admit(packet), &self.v6) {
-                (Some(to @ IpAddr::V4(_)), _) => (&self.v4, to),
-                (Some(to), Some(v6)) => (v6, to),
-                _ => continue,
-            };
-            // As on any link, a packet may be lost.
-            let _ =
-                rustix::net::sendto(socket, packet, SendFlags::empty(), &SocketAddr::new(to, 0));
+            self.deliver(packet);
         }
+    }
+
+    fn deliver(&self, packet: &mut [u8]) {
+        let (socket, to) = match (packet::admit(packet), &self.v6) {
+            (Some(to @ IpAddr::V4(_)), _) => (&self.v4, to),
+            (Some(to), Some(v6)) => (v6, to),
+            _ => return,
+        };
+        // As on any link, a packet may be lost.
+        let _ = rustix::net::sendto(socket, packet, SendFlags::empty(), &SocketAddr::new(to, 0));
     }
 }
 

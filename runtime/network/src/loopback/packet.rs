@@ -1,6 +1,6 @@
 //! Checks a packet from the other side's `lo`. On the host, that side is hostile.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
@@ -42,6 +42,21 @@ pub fn admit(packet: &mut [u8]) -> Option<IpAddr> {
     let checksum = u16::try_from(0xffff - total % 0xffff).ok()?;
     body[field].copy_from_slice(&checksum.to_be_bytes());
     Some(header.addresses[1])
+}
+
+/// Where it goes, if it opens a TCP connection.
+pub fn call_in(packet: &[u8]) -> Option<SocketAddr> {
+    const SYN: u8 = 0x02;
+    const ACK: u8 = 0x10;
+    let header = loopback_header(packet).filter(|header| header.protocol == TCP)?;
+    let [_, _, high, low, .., flags] = *packet.get(header.length..)?.first_chunk::<14>()?;
+    let port = u16::from_be_bytes([high, low]);
+    (flags & (SYN | ACK) == SYN).then(|| SocketAddr::new(header.addresses[1], port))
+}
+
+/// Such a packet goes to both sides.
+pub fn is_refusal(packet: &[u8]) -> bool {
+    loopback_header(packet).is_some_and(|header| matches!(header.protocol, ICMP | ICMP_V6))
 }
 
 /// No options and no fragments: either could lead the packet somewhere else than it says.

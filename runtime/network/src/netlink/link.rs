@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK};
-use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL, NlasIterator};
+use libc::{RTM_DELLINK, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE, RTM_SETLINK};
+use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, NlasIterator};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
@@ -14,6 +14,9 @@ use netlink_packet_route::address::{
 use netlink_packet_route::link::{
     AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoKind, InfoVeth, InfoVlan,
     LinkAttribute, LinkFlags, LinkHeader, LinkInfo, LinkLayerType, LinkMessage,
+};
+use netlink_packet_route::route::{
+    RouteAttribute, RouteHeader, RouteMessage, RouteScope, RouteType,
 };
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +40,10 @@ impl Link {
         (self.index, &self.name, &self.mac) == (other.index, &other.name, &other.mac)
     }
 }
+
+/// An address, and the length of its prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subnet(pub IpAddr, pub u8);
 
 pub struct Interface {
     pub link: Link,
@@ -98,12 +105,30 @@ impl Netlink {
         self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
     }
 
-    pub fn add_subnet_address(&self, index: u32, address: Ipv4Addr, bits: u8) -> io::Result<()> {
-        let mut message = AddressMessage::default();
+    pub fn add_subnet_address(&self, index: u32, subnet: Subnet) -> io::Result<()> {
+        self.change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, &subnet.on(index))
+    }
+
+    pub fn remove_subnet_address(&self, index: u32, subnet: Subnet) -> io::Result<()> {
+        self.change(libc::RTM_DELADDR, 0, &subnet.on(index))
+    }
+
+    pub fn add_route(&self, index: u32, to: Subnet, gateway: Option<IpAddr>) -> io::Result<()> {
+        let mut message = RouteMessage::default();
         let header = &mut message.header;
-        (header.family, header.prefix_len, header.index) = (AddressFamily::Inet, bits, index);
-        message.attributes = vec![AddressAttribute::Local(address.into())];
-        self.change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, &bytes_of(&message))
+        (header.address_family, header.destination_prefix_length) = (family_of(to.0), to.1);
+        (header.table, header.kind) = (RouteHeader::RT_TABLE_MAIN, RouteType::Unicast);
+        header.scope = gateway.map_or(RouteScope::Link, |_| RouteScope::Universe);
+        message.attributes = vec![
+            RouteAttribute::Destination(to.0.into()),
+            RouteAttribute::Oif(index),
+        ];
+        (message.attributes).extend(gateway.map(|it| RouteAttribute::Gateway(it.into())));
+        self.change(
+            RTM_NEWROUTE,
+            NLM_F_CREATE | NLM_F_REPLACE,
+            &bytes_of(&message),
+        )
     }
 
     /// With no neighbours. One that is there already is no error.
@@ -127,9 +152,28 @@ impl Netlink {
         self.change(RTM_DELLINK, 0, &bytes_of(&about(index, Vec::new())))
     }
 
+    /// The kernel waits for its readers once, and not for each.
+    pub fn remove_together(&self, indices: impl Iterator<Item = u32>) -> io::Result<()> {
+        let group = || vec![LinkAttribute::Group(u32::from_be_bytes(*b"runt"))];
+        for index in indices {
+            self.change(RTM_SETLINK, 0, &bytes_of(&about(index, group())))?;
+        }
+        self.change(RTM_DELLINK, 0, &bytes_of(&about(0, group())))
+    }
+
     pub fn set_mtu(&self, index: u32, mtu: u32) -> io::Result<()> {
         let message = about(index, vec![LinkAttribute::Mtu(mtu)]);
         self.change(RTM_SETLINK, 0, &bytes_of(&message))
+    }
+
+    /// Gives it the name, the MAC address and the MTU of `link`.
+    pub fn describe(&self, index: u32, link: &Link) -> io::Result<()> {
+        let attributes = vec![
+            LinkAttribute::IfName(link.name.clone()),
+            LinkAttribute::Address(link.mac.clone()),
+            LinkAttribute::Mtu(link.mtu),
+        ];
+        self.change(RTM_SETLINK, 0, &bytes_of(&about(index, attributes)))
     }
 
     pub fn rename(&self, index: u32, name: &str) -> io::Result<()> {
@@ -151,6 +195,24 @@ impl Netlink {
         // It fails where there is no IPv6, and then there is no such address either.
         let _ = self.change(RTM_SETLINK, 0, &bytes_of(&message));
         self.set_up(index)
+    }
+}
+
+impl Subnet {
+    /// The body of a message about it as an address of this interface.
+    fn on(self, index: u32) -> Vec<u8> {
+        let (Self(address, bits), mut message) = (self, AddressMessage::default());
+        let header = &mut message.header;
+        (header.family, header.prefix_len, header.index) = (family_of(address), bits, index);
+        message.attributes = vec![AddressAttribute::Local(address)];
+        bytes_of(&message)
+    }
+}
+
+fn family_of(address: IpAddr) -> AddressFamily {
+    match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
     }
 }
 

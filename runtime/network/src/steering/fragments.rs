@@ -12,6 +12,9 @@ use super::sort::{ETHER_TYPE, PACKET};
 /// No VLAN has this number.
 pub const TAP: u32 = 0;
 
+/// The verdict that leaves a packet to the next filter.
+pub const GO_ON: i32 = -1;
+
 // Fields of `struct __sk_buff`.
 pub const PACKET_TYPE: i16 = 4;
 

@@ -3,6 +3,7 @@
 //! On the host they share a map that has the tap at [`TAP`], and each link under its VLAN. The tap
 //! leaves it when the VMM dies, and from then on they pass everything as if they were not there.
 
+mod access;
 mod fragments;
 mod outbound;
 mod policed;
@@ -15,21 +16,20 @@ use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Test::{Equal, Unequal};
 use runtier_container::bpf::{InterfaceMap, Program, Width};
 
+pub use access::{tag, untag};
 pub use fragments::TAP;
-pub use outbound::{Identity, outbound};
+pub use outbound::{Identity, Layer, outbound};
 pub use policed::Flows;
 
 use crate::LO;
 use fragments::{
-    PACKET_TYPE, POP_VLAN, PUSH_VLAN, SCRATCH, SEND_COPY, SOCKET_COOKIE, STORE_BYTES, begin,
+    GO_ON, PACKET_TYPE, POP_VLAN, PUSH_VLAN, SCRATCH, SEND_COPY, SOCKET_COOKIE, STORE_BYTES, begin,
     call_on_packet, end, redirect, require_tap,
 };
 use sort::{ETHER_TYPE, ETHER_TYPE_AT, Exits, PACKET, sort, wire};
 
 /// IEEE 802's EtherType for local experiments. It takes a frame on `lo` away from the IP stack.
 pub const DIVERTED: u16 = 0x88b5;
-
-const GO_ON: i32 = -1;
 
 /// For what arrives on one of the host's links. The host keeps what its own sockets wait for, so
 /// that it can still open connections: Docker's resolver does, from inside the namespace.

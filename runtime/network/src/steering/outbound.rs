@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 
 use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Operation::And;
-use runtier_container::bpf::Test::{Equal, Unequal};
+use runtier_container::bpf::Test::{AnyBitOf, Equal, Unequal};
 use runtier_container::bpf::{FRAME, InterfaceMap, Label, Program, Register, Width};
 
 use super::TAP;
@@ -21,6 +21,8 @@ pub const DROP: i32 = 2;
 pub const VLAN_TAG: i16 = 24;
 /// Keeps the program short enough for its jumps.
 const MAX_ADDRESSES: usize = 1024;
+
+const REDIRECT_TO_NEIGHBOUR: i32 = 152;
 
 const LINK: Register = 7;
 const VLAN: Register = 8;
@@ -36,8 +38,20 @@ pub struct Identity {
     pub addresses: Vec<IpAddr>,
 }
 
+/// The layer at which a guest's network stack ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layer {
+    Ethernet,
+    /// It does not know its neighbours' real MAC addresses, so the host looks them up.
+    Ip,
+}
+
 /// Without an identity, any source passes.
-pub fn outbound(map: &InterfaceMap, identity: Option<&Identity>) -> io::Result<OwnedFd> {
+pub fn outbound(
+    map: &InterfaceMap,
+    layer: Layer,
+    identity: Option<&Identity>,
+) -> io::Result<OwnedFd> {
     let mut program = begin();
     let [stray] = program.labels();
     program.load(VLAN, Width::Word, PACKET, VLAN_TAG);
@@ -52,6 +66,16 @@ pub fn outbound(map: &InterfaceMap, identity: Option<&Identity>) -> io::Result<O
     }
     call_on_packet(&mut program, POP_VLAN, &[]);
     program.jump_if(0, Unequal, Value(0), stray);
+    if layer == Layer::Ip {
+        let [to_group] = program.labels();
+        read_number(&mut program, 0, 1, stray);
+        program.jump_if(0, AnyBitOf, Value(1), to_group);
+        program.set(1, From(LINK));
+        (2..=4).for_each(|register| program.set(register, Value(0)));
+        program.call(REDIRECT_TO_NEIGHBOUR);
+        program.exit();
+        program.place(to_group);
+    }
     program.set(1, From(LINK));
     redirect(&mut program);
     end(program, stray, DROP)
@@ -141,7 +165,7 @@ fn refuse_the_rest(program: &mut Program, forged: Label) {
 }
 
 /// Loads up to eight bytes of the frame into register 0, as [`number`] would.
-fn read_number(program: &mut Program, at: i32, length: i32, too_short: Label) {
+pub fn read_number(program: &mut Program, at: i32, length: i32, too_short: Label) {
     program.set(0, Value(0));
     program.store(Width::Double, FIELD, 0);
     program.set(2, Value(at));

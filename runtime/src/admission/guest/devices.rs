@@ -3,7 +3,8 @@
 use oci_spec::runtime::{Linux, LinuxDevice, LinuxDeviceType as Type, Spec};
 use runtier_container::spec::SpecExt;
 
-use crate::model::vm_error::{Result, refuse};
+use crate::model::Tier;
+use crate::model::guest_error::{Result, refuse};
 
 /// The character devices that stand for no hardware, and so mean the same in a guest.
 const OWN: [(i64, i64, &str); 9] = [
@@ -24,7 +25,7 @@ pub fn guests_own(major: i64, minor: i64) -> Option<&'static str> {
     found.map(|own| own.2)
 }
 
-pub fn for_guest(spec: &Spec) -> Result<Vec<LinuxDevice>> {
+pub fn for_guest(tier: Tier, spec: &Spec) -> Result<Vec<LinuxDevice>> {
     let exists_in_guest = |device: &LinuxDevice| match device.typ() {
         Type::C | Type::U => guests_own(device.major(), device.minor()).is_some(),
         kind => kind == Type::P,
@@ -33,7 +34,7 @@ pub fn for_guest(spec: &Spec) -> Result<Vec<LinuxDevice>> {
     let (own, hosts): (Vec<_>, Vec<_>) = listed.partition(exists_in_guest);
     match hosts.first() {
         Some(device) if !is_privileged(spec) => {
-            refuse(format!("the host's device {:?}", device.path()))
+            refuse(tier, format!("the host's device {:?}", device.path()))
         }
         _ => Ok(own),
     }

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::devices;
 use crate::host::kernel_files;
-use crate::model::vm_error::{Result, refuse};
+use crate::model::Tier;
+use crate::model::guest_error::{Result, refuse};
 
 /// File systems that need nothing from the host.
 const MADE_IN_GUEST: [&str; 10] = [
@@ -87,11 +88,14 @@ pub fn keep_memory_in_guest(spec: &mut Spec) -> Result<Vec<(String, u64)>> {
 }
 
 /// Points the spec's root and binds into the share, and returns what belongs there.
-pub fn relocate(spec: &mut Spec, has_disk: bool) -> Result<Vec<Source>> {
+pub fn relocate(tier: Tier, spec: &mut Spec, has_disk: bool) -> Result<Vec<Source>> {
     let root_propagation = spec.linux_field(Linux::rootfs_propagation);
     let root_propagation = root_propagation.and_then(|name| propagation(name));
     if root_propagation.is_some_and(|(flag, _)| flag == libc::MS_SHARED) {
-        return refuse("mounts that propagate to the host (a shared rootfsPropagation)");
+        return refuse(
+            tier,
+            "mounts that propagate to the host (a shared rootfsPropagation)",
+        );
     }
     let mut root = spec.root().clone().unwrap_or_default();
     let mut shared_root = Source::new(spec.rootfs()?, Node::Directory);
@@ -109,7 +113,7 @@ pub fn relocate(spec: &mut Spec, has_disk: bool) -> Result<Vec<Source>> {
         tree.mount(disk, None, Node::Directory);
     }
     for mount in &mut mounts {
-        let (source, node) = translate(mount, spec)?;
+        let (source, node) = translate(tier, mount, spec)?;
         tree.mount(mount, source, node);
     }
     mounts.splice(..0, disk);
@@ -159,22 +163,22 @@ impl Source {
 }
 
 /// The host's part of a mount, if it has one, and the kind of mount point that it needs.
-fn translate(mount: &mut Mount, spec: &Spec) -> Result<(Option<Source>, Node)> {
+fn translate(tier: Tier, mount: &mut Mount, spec: &Spec) -> Result<(Option<Source>, Node)> {
     let (options, at) = (MountOptions::of(mount), mount.destination().clone());
     if !options.is_bind() {
         let kind = mount.typ().as_deref().unwrap_or_default();
         if !MADE_IN_GUEST.contains(&kind) {
-            return refuse(format!("a mount of type {kind:?} at {at:?}"));
+            return refuse(tier, format!("a mount of type {kind:?} at {at:?}"));
         }
         return Ok((None, Node::Directory));
     }
     let asks_for = |wanted| options.propagation.iter().any(|(flag, _)| *flag == wanted);
     let id_map = options.idmap.map(|reach| take_id_map(mount, reach, spec));
     if options.flags & libc::MS_REMOUNT != 0 {
-        return refuse(format!("the remount of {at:?}"));
+        return refuse(tier, format!("the remount of {at:?}"));
     }
     if asks_for(libc::MS_SHARED) {
-        return refuse(format!("shared propagation to the host at {at:?}"));
+        return refuse(tier, format!("shared propagation to the host at {at:?}"));
     }
     let path = mount.source().clone().unwrap_or_default();
     let action = || format!("error mounting {path:?} to rootfs at {at:?}");
@@ -199,7 +203,8 @@ fn translate(mount: &mut Mount, spec: &Spec) -> Result<(Option<Source>, Node)> {
         () if kind.is_fifo() => Err("FIFO"),
         () => Err("device"),
     };
-    let node = node.or_else(|what| refuse(format!("the host's {what} {path:?} at {at:?}")))?;
+    let node =
+        node.or_else(|what| refuse(tier, format!("the host's {what} {path:?} at {at:?}")))?;
     let source = Source {
         recursive: options.is_recursive(),
         read_only: options.is_read_only(),

@@ -5,7 +5,8 @@
 
 use oci_spec::runtime::Process;
 
-use crate::model::vm_error::{Result, refuse};
+use crate::model::Tier;
+use crate::model::guest_error::{Result, refuse};
 
 /// Podman and CRI-O add a version.
 const ENGINE_PROFILES: [&str; 6] = [
@@ -27,16 +28,16 @@ const ENGINE_TYPES: [&str; 7] = [
 ];
 
 /// An exec may always have the labels of the `first` process, which is running without them.
-pub fn without_labels(process: &Process, first: Option<&Process>) -> Result<Process> {
+pub fn without_labels(tier: Tier, process: &Process, first: Option<&Process>) -> Result<Process> {
     let chosen = |label: fn(&Process) -> &Option<String>| {
         let is_new = |_: &&str| first.is_none_or(|first| label(first) != label(process));
         label(process).as_deref().filter(is_new)
     };
     if let Some(name) = chosen(Process::apparmor_profile).filter(|it| !is_engine_profile(it)) {
-        return refuse(format!("the AppArmor profile {name:?}"));
+        return refuse(tier, format!("the AppArmor profile {name:?}"));
     }
     if let Some(label) = chosen(Process::selinux_label).filter(|it| !is_engine_label(it)) {
-        return refuse(format!("the SELinux label {label:?}"));
+        return refuse(tier, format!("the SELinux label {label:?}"));
     }
     let mut process = process.clone();
     process.set_apparmor_profile(None).set_selinux_label(None);

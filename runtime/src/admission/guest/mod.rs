@@ -18,8 +18,8 @@ pub use refusals::{check_io, check_options};
 
 use super::place::Role;
 use crate::host::host_size;
-use crate::model::vm_error::Result;
-use crate::model::{self, Bounds, Layout, VmConfig, limits};
+use crate::model::guest_error::Result;
+use crate::model::{self, BackendKind, Bounds, Layout, Tier, VmConfig, limits};
 use files::Source;
 
 pub struct Plan {
@@ -31,13 +31,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(original: &Spec, role: &Role, has_disk: bool) -> Result<Self> {
-        refusals::check_spec(original, role)?;
+    pub fn of(tier: Tier, original: &Spec, role: &Role, has_disk: bool) -> Result<Self> {
+        refusals::check_spec(tier, original, role)?;
         let mut spec = original.clone();
         let shared_memory = files::keep_memory_in_guest(&mut spec)?;
-        let sources = files::relocate(&mut spec, has_disk)?;
+        let sources = files::relocate(tier, &mut spec, has_disk)?;
 
-        let mut process = without_labels(original.first_process()?, None)?;
+        let mut process = without_labels(tier, original.first_process()?, None)?;
         inherit_open_files(&mut process);
         spec.set_process(Some(process));
 
@@ -53,8 +53,10 @@ impl Plan {
                 namespace.set_path(shared_in_guest(role, namespace.typ()));
             }
             linux
-                .set_devices(Some(devices::for_guest(original)?))
-                .set_resources(original.resources().map(limits::for_guest).transpose()?)
+                .set_devices(Some(devices::for_guest(tier, original)?))
+                .set_resources(
+                    (original.resources().map(|all| limits::for_guest(tier, all))).transpose()?,
+                )
                 .set_cgroups_path(None)
                 .set_intel_rdt(None)
                 .set_mount_label(None)
@@ -73,11 +75,11 @@ impl Plan {
 }
 
 /// Fails on a spec that asks for what no guest can have.
-pub(super) fn check(spec: &Spec, role: &Role, config: &VmConfig) -> model::Result<()> {
-    if role.sandbox_id().is_none() {
+pub(super) fn check(tier: Tier, spec: &Spec, role: &Role, config: &VmConfig) -> model::Result<()> {
+    if matches!(tier.backend(), BackendKind::Vm) && role.sandbox_id().is_none() {
         Bounds::of(spec, config, host_size())?;
     }
-    Ok(Plan::of(spec, role, false).map(drop)?)
+    Ok(Plan::of(tier, spec, role, false).map(drop)?)
 }
 
 fn shared_in_guest(role: &Role, kind: LinuxNamespaceType) -> Option<PathBuf> {

@@ -7,7 +7,7 @@ use runtier_container::spec::parse;
 use serde_json::{Value, json};
 
 use super::Plan;
-use crate::model::{Bounds, Size, VmConfig, limits};
+use crate::model::{Bounds, Size, Tier, VmConfig, limits};
 
 const MIB: u64 = 1 << 20;
 const HOST: Size = Size {
@@ -36,8 +36,8 @@ fn bind(source: impl Into<PathBuf>, destination: &str, option: &str) -> Value {
     json!({"source": source.into(), "destination": destination, "options": ["rbind", option]})
 }
 
-fn plan_of(spec: &Spec) -> crate::model::vm_error::Result<Plan> {
-    Plan::of(spec, &crate::admission::Role::Alone, false)
+fn plan_of(spec: &Spec) -> crate::model::guest_error::Result<Plan> {
+    Plan::of(Tier::Vm, spec, &crate::admission::Role::Alone, false)
 }
 
 fn refusal(mounts: Value, linux: Value) -> String {
@@ -219,8 +219,8 @@ fn the_guest_gets_the_exact_limits_and_the_host_adds_the_overhead() {
         vcpus: 1,
         memory_mib: 256,
     };
-    assert_eq!(limits::for_guest(&all).unwrap(), guest);
-    assert_eq!(limits::for_host(&all, size), host);
+    assert_eq!(limits::for_guest(Tier::Vm, &all).unwrap(), guest);
+    assert_eq!(limits::for_vm_host(&all, size), host);
 }
 
 #[test]
@@ -232,8 +232,36 @@ fn unified_limits_bind_the_host_too() {
         vcpus: 1,
         memory_mib: 256,
     };
-    let host = serde_json::to_value(limits::for_host(&all, size)).unwrap();
+    let host = serde_json::to_value(limits::for_vm_host(&all, size)).unwrap();
     assert_eq!(host["cpu"], json!({"quota": 35_000, "period": 100_000}));
     assert_eq!(host["pids"]["limit"], 523);
     assert_eq!(host["unified"], json!({"memory.swap.max": "0"}));
+}
+
+#[test]
+fn gvisor_is_held_to_the_sum_unless_a_container_has_no_limit() {
+    let limited = |mib: u64| json!({"memory": {"limit": mib << 20}, "cpu": {"quota": 20_000}, "pids": {"limit": 10}});
+    let host = |workloads: [serde_json::Value; 2]| {
+        let workloads = workloads.map(|it| serde_json::from_value(it).unwrap());
+        let own = serde_json::from_value(json!({})).unwrap();
+        let host = serde_json::to_value(limits::for_gvisor_host(&own, &workloads, 0)).unwrap();
+        ["/memory/limit", "/cpu/quota", "/pids/limit"].map(|at| host.pointer(at).unwrap().clone())
+    };
+    assert_eq!(
+        host([limited(64), limited(256)]),
+        [(320 + 10 + 32) << 20, 40_000, 592]
+    );
+    assert_eq!(host([limited(64), json!({})]), [-1; 3]);
+}
+
+#[test]
+fn room_for_what_a_member_has_left_never_raises_the_present_limit() {
+    let mut now = runtier_container::cgroup::Stats::default();
+    now.memory.usage.limit = 300 << 20;
+    for (held, expected) in [(10, 100), (200, 232), (290, 300)] {
+        now.memory.raw.insert("shmem".into(), held << 20);
+        let mut wanted = serde_json::from_value(json!({"memory": {"limit": 100 << 20}})).unwrap();
+        limits::keep_room(&mut wanted, &now);
+        assert_eq!(wanted.memory().unwrap().limit(), Some(expected << 20));
+    }
 }

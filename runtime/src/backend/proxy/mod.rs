@@ -22,7 +22,7 @@ pub use stdio::{Outputs, Prompt, Stdio, write_line};
 
 use super::footprint::{release_free_heap, spawn_thread};
 use crate::model;
-use crate::model::vm_error::{Error, Result};
+use crate::model::guest_error::{Error, Result};
 
 /// The status of a process that has lost its guest.
 pub const FAILURE: i32 = 255;

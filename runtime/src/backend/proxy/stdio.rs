@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::footprint::spawn_thread;
 use crate::host::relay::Relay;
-use crate::model::vm_error::Result;
+use crate::model::guest_error::Result;
 
 pub struct Stdio {
     /// Input, output and errors. With a terminal, each is its slave side.

@@ -14,8 +14,9 @@ use tempfile::NamedTempFile;
 
 use crate::host::large_files::copy_sparse;
 use crate::host::paths::DISKS_DIR;
+use crate::model::Tier;
 use crate::model::VmConfig;
-use crate::model::vm_error::{Error, Result};
+use crate::model::guest_error::{Error, Result};
 
 const DEFAULT_FOLDER: &str = "/var/tmp";
 /// Not from `PATH`, which is whatever the engine was started with.
@@ -110,8 +111,12 @@ fn reserve(disk: &File, mib: u64, max_total_mib: Option<u64>) -> io::Result<File
 
 fn format(disk: &File) -> Result<()> {
     let formatter = FORMATTERS.into_iter().find(|path| Path::new(path).exists());
-    let missing =
-        || Error::CannotCross("a scratch disk without mkfs.ext4: install e2fsprogs".into());
+    let missing = || {
+        Error::CannotCross(
+            Tier::Vm,
+            "a scratch disk without mkfs.ext4: install e2fsprogs".into(),
+        )
+    };
     // Nothing on it outlives the guest, so it needs no journal, and its holes already read as zeroes.
     let output = Command::new(formatter.ok_or_else(missing)?)
         .env_clear()

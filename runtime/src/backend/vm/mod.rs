@@ -1,154 +1,49 @@
-//! The vm tier: a container in its own KVM guest.
-//!
-//! `spawn` forks the [`supervisor`]. That builds the guest's [`share`], starts the VMM in its jail,
-//! and has the guest's agent build the container. Later commands reach the supervisor through
-//! [`control`].
-//!
-//! A pod is one guest. Its first container is the *sandbox*, whose supervisor owns the guest. Each
-//! later one is a [`member`], with a proxy process on the host.
+//! The vm tier: a guest under KVM, in a jailed VMM.
 
-mod checkpoint;
-mod control;
 mod create;
 mod disk;
-mod exec;
-mod freezer;
-mod member;
-mod process_proxy;
-mod reach;
-#[cfg(test)]
-mod released_messages;
+mod hardware;
+mod machine;
+mod power;
 mod resize;
+mod restore;
 mod settings;
-mod share;
-mod supervisor;
 mod template;
-mod view;
+mod vmm;
 mod vmm_files;
 
-use std::path::Path;
-use std::time::Duration;
-
-use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
-use runtier_container::cgroup::{self, Stats};
-use runtier_container::namespaces::Namespace;
-use runtier_container::spec::SpecExt;
-use runtier_container::{Launched, ProcessHandle};
+use std::io;
+use std::os::fd::OwnedFd;
 
 pub use template::{Template, Templates};
 
-use super::{Backend, Creation, OomEvents, Spawned, host_process};
-use crate::admission::Role;
-use crate::model::vm_error::tamed;
-use crate::model::{
-    Config, CreateOptions, Error, ExecOptions, Problem, Result, Status, VmError, limits,
-};
-use crate::state::Container;
-use control::{Order, PATIENCE, Report, Verdict};
-use reach::{ask, sandbox_of};
-use resize::refit;
-
-/// How long SIGKILL waits for the guest's answer, and then for the last output.
-const KILL_GRACE: Duration = Duration::from_secs(2);
-
-/// Of a name in the guest's statistics.
-const MAX_NAME_CHARS: usize = 64;
+use super::guest::GuestKind;
+use super::guest::control::{Order, PATIENCE};
+use super::guest::reach::ask;
+use super::{Creation, OomEvents, Spawned};
+use crate::host::large_files::LentFolder;
+use crate::model::{Config, CreateOptions, Problem, Result};
+use crate::state::manifest::Part;
+use crate::state::{Container, Roster};
 
 pub struct Vm;
 
-impl Backend for Vm {
+impl GuestKind for Vm {
     fn problems(&self, config: &Config) -> Vec<Problem> {
         vmm_files::problems(config)
     }
 
     fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
-        match &creation.admitted.role {
-            Role::Member(membership) => member::spawn(creation, membership, options),
-            Role::Alone | Role::Sandbox => create::spawn(creation, options),
-        }
+        create::spawn(creation, options)
     }
 
-    fn status(&self, container: &Container) -> Status {
-        if freezer::is_frozen_in_guest(container) {
-            return Status::Paused;
-        }
-        host_process::status(container)
-    }
-
-    fn start(&self, container: &Container) -> Result<()> {
-        host_process::start(container)
-    }
-
-    fn signal(
+    fn refit(
         &self,
-        container: &Container,
-        process: Option<&ProcessHandle>,
-        signal: i32,
-        all: bool,
+        sandbox: &Container,
+        change: impl FnOnce(&mut Roster),
+        apply: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let Some(supervisor) = process else {
-            return if all { Ok(()) } else { Err(Error::NotRunning) };
-        };
-        if signal == libc::SIGKILL {
-            return kill(container, supervisor);
-        }
-        if container.cgroup().is_frozen() && !all && signal != libc::SIGSTOP {
-            // It is forwarded on `resume`.
-            return Ok(supervisor.signal(signal)?);
-        }
-        let order = if all { Order::SignalAll } else { Order::Signal };
-        match ask(container, order(signal), PATIENCE) {
-            Err(_) if supervisor.exits_within(KILL_GRACE)? => Ok(()),
-            outcome => outcome.map(drop),
-        }
-    }
-
-    fn exec(
-        &self,
-        container: &Container,
-        first: &ProcessHandle,
-        options: ExecOptions,
-    ) -> Result<Launched> {
-        exec::exec(container, first, options)
-    }
-
-    fn pause(&self, container: &Container) -> Result<()> {
-        freezer::pause(container)
-    }
-
-    fn resume(&self, container: &Container) -> Result<()> {
-        freezer::resume(container)
-    }
-
-    fn update(&self, container: &Container, change: &LinuxResources) -> Result<()> {
-        let now = container.spec().resources().cloned().unwrap_or_default();
-        let next = cgroup::merge(Some(&now), change);
-        let order = Order::Update(control::json(&limits::for_guest(change)?)?);
-        let apply = || ask(container, order, PATIENCE).map(drop);
-        let sandbox = sandbox_of(container)?;
-        refit(&sandbox, |roster| roster.enter(container, next), apply)
-    }
-
-    fn checkpoint(&self, container: &Container, image: &Path, leave_running: bool) -> Result<()> {
-        let verdict = if leave_running {
-            Verdict::RunOn
-        } else {
-            Verdict::Stop
-        };
-        checkpoint::save(container, image, verdict)
-    }
-
-    fn stats(&self, container: &Container) -> Result<Stats> {
-        if container.cgroup().is_frozen() {
-            return Ok(container.cgroup().stats());
-        }
-        match ask(container, Order::Stats, PATIENCE)?.0 {
-            Report::Stats(stats) => {
-                let stats: Stats = stats.parse().map_err(VmError::Agent)?;
-                Ok(stats.with_names(|name| tamed(name, MAX_NAME_CHARS)))
-            }
-            other => Err(other.out_of_turn().into()),
-        }
+        resize::refit(sandbox, change, apply)
     }
 
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
@@ -156,33 +51,33 @@ impl Backend for Vm {
         Ok(client.into_oom_events()?)
     }
 
-    fn clean_up(&self, container: &Container) -> Result<()> {
-        if container.sandbox_id().is_some() {
-            return match sandbox_of(container) {
-                Ok(sandbox) if sandbox.process()?.is_some() => refit(&sandbox, |_| (), || Ok(())),
-                _ => Ok(()),
-            };
-        }
-        checkpoint::sweep(container);
-        // A network namespace that was given by its path outlives the guest.
-        let entry = container.spec().namespace(LinuxNamespaceType::Network);
-        let Some(path) = entry.and_then(|entry| entry.path().as_deref()) else {
-            return Ok(());
+    fn make_room(&self, sandbox: &Container) -> Result<()> {
+        let size = resize::size_after(sandbox, Order::Size)?;
+        let add = |roster: &mut Roster| {
+            roster.copies_mib += size.ram_mib() + roster.disk_mib().unwrap_or(0);
         };
-        let remove = runtier_network::remove_filters;
-        Ok(Namespace::visit_if_present(
-            LinuxNamespaceType::Network,
-            path,
-            remove,
-        )?)
+        resize::refit(sandbox, add, || Ok(()))
+    }
+
+    fn lend(
+        &self,
+        folder: &mut LentFolder<'_>,
+        roster: &Roster,
+        generation: u64,
+    ) -> io::Result<Vec<OwnedFd>> {
+        let create = |part: Part| Ok(folder.create(part.name(generation))?.try_clone()?.into());
+        parts(roster).into_iter().map(create).collect()
+    }
+
+    fn collect(&self, _: &mut LentFolder<'_>, roster: &Roster, _: u64) -> io::Result<Vec<Part>> {
+        Ok(parts(roster))
     }
 }
 
-/// The guest is asked first, so that the last output arrives. It has no way to refuse.
-fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
-    let asked = ask(container, Order::Signal(libc::SIGKILL), KILL_GRACE);
-    if asked.is_ok() && supervisor.exits_within(KILL_GRACE)? {
-        return Ok(());
-    }
-    host_process::signal(container, Some(supervisor), libc::SIGKILL, true)
+fn parts(roster: &Roster) -> Vec<Part> {
+    let disk = roster.disk_mib().map(|_| Part::Disk);
+    [Part::State, Part::Memory]
+        .into_iter()
+        .chain(disk)
+        .collect()
 }

@@ -1,13 +1,12 @@
 //! Resizing a running guest as its containers and their limits change.
 
-use super::control::Order;
-use super::reach;
-use crate::model::{Result, Size, limits};
+use crate::backend::guest::control::{Order, PATIENCE, Report};
+use crate::backend::guest::rank_kernel;
+use crate::backend::guest::reach::ask;
+use crate::model::{Error, Result, Size, limits};
 use crate::state::roster::{FILE, folder};
 use crate::state::{Container, Roster};
 
-/// Makes the guest, and the host's cgroup around it, fit the roster after `change`. `apply` changes
-/// the limits inside, at the moment when there is room for both the old and the new.
 pub fn refit(
     sandbox: &Container,
     change: impl FnOnce(&mut Roster),
@@ -17,18 +16,20 @@ pub fn refit(
     let _lock = folder.lock()?;
     let mut roster = Roster::read(sandbox)?;
     change(&mut roster);
-    let size_after = |order| reach::size_after(sandbox, order);
-    let (now, mut wanted) = (size_after(Order::Size)?, roster.size());
+    let size_after = |order| size_after(sandbox, order);
+    let unsized_roster = || Error::file(folder.path().join(FILE), "it has no bounds");
+    let mut wanted = (roster.bounds.ok_or_else(unsized_roster)?).size_for(&roster.workloads());
+    let now = size_after(Order::Size)?;
     // A container without a limit may be using all that there is.
     if (roster.workloads().iter()).any(|one| limits::memory_mib(one).is_none()) {
         wanted = wanted.covering(now);
     }
 
-    rank_vmm(sandbox, &roster)?;
+    rank_kernel(sandbox, &roster)?;
     let own = &roster.limits_on_host();
     let set_host = |mut size: Size| {
         size.memory_mib += roster.copies_mib;
-        sandbox.cgroup().set_limits(&limits::for_host(own, size))
+        sandbox.cgroup().set_limits(&limits::for_vm_host(own, size))
     };
     let roomy = now.covering(wanted);
     folder.write_after(FILE, &roster, || {
@@ -44,16 +45,9 @@ pub fn refit(
     Ok(())
 }
 
-/// The VMM holds the members' memory. With a pause container's score, the host would kill other
-/// pods before it.
-fn rank_vmm(sandbox: &Container, roster: &Roster) -> Result<()> {
-    let (Some(score), Some(supervisor)) = (roster.oom_score(), sandbox.process_id()) else {
-        return Ok(());
-    };
-    let pids = sandbox.pids()?.into_iter();
-    for pid in pids.filter(|pid| *pid != supervisor.pid) {
-        // It may be an exec's proxy process that has just ended, or we may not lower scores.
-        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string());
+pub fn size_after(sandbox: &Container, order: Order) -> Result<Size> {
+    match ask(sandbox, order, PATIENCE)?.0 {
+        Report::Size(size) => Ok(size),
+        other => Err(other.out_of_turn().into()),
     }
-    Ok(())
 }

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use runtier_container::{Context, describe};
 use runtier_vmm::Unusable;
 
+use crate::backend::guest::host_problems;
 use crate::host::executable;
 use crate::model::{self, Config, Problem, Tier, VmConfig};
 
 const PROGRAM: &str = "runtier-vmm";
-const TUN: &str = "/dev/net/tun";
 
 /// All open, since the jail has no path to any of it.
 pub struct VmmFiles {
@@ -29,18 +29,7 @@ pub struct GuestFile {
 
 /// Why this host cannot run the tier; empty if it can.
 pub fn problems(config: &Config) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    if !rustix::process::geteuid().is_root() {
-        let cause = "only root can build a guest's jail and network";
-        problems.push(Problem::new("needs-root", cause, "Run as root."));
-    }
-    problems.extend(VmmFiles::open(&config.vm).err().unwrap_or_default());
-    if let Err(error) = std::fs::metadata(TUN) {
-        let cause = format!("cannot find {TUN}: {}", describe(&error));
-        let cure = "Load the module `tun`, or pass the device into this container.";
-        problems.push(Problem::new("tun-missing", cause, cure));
-    }
-    problems
+    host_problems(VmmFiles::open(&config.vm).err().unwrap_or_default())
 }
 
 impl VmmFiles {

@@ -41,8 +41,13 @@ impl Offers {
     /// It never waits for the VMM: if a few hundred offers lie unread, it fails with `WouldBlock`.
     pub fn offer(&self, port: u32) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        descriptors::send(&self.0, &port.to_le_bytes(), &[theirs.as_fd()])?;
-        Ok(ours)
+        self.offer_file(port, theirs.as_fd()).map(|()| ours)
+    }
+
+    /// Offers a descriptor that is there already.
+    pub fn offer_file(&self, port: u32, file: BorrowedFd<'_>) -> io::Result<()> {
+        descriptors::send(&self.0, &port.to_le_bytes(), &[file])?;
+        Ok(())
     }
 }
 

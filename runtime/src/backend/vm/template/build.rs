@@ -4,7 +4,7 @@ use std::path::Path;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, sys};
-use runtier_network::{Restraint, Uplink};
+use runtier_network::{Layer, Restraint, Uplink};
 use runtier_vmm::vsock::Offers;
 use runtier_vmm::{Controller, Image};
 use rustix::mount::{MountPropagationFlags, mount_change};
@@ -12,11 +12,12 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
-use crate::backend::vm::share;
-use crate::backend::vm::supervisor::{Origin, Sockets, power_on};
+use crate::backend::guest::share;
+use crate::backend::guest::supervisor::Sockets;
+use crate::backend::vm::power::{Origin, power_on};
 use crate::backend::vm::vmm_files::VmmFiles;
-use crate::model::vm_error::Result;
-use crate::model::{Size, VmConfig};
+use crate::model::guest_error::Result;
+use crate::model::{Size, Tier, VmConfig};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Failure {
@@ -77,15 +78,15 @@ impl TemplateBuilder<'_> {
             .action("tie the guest to the runtime")?;
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private).action("keep mounts from the host")?;
-        let (_uplink, _loopback, tap) = Uplink::open(Restraint::OwnSources)?;
+        let (_uplink, _loopback, tap) =
+            Uplink::open(Tier::Vm.name(), Layer::Ethernet, Restraint::OwnSources)?;
         share::enter(self.dir, &[])?;
         let sockets = Sockets {
             offers: Offers::pair().action("create a socket pair")?,
             tap,
-            disk: None,
         };
         let vmm_files = self.vmm_files.try_clone()?;
-        let (_vmm, _agent, hardware) = power_on(vmm_files, origin, sockets, size, drop)?;
+        let (_vmm, _agent, hardware) = power_on(vmm_files, origin, sockets, None, size, drop)?;
         Ok(work(hardware.controller()))
     }
 }

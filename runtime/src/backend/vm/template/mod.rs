@@ -9,10 +9,10 @@ use runtier_container::{Context, describe};
 use runtier_vmm::Image;
 use serde::Serialize;
 
-use super::supervisor::Origin;
+use super::power::Origin;
 use super::vmm_files::VmmFiles;
 use crate::host::host_size;
-use crate::model::{Bounds, Config, Error, LOCAL_TENANT, Result, Size, VmConfig, VmError};
+use crate::model::{Bounds, Config, Error, GuestError, LOCAL_TENANT, Result, Size, VmConfig};
 use build::{Failure, TemplateBuilder};
 use key::{Key, Platform};
 use store::{Entry, Store};
@@ -164,7 +164,7 @@ impl<'a> Templates<'a> {
             dir: &dir,
         };
         match builder.build(&draft)? {
-            Err(Failure::Start(reason)) => return Err(VmError::Reported(reason).into()),
+            Err(Failure::Start(reason)) => return Err(GuestError::Reported(reason).into()),
             Err(Failure::Save(reason)) => return Ok(Err(reason)),
             Ok(()) => {}
         }

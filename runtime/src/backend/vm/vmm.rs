@@ -1,0 +1,162 @@
+//! The VMM as the supervisor sees it: a child that is not to be believed.
+
+use std::convert::Infallible;
+use std::io::PipeWriter;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use runtier_container::channel::Channel;
+use runtier_container::{Child, Context, Exit, sys};
+use runtier_jail::{Ends, Greeting, Handover, Start, VERSION};
+use rustix::process::getpid;
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use super::vmm_files::{GuestFile, VmmFiles};
+use crate::backend::guest::supervisor::{Console, Death, LINE_CHARS, Monitor};
+use crate::backend::proxy::FAILURE;
+use crate::model::guest_error::{Error, Result, tamed};
+
+const NAMESPACES: i32 = libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS;
+const PANIC: &str = "Kernel panic - not syncing: ";
+/// How long a VMM whose guest has gone may take to say why.
+const LAST_WORDS_LIMIT: Duration = Duration::from_secs(10);
+
+/// Dropping it ends the guest.
+pub struct Vmm {
+    child: Child,
+    channel: Channel,
+    console: Console,
+}
+
+impl Vmm {
+    /// The caller must have one thread, and live in the root that `share::enter` builds.
+    pub fn start(files: VmmFiles, ends: Ends, start: Start) -> Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        let (reader, console) = std::io::pipe().action("create the console's pipe")?;
+        let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
+            let Err(error) = execute(&files.program, &theirs, &console);
+            let _ = theirs.send(&Greeting::Err(error.to_string()));
+            sys::exit(1);
+        };
+        drop((theirs, console));
+        let child = Child::adopt(pid)?;
+        let path = files.program.path.display();
+        let failed = |reason| Err(Error::Reported(reason));
+        match channel.receive::<Greeting>()?.map(|(greeting, _)| greeting) {
+            Some(Ok(VERSION)) => {}
+            Some(Ok(_)) => {
+                return failed(format!("{path} is of another release than this runtier"));
+            }
+            Some(Err(reason)) => return failed(reason),
+            None => {
+                return failed(format!(
+                    "{path} ended with status {}",
+                    child.wait()?.status()
+                ));
+            }
+        }
+        let handover = Handover {
+            supervisor: getpid().as_raw_pid().cast_unsigned(),
+            kernel_path: files.kernel.path,
+            kvm: files.kvm,
+            kernel: files.kernel.fd,
+            initrd: files.initrd.fd,
+            ends,
+            start,
+        };
+        handover.send(&channel)?;
+        Ok(Self {
+            child,
+            channel,
+            console: Console::read(reader)?,
+        })
+    }
+}
+
+impl Monitor for Vmm {
+    fn has_ended(&self) -> bool {
+        matches!(self.child.handle().has_exited(), Ok(true))
+    }
+
+    fn post_mortem(self: Box<Self>, symptom: Error) -> Death {
+        let handle = self.child.handle();
+        // A guest that stops closes its connections just before the VMM exits.
+        let closed = matches!(symptom, Error::Agent(runtier_protocol::Error::Closed));
+        let patience = LAST_WORDS_LIMIT * u32::from(closed);
+        let exit = match handle.exits_within(patience) {
+            Ok(true) => self.child.wait().ok(),
+            _ => {
+                drop(self.child);
+                None
+            }
+        };
+        let lines = self.console.finish();
+        let lines: Vec<&str> = lines.iter().map(String::as_str).collect();
+
+        let message = || Some(self.channel.receive::<Option<String>>().ok()??.0);
+        let said = std::iter::from_fn(message).take(2).flatten().next();
+        let (cause, status) = match (exit, said) {
+            (Some(Exit::Signal(signal)), _) => (
+                Error::Reported(format!("the VMM was killed by signal {signal}")),
+                Exit::Signal(signal).status(),
+            ),
+            (_, Some(mut reason)) => {
+                // Not every engine keeps a log.
+                reason.extend(cause_of_panic(&lines).map(|cause| format!(": {cause}")));
+                (Error::Reported(tamed(&reason, LINE_CHARS)), FAILURE)
+            }
+            (_, None) => (symptom, FAILURE),
+        };
+        Death { cause, status }
+    }
+}
+
+/// It gets no environment, no other descriptor and none of our memory, which has the spec.
+fn execute(program: &GuestFile, channel: &Channel, console: &PipeWriter) -> Result<Infallible> {
+    // If the VMM panics, its message joins the guest's last words.
+    dup2_stdin(channel)
+        .and_then(|()| dup2_stdout(console))
+        .and_then(|()| dup2_stderr(console))
+        .action("replace the standard descriptors")?;
+    sys::close_on_exec_from(3).action("close descriptors")?;
+    sys::reset_signals();
+    let error = sys::execute(Some(program.fd.as_fd()), c"", &[c"runtier-vmm".into()], &[]);
+    Ok(Err(error).with_action(|| {
+        format!(
+            "run {}, which must be linked statically",
+            program.path.display()
+        )
+    })?)
+}
+
+/// After an oops the panic says only "Fatal exception", so the oops and its place are added.
+fn cause_of_panic(console: &[&str]) -> Option<String> {
+    let after = |mark| (console.iter()).find_map(|line| Some(line.split_once(mark)?.1));
+    let cause = after(PANIC)?;
+    Some(match after("Oops: ").zip(after("RIP: ")) {
+        Some((oops, place)) => format!("{cause} ({oops}, at {place})"),
+        None => cause.to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oops_is_named_with_its_place() {
+        let console = [
+            "[ 1.0] Oops: int3: 0000 [#1] SMP",
+            "[ 1.0] RIP: 0010:schedule+0x5/0x90",
+            "[ 1.1] Kernel panic - not syncing: Fatal exception",
+        ];
+        let whole = "Fatal exception (int3: 0000 [#1] SMP, at 0010:schedule+0x5/0x90)";
+        assert_eq!(cause_of_panic(&console).unwrap(), whole);
+        assert_eq!(cause_of_panic(&console[1..]).unwrap(), "Fatal exception");
+        assert_eq!(cause_of_panic(&console[..2]), None);
+    }
+}

@@ -3,6 +3,7 @@
 mod figure;
 mod host;
 mod memory;
+mod network;
 mod oci;
 mod peers;
 mod race;

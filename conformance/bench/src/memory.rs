@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use crate::oci::Container;
+
 /// No stack or buffer of the VMM's is this large.
 const SMALLEST_GUEST_MAPPING_MIB: f64 = 8.0;
 const TEMPLATE_FILE: &str = "/memory";
@@ -9,10 +11,19 @@ const TEMPLATE_FILE: &str = "/memory";
 /// In MiB.
 #[derive(Debug, Default, PartialEq)]
 pub struct Footprint {
-    /// The proportional set size, without the guest's RAM.
+    /// The proportional set size.
+    pub pss: f64,
+    /// The same without the guest's RAM.
     pub overhead: f64,
     /// The pages that no other process maps, the guest's included.
     pub private: f64,
+}
+
+/// In MiB, and with all of a guest's memory. It waits for the sandboxes to settle.
+pub fn pss_of_each(sandboxes: &[Container]) -> Result<Vec<f64>> {
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let of = |sandbox: &Container| Ok(Footprint::of(&sandbox.cgroups_pids()?)?.pss);
+    sandboxes.iter().map(of).collect()
 }
 
 impl Footprint {
@@ -35,7 +46,10 @@ impl Footprint {
                 ["Size:", size, _] => {
                     is_guest |= may_be_guest && mib(size)? >= SMALLEST_GUEST_MAPPING_MIB;
                 }
-                ["Pss:", size, _] if !is_guest => self.overhead += mib(size)?,
+                ["Pss:", size, _] => {
+                    self.pss += mib(size)?;
+                    self.overhead += if is_guest { 0.0 } else { mib(size)? };
+                }
                 ["Private_Clean:" | "Private_Dirty:", size, _] => self.private += mib(size)?,
                 [range, access, ..] if !range.ends_with(':') => {
                     may_be_guest = access.starts_with("rw") && !line.ends_with("[heap]");
@@ -70,6 +84,6 @@ mod tests {
         ];
         let mut found = Footprint::default();
         found.add(&smaps.concat()).unwrap();
-        assert_eq!((found.overhead, found.private), (4.0, 3.0));
+        assert_eq!((found.pss, found.overhead, found.private), (9.0, 4.0, 3.0));
     }
 }

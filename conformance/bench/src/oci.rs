@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use crate::race::timed;
+use crate::shell::Shell;
 use crate::{host, peers};
 
 #[derive(Clone)]
@@ -102,9 +103,21 @@ impl Runtime {
 
     /// A container that runs, and does nothing.
     pub fn idle(&self) -> Result<Container> {
-        let container = self.container(&["/bin/sleep", "1000000"])?;
+        self.idle_with(|_| {})
+    }
+
+    pub fn idle_with(&self, change: impl FnOnce(&mut Value)) -> Result<Container> {
+        let container = self.container_with(&["/bin/sleep", "1000000"], change)?;
         container.time(container.run_command(&["--detach"]))?;
         Ok(container)
+    }
+
+    /// A container's shell, once it answers.
+    pub fn shell(&self, change: impl FnOnce(&mut Value)) -> Result<Shell> {
+        let container = self.container_with(&["/bin/sh"], change)?;
+        let mut shell = Shell::spawn(container.run_command(&[]), container)?;
+        shell.time("true")?;
+        Ok(shell)
     }
 }
 
@@ -148,6 +161,17 @@ impl Container {
     pub fn pids(&self) -> Result<Vec<u32>> {
         let listed = host::output(&mut self.command(&["ps", "--format", "json", &self.id]))?;
         Ok(serde_json::from_str(&listed)?)
+    }
+
+    /// Those in its cgroup, for a runtime whose `ps` looks inside the sandbox.
+    pub fn cgroups_pids(&self) -> Result<Vec<u32>> {
+        let folders = format!(
+            "/sys/fs/cgroup/runtier-{0} /sys/fs/cgroup/pids/runtier-{0}",
+            self.id
+        );
+        let script = format!("find {folders} -name cgroup.procs 2>/dev/null | xargs cat");
+        let listed = host::output(Command::new("sh").args(["-c", &script]))?;
+        Ok(listed.lines().flat_map(str::parse).collect())
     }
 
     /// The streams are files: a detached container would keep a pipe open, and a runtime may chown /dev/null.

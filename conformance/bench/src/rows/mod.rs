@@ -1,8 +1,10 @@
 //! What is measured.
 
 mod crowd;
+mod gvisor;
 mod policy;
 mod start;
+mod tiers;
 mod work;
 
 use std::path::Path;
@@ -20,11 +22,14 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 10] = [
+pub const ALL: [(&str, Measure, &[&str]); 13] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
     ("policy", policy::hardened, &[]),
+    ("gvisor", gvisor::measure, &["runsc"]),
+    ("tiers", tiers::without_kvm, &["runsc"]),
+    ("vm-tiers", tiers::vm, &[]),
     ("vm-start", start::vm, VMMS),
     ("vm-crowd", crowd::vms, &[]),
     ("vm-files", work::files, QEMU),

@@ -1,19 +1,18 @@
 //! Files and the network in a guest that is already up.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::figure::{Figure, Samples, Unit};
 use crate::host::{is_emulated, repeat, setting, sh};
+use crate::network::{join, plug, transfers};
 use crate::oci::Runtime;
 use crate::peers::qemu;
 use crate::race::Race;
 use crate::shell::Shell;
-use crate::stream;
 
 const OURS: &str = "runtier vm";
 const FILES: usize = 10_000;
@@ -22,10 +21,7 @@ const FILES_IN_A_FOLDER: usize = 50;
 const EMULATED_ROUNDS: usize = 15;
 
 fn our_shell(change: impl FnOnce(&mut Value)) -> Result<Shell> {
-    let container = Runtime::vm(OURS).container_with(&["/bin/sh"], change)?;
-    let mut shell = Shell::spawn(container.run_command(&[]), container)?;
-    shell.time("true")?;
-    Ok(shell)
+    Runtime::vm(OURS).shell(change)
 }
 
 fn against_qemu<const N: usize>(works: [String; N], samples: [Vec<Samples>; N]) -> Vec<Figure> {
@@ -108,7 +104,7 @@ pub fn tree() -> Result<Vec<Figure>> {
 }
 
 /// A clean checkout of files of 1 to 4 KiB, whose index still holds after it has been unpacked.
-fn pack_repository(count: usize) -> Result<()> {
+pub fn pack_repository(count: usize) -> Result<()> {
     for number in 0..count {
         let folder = format!("tree/{}", number / FILES_IN_A_FOLDER);
         let path = format!("{folder}/{number}.txt");
@@ -133,52 +129,19 @@ fn pack_repository(count: usize) -> Result<()> {
 
 pub fn network() -> Result<Vec<Figure>> {
     let mib = setting("TRANSFER", 256);
-    sh("ip netns add guest
-        ip link add veth0 type veth peer name eth0 netns guest
-        ip -n guest address add 10.0.0.2/24 dev eth0
-        ip -n guest link set eth0 up
-        ip -n guest link set lo up
-        ip address add 10.0.0.1/24 dev veth0
-        ip link set veth0 up
-        ip tuntap add tap0 mode tap
-        ip address add 10.0.1.1/24 dev tap0
+    let host = plug(0)?;
+    sh("ip tuntap add tap0 mode tap
+        ip address add 10.255.0.1/24 dev tap0
         ip link set tap0 up")?;
-    let ours = our_shell(|spec| {
-        let namespaces = spec["linux"]["namespaces"].as_array_mut();
-        for namespace in namespaces.into_iter().flatten() {
-            if namespace["type"] == "network" {
-                namespace["path"] = json!("/run/netns/guest");
-            }
-        }
-    });
+    let ours = our_shell(join(0));
     let theirs = qemu::shell(Some("tap0")).and_then(|mut shell| {
-        shell.time("ip address add 10.0.1.2/24 dev eth0 && ip link set eth0 up")?;
+        shell.time("ip address add 10.255.0.2/24 dev eth0 && ip link set eth0 up")?;
         Ok(shell)
     });
     let mut race = Race::default();
-    for (name, shell, host) in [(OURS, ours, "10.0.0.1"), (qemu::NAME, theirs, "10.0.1.1")] {
-        race.enter(name, shell, move |shell| {
-            Ok([
-                transfer(shell, host, "send", stream::receive, mib)?,
-                transfer(shell, host, "receive", stream::send, mib)?,
-            ])
-        });
+    for (name, shell, host) in [(OURS, ours, &*host), (qemu::NAME, theirs, "10.255.0.1")] {
+        race.enter(name, shell, move |shell| transfers(shell, host, mib));
     }
     let works = ["out of", "into"].map(|way| format!("TCP, {mib} MiB {way} the guest"));
     Ok(against_qemu(works, race.run(1, repeat(20, 5))?))
-}
-
-fn transfer(
-    shell: &mut Shell,
-    host: &str,
-    guest_end: &str,
-    host_end: fn(TcpStream, usize) -> Result<()>,
-    mib: usize,
-) -> Result<f64> {
-    let listener = TcpListener::bind((host, 0))?;
-    let script = format!("runtier-bench {guest_end} {} {mib}", listener.local_addr()?);
-    let server = std::thread::spawn(move || host_end(listener.accept()?.0, mib));
-    let elapsed = shell.time(&script)?;
-    server.join().expect("it does not panic")?;
-    Ok(elapsed)
 }

@@ -102,6 +102,13 @@ impl ProcessHandle {
         }
     }
 
+    /// Whether it will exit even in a frozen cgroup. A first thread may end before the others do.
+    pub fn is_past_freezing(&self) -> bool {
+        const THREADS: usize = 20;
+        let has_others = stat_field(self.pid.as_raw_pid(), THREADS).is_ok_and(|count| count > 1);
+        self.is_exiting() && !has_others
+    }
+
     /// Whether its first thread has begun to exit, which no freezer stops.
     pub fn is_exiting(&self) -> bool {
         const PF_EXITING: u64 = 0x4;

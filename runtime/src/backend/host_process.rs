@@ -42,3 +42,13 @@ pub fn signal(
     }
     Ok(())
 }
+
+/// Undoes it if the process `is_leaving`, since nobody could resume an exec in a container that has stopped.
+pub fn pause(container: &Container, is_leaving: fn(&ProcessHandle) -> bool) -> Result<()> {
+    container.cgroup().freeze()?;
+    if container.process()?.as_ref().is_none_or(is_leaving) {
+        container.cgroup().thaw()?;
+        return Err(Error::NotRunning);
+    }
+    Ok(())
+}

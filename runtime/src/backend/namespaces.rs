@@ -81,13 +81,7 @@ impl Backend for Namespaces {
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
-        container.cgroup().freeze()?;
-        // Nobody could resume an exec that is being set up in a container that has stopped.
-        if container.process()?.is_none_or(|it| it.is_past_freezing()) {
-            container.cgroup().thaw()?;
-            return Err(Error::NotRunning);
-        }
-        Ok(())
+        host_process::pause(container, ProcessHandle::is_past_freezing)
     }
 
     fn resume(&self, container: &Container) -> Result<()> {

@@ -4,11 +4,12 @@
 use std::fs;
 use std::path::PathBuf;
 
-use runtier_container::Context;
+use runtier_container::{Context, ProcessHandle};
 
 use super::control::{Order, PATIENCE};
 use super::reach::ask;
-use crate::model::{Error, Result};
+use crate::backend::host_process;
+use crate::model::Result;
 use crate::state::{Container, Roster};
 
 pub fn pause(container: &Container) -> Result<()> {
@@ -16,13 +17,8 @@ pub fn pause(container: &Container) -> Result<()> {
     if shares_guest {
         return freeze_in_guest(container);
     }
-    container.cgroup().freeze()?;
-    // Nobody could resume the proxy processes of a container that has stopped.
-    if container.process()?.is_none_or(|it| it.is_exiting()) {
-        container.cgroup().thaw()?;
-        return Err(Error::NotRunning);
-    }
-    Ok(())
+    // A supervisor's first thread never ends alone.
+    host_process::pause(container, ProcessHandle::is_exiting)
 }
 
 pub fn resume(container: &Container) -> Result<()> {

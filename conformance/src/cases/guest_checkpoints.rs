@@ -214,10 +214,15 @@ fn output_that_nobody_has_read_is_in_the_image(case: &Case) {
     shell.launch_with(Stdio::from(writer), |it| it).detached();
     drop(shell);
     case.runtime(&["start", &bundle.id]).succeeds();
+    let (file, blocked) = if has_vmm(case.subject) {
+        ("/proc/1/wchan", "pipe_write")
+    } else {
+        ("/proc/1/status", "(sleeping)")
+    };
     wait_until("every buffer on the way is full", || {
-        let waits = ["exec", &bundle.id, "cat", "/proc/1/status"];
+        let waits = ["exec", &bundle.id, "cat", file];
         let is_full = rustix::io::ioctl_fionread(&reader).unwrap() > 32 << 10;
-        is_full && case.runtime(&waits).succeeds().contains("(sleeping)")
+        is_full && case.runtime(&waits).succeeds().contains(blocked)
     });
     let save = ["checkpoint", "--image-path", &image, &bundle.id];
     case.runtime(&save).succeeds();

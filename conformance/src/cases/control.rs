@@ -4,10 +4,11 @@ use super::guest_size::fill;
 use crate::differences::{
     host_counts_oom_kills, statistics_have_memory_events, workload_is_visible_on_host,
 };
-use crate::harness::{Case, IDLE, Launch, cgroups, json, lines, parse, read};
+use crate::harness::{Case, IDLE, Launch, cgroups, json, lines, parse, read, wait_until};
 
 cases![
     paused_container_does_nothing_until_resumed,
+    exec_that_waits_for_a_resume_ends_with_the_container,
     ps_lists_host_pids_of_the_container,
     kill_all_reaches_every_process,
     update_changes_the_limits_that_the_workload_sees,
@@ -34,6 +35,24 @@ fn paused_container_does_nothing_until_resumed(case: &Case) {
     container.apply(&["pause"]).succeeds();
     container.apply(&["delete", "--force"]).succeeds();
     assert_eq!(container.exit_code(), 137);
+}
+
+fn exec_that_waits_for_a_resume_ends_with_the_container(case: &Case) {
+    for end in [&["kill", "ID", "KILL"], &["delete", "--force", "ID"]] {
+        let container = case.shell(IDLE).start();
+        let folder = cgroups::folder(&cgroups::path_of(container.pid, "freezer"), "freezer");
+        let count = || read(&format!("{folder}/cgroup.procs")).lines().count();
+        container.apply(&["pause"]).succeeds();
+        let before = count();
+        let exec = ["exec", "--ignore-paused", &container.id, "sleep", "1000"];
+        let exec = case.command(&exec).launch();
+        wait_until("the exec is frozen too", || count() > before);
+
+        let end = end.map(|word| if word == "ID" { &container.id } else { word });
+        case.runtime(&end).succeeds();
+        assert_ne!(exec.exit_code(), 0);
+        assert_eq!(container.exit_code(), 137);
+    }
 }
 
 fn ps_lists_host_pids_of_the_container(case: &Case) {

@@ -18,7 +18,7 @@ pub fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
             return Some(answer);
         }
         if started.elapsed() > deadline {
-            show_guests();
+            show_threads();
             return None;
         }
         let (shortest, longest) = (Duration::from_millis(2), Duration::from_millis(200));
@@ -26,16 +26,11 @@ pub fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     }
 }
 
-/// Tells a guest that spins from one that sleeps, and from a device that waits for the host.
-fn show_guests() {
+/// Tells what spins from what sleeps, and where that waits.
+fn show_threads() {
     let mut ps = Command::new("ps");
-    ps.args([
-        "-L",
-        "-C",
-        "runtier-vmm",
-        "-o",
-        "pid=,stat=,time=,wchan:24=,comm=",
-    ]);
+    let columns = "pid=,ppid=,stat=,time=,wchan:24=,comm=,args:100=";
+    ps.args(["-L", "-C", "runtier,runtier-vmm", "-o", columns]);
     if let Ok(Some(mut threads)) = ps.stdout(Stdio::piped()).spawn().map(|it| it.stdout) {
         let _ = io::copy(&mut threads, &mut io::stderr());
     }

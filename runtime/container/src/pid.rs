@@ -36,6 +36,14 @@ pub(crate) fn is_kernel_thread(pid: i32) -> bool {
     stat_field(pid, FLAGS).is_ok_and(|flags| flags & PF_KTHREAD != 0)
 }
 
+fn has_sigkill_pending(pid: i32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let pending = status.lines().find_map(|it| it.strip_prefix("ShdPnd:"));
+    let pending = pending.and_then(|it| u64::from_str_radix(it.trim(), 16).ok());
+    pending.is_some_and(|signals| signals >> (libc::SIGKILL - 1) & 1 != 0)
+}
+
 /// A process as it is stored: the start time tells it from a later one with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,17 +110,19 @@ impl ProcessHandle {
         }
     }
 
-    /// Whether it will exit even in a frozen cgroup. A first thread may end before the others do.
-    pub fn is_past_freezing(&self) -> bool {
-        const THREADS: usize = 20;
-        let has_others = stat_field(self.pid.as_raw_pid(), THREADS).is_ok_and(|count| count > 1);
-        self.is_exiting() && !has_others
-    }
-
-    /// Whether its first thread has begun to exit, which no freezer stops.
-    pub fn is_exiting(&self) -> bool {
+    /// Whether it will be gone even if it is frozen. Its first thread may end alone, which does not count.
+    pub fn is_leaving(&self) -> bool {
         const PF_EXITING: u64 = 0x4;
-        !stat_field(self.pid.as_raw_pid(), FLAGS).is_ok_and(|flags| flags & PF_EXITING == 0)
+        let pid = self.pid.as_raw_pid();
+        let is_exiting = |pid| !stat_field(pid, FLAGS).is_ok_and(|flags| flags & PF_EXITING == 0);
+        let all_threads_exit = || {
+            let threads = fs::read_dir(format!("/proc/{pid}/task"))
+                .into_iter()
+                .flatten();
+            let mut ids = threads.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+            ids.all(is_exiting)
+        };
+        has_sigkill_pending(pid) || is_exiting(pid) && all_threads_exit()
     }
 
     pub fn has_exited(&self) -> Result<bool> {
@@ -225,6 +235,19 @@ mod tests {
             ..me
         };
         assert!(earlier.open().unwrap().is_none());
+    }
+
+    #[test]
+    fn a_process_is_leaving_as_soon_as_it_is_killed() {
+        let mut child = std::process::Command::new("sleep")
+            .arg("1000")
+            .spawn()
+            .unwrap();
+        let handle = ProcessHandle::open(Pid::from_child(&child)).unwrap();
+        assert!(!handle.is_leaving());
+        child.kill().unwrap();
+        assert!(has_sigkill_pending(handle.pid().as_raw_pid()) && handle.is_leaving());
+        child.wait().unwrap();
     }
 
     #[test]

@@ -43,10 +43,10 @@ pub fn signal(
     Ok(())
 }
 
-/// Undoes it if the process `is_leaving`, since nobody could resume an exec in a container that has stopped.
-pub fn pause(container: &Container, is_leaving: fn(&ProcessHandle) -> bool) -> Result<()> {
+/// Undoes it if the process is leaving, since nobody could resume an exec in a container that has stopped.
+pub fn pause(container: &Container) -> Result<()> {
     container.cgroup().freeze()?;
-    if container.process()?.as_ref().is_none_or(is_leaving) {
+    if container.process()?.is_none_or(|it| it.is_leaving()) {
         container.cgroup().thaw()?;
         return Err(Error::NotRunning);
     }

@@ -81,7 +81,7 @@ impl Backend for Namespaces {
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
-        host_process::pause(container, ProcessHandle::is_past_freezing)
+        host_process::pause(container)
     }
 
     fn resume(&self, container: &Container) -> Result<()> {

@@ -39,7 +39,8 @@ pub fn delete(mut container: Container, force: bool) -> Result<()> {
 pub fn destroy(container: &Container, lock: Lock) -> Result<()> {
     kill_everything(container)?;
     // An `exec` takes no lock, so its process may enter the cgroup even now.
-    (container.cgroup()).remove_despite_latecomers(|| kill_others(container))?;
+    let evict = || kill_others(container).map(|()| container.cgroup().thaw_subtree());
+    container.cgroup().remove_despite_latecomers(evict)?;
     if let Err(error) = backend_of(container.tier()).clean_up(container) {
         log::warn!("{error}");
     }

@@ -77,7 +77,10 @@ impl Cgroup {
     }
 
     pub fn thaw(&self) -> Result<()> {
-        let dir = self.required_dir("freezer")?;
+        self.thaw_folder(self.required_dir("freezer")?)
+    }
+
+    pub(super) fn thaw_folder(&self, dir: &Path) -> Result<()> {
         if self.unified {
             write(dir, "cgroup.freeze", 0)
         } else {

@@ -46,15 +46,11 @@ impl Cgroup {
         signalled
     }
 
-    /// On v1 a frozen process does not die, and a container may have frozen its own sub-cgroups.
+    /// For a container that has been killed, which may have frozen its own sub-cgroups too. On v1 a
+    /// frozen process does not die. On v2 it does, but an `exec` on its way in is not killed with the rest.
     pub fn thaw_subtree(&self) {
-        for dir in self
-            .dir("freezer")
-            .filter(|_| !self.unified)
-            .map(subtree)
-            .unwrap_or_default()
-        {
-            let _ = write(&dir, "freezer.state", "THAWED");
+        for dir in self.dir("freezer").map(subtree).unwrap_or_default() {
+            let _ = self.thaw_folder(&dir);
         }
     }
 

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use runtier_container::{Context, ProcessHandle};
+use runtier_container::Context;
 
 use super::control::{Order, PATIENCE};
 use super::reach::ask;
@@ -17,8 +17,7 @@ pub fn pause(container: &Container) -> Result<()> {
     if shares_guest {
         return freeze_in_guest(container);
     }
-    // A supervisor's first thread never ends alone.
-    host_process::pause(container, ProcessHandle::is_exiting)
+    host_process::pause(container)
 }
 
 pub fn resume(container: &Container) -> Result<()> {

@@ -46,6 +46,32 @@ pub fn fork_into_cgroup(cgroup: BorrowedFd<'_>) -> io::Result<Option<Pid>> {
         .map(Pid::from_raw)
 }
 
+/// Runs `work` in a child that shares the caller's memory, and whatever else the `clone` flags name.
+/// The calling thread is suspended until the child exits, with what `work` returns, or executes a program.
+///
+/// # Safety
+/// The child must not exit, be killed or execute a program while it holds a lock, or has data half
+/// changed, that the caller's process will use.
+pub(crate) unsafe fn vfork(
+    flags: i32,
+    mut work: &mut dyn FnMut() -> i32,
+) -> rustix::io::Result<Pid> {
+    extern "C" fn enter(work: *mut libc::c_void) -> i32 {
+        // SAFETY: it points into the frame of the suspended caller.
+        unsafe { (*work.cast::<&mut dyn FnMut() -> i32>())() }
+    }
+    /// Far more than the frames of this function and of `clone`.
+    const IN_USE: usize = 4096;
+    let work = (&raw mut work).cast::<libc::c_void>();
+    let stack = work.map_addr(|here| (here - IN_USE) & !15);
+    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the thread does not run while the child has its thread-local storage and the free
+    // part of its stack.
+    let pid = unsafe { libc::clone(enter, stack, flags, work) };
+    let failure = || rustix::io::Errno::from_raw_os_error(nix::errno::Errno::last_raw());
+    Pid::from_raw(pid.max(0)).ok_or_else(failure)
+}
+
 /// Ends a forked child without running the destructors and exit handlers of its parent.
 pub fn exit(code: i32) -> ! {
     // SAFETY: _exit touches no memory.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::runtime::LinuxResources;
 use rustix::mount::{MountFlags, mount};
-use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{CGROUP_ROOT, Stats};
 use crate::{Context, Result};
@@ -14,7 +13,6 @@ use crate::{Context, Result};
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuacct", "memory", "pids"];
 
 /// One container's, in each hierarchy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroups(String);
 
 impl Cgroups {

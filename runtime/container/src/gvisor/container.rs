@@ -1,31 +1,30 @@
 //! Starting, freezing and signalling a container's processes.
 
-use std::borrow::Cow;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use oci_spec::runtime::{self, LinuxNamespaceType as Kind};
 
 use super::cgroup::Cgroups;
 use super::held_files::HeldFiles;
-use super::pid_namespace::PidNamespace;
+use super::pid_namespace::{Memory, PidNamespace};
 use super::process::{Process, send};
-use super::setup::{self, JOINED, Job, Plan};
+use super::setup::{JOINED, Job, Plan};
 use crate::channel::Channel;
 use crate::hooks::Subject;
 use crate::launch::inherit;
 use crate::pid::stat_word;
 use crate::process::Report;
 use crate::spec::SpecExt;
-use crate::{Confinement, Context, Error, Io, Result};
+use crate::{Confinement, Error, Io, Result};
 
 /// Fields of /proc/PID/stat.
 const STATE: usize = 3;
 const PARENT: usize = 4;
 
 pub struct Container {
-    plan: Plan,
+    plan: Arc<Plan>,
     pids: Rc<PidNamespace>,
     first: i32,
     /// To the first process, until it has been started.
@@ -48,16 +47,16 @@ impl Container {
     ) -> Result<(Self, Process)> {
         let pids = match holder(Kind::Pid) {
             Some(holder) => holder.pids.clone(),
-            None => PidNamespace::create(setup::live)?.into(),
+            None => PidNamespace::create()?.into(),
         };
         let mut container = Self {
-            plan: Plan {
+            plan: Arc::new(Plan {
                 id: subject.id.to_owned(),
                 bundle: subject.bundle.to_owned(),
                 spec: subject.spec.clone(),
                 confinement,
                 cgroups: Cgroups::create(name)?,
-            },
+            }),
             pids,
             first: 0,
             waiting: None,
@@ -97,9 +96,7 @@ impl Container {
     pub fn exec(&self, process: &runtime::Process, io: Io) -> Result<Process> {
         let process = inherit(process, self.plan.spec.first_process()?);
         let joins = JOINED.map(|kind| (kind, self.first));
-        let (process, channel) = self.launch(Some(process), joins.into(), io)?;
-        // Its end closes when it executes the program.
-        channel.receive::<Report>().map(|_| process)
+        Ok(self.launch(Some(process), joins.into(), io)?.0)
     }
 
     /// Answers the new process until it is ready.
@@ -109,15 +106,13 @@ impl Container {
         joins: Vec<(Kind, i32)>,
         io: Io,
     ) -> Result<(Process, Channel)> {
-        let plan = Cow::Borrowed(&self.plan);
-        let job = serde_json::to_vec(&Job { plan, exec, joins }).action("encode a job")?;
+        // The first process waits to be started.
+        let memory = exec.as_ref().map_or(Memory::Copied, |_| Memory::Shared);
+        let plan = self.plan.clone();
+        let job = Job { plan, exec, joins };
         let (channel, theirs) = Channel::pair()?;
-        let given: Vec<_> = [theirs.as_fd()]
-            .into_iter()
-            .chain(io.descriptors())
-            .collect();
-        let mut child = Process::fork(&self.pids, &job, &given)?;
-        drop((theirs, io));
+        let life = Box::new(move || job.live(&theirs, &io));
+        let mut child = Process::fork(&self.pids, memory, life)?;
         let reason = loop {
             match channel.receive()? {
                 Some((Report::Terminal, master)) => child.terminal = master,

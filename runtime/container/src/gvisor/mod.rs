@@ -4,6 +4,7 @@
 //! namespace. So mounts, cgroups and forking are done here with the older calls, and never on a
 //! host. The steps from the fork to the program are the common ones.
 
+mod arena;
 mod cgroup;
 mod container;
 mod held_files;
@@ -13,6 +14,7 @@ mod rootfs;
 mod setup;
 mod sysctl;
 
+pub use arena::Allocator;
 pub use cgroup::Cgroups;
 pub use container::Container;
 pub use process::Process;

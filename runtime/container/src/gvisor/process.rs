@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustix::io::{Errno, ioctl_fionread};
 
-use super::pid_namespace::PidNamespace;
+use super::pid_namespace::{Life, Memory, PidNamespace};
 use crate::{Context, Exit, Result, sys};
 
 /// It polls readable once it has exited.
@@ -20,12 +20,8 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn fork(
-        namespace: &Rc<PidNamespace>,
-        job: &[u8],
-        descriptors: &[BorrowedFd<'_>],
-    ) -> Result<Self> {
-        let (pid, status) = namespace.fork(job, descriptors)?;
+    pub(super) fn fork(namespace: &Rc<PidNamespace>, memory: Memory, life: Life) -> Result<Self> {
+        let (pid, status) = namespace.fork(memory, life)?;
         Ok(Self {
             pid,
             status,

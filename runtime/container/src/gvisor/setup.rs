@@ -1,15 +1,12 @@
 //! A new process, from its fork to its program.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
-use std::fs::File;
-use std::io::BufReader;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, Process, Spec};
 use rustix::process::{Pid, getpid};
-use serde::{Deserialize, Serialize};
 
 use super::cgroup::Cgroups;
 use super::{rootfs, sysctl};
@@ -24,7 +21,6 @@ use crate::{Confinement, Context, Io, Result, sys};
 /// Those that each process joins by itself. The network is the whole sandbox's.
 pub const JOINED: [Kind; 3] = [Kind::Ipc, Kind::Uts, Kind::Mount];
 
-#[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub id: String,
     pub bundle: PathBuf,
@@ -33,33 +29,22 @@ pub struct Plan {
     pub cgroups: Cgroups,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Job<'a> {
-    pub plan: Cow<'a, Plan>,
+pub struct Job {
+    pub plan: Arc<Plan>,
     /// Absent for the container's first process.
     pub exec: Option<Process>,
     /// Each namespace to join, with a process that is in it.
     pub joins: Vec<(Kind, i32)>,
 }
 
-/// The descriptors are the channel to the agent, and then input, output and errors.
-pub fn live(job: File, descriptors: Vec<OwnedFd>) -> i32 {
-    let Ok([parent, stdio @ ..]) = <[OwnedFd; 4]>::try_from(descriptors) else {
-        return 1;
-    };
-    let parent = Channel::from(parent);
-    let io = Io {
-        stdio: Some(stdio),
-        preserved: 0,
-    };
-    let job = serde_json::from_reader(BufReader::new(job)).action("read the new process's job");
-    let Err(error) = job.and_then(|job: Job<'_>| job.run(&parent, &io));
-    let _ = parent.send(&Report::Failed(error.to_string()));
-    // `io` must not be dropped, since its descriptors have been closed.
-    sys::exit(1)
-}
+impl Job {
+    /// For a child of the agent, which exits with the result and drops nothing.
+    pub fn live(&self, parent: &Channel, io: &Io) -> i32 {
+        let Err(error) = self.run(parent, io);
+        let _ = parent.send(&Report::Failed(error.to_string()));
+        1
+    }
 
-impl Job<'_> {
     fn run(&self, parent: &Channel, io: &Io) -> Result<Infallible> {
         let Plan { spec, cgroups, .. } = &*self.plan;
         let setup = Setup {
@@ -71,13 +56,13 @@ impl Job<'_> {
             confinement: &self.plan.confinement,
             parent,
         };
+        let keep: Vec<_> = io.descriptors().chain([parent.as_fd()]).collect();
+        // SAFETY: this forked child never returns to the owners of the others.
+        unsafe { sys::close_from(3, &keep) }.action("close descriptors")?;
         cgroups.enter()?;
         limits::set_oom_score(setup.process)?;
         limits::raise_ceilings(setup.process)?;
         self.join_namespaces()?;
-        let keep: Vec<_> = io.descriptors().chain([parent.as_fd()]).collect();
-        // SAFETY: this forked child never returns to the owners of the others.
-        unsafe { sys::close_from(3, &keep) }.action("close descriptors")?;
         setup.begin(io, false)?;
         if self.exec.is_none() {
             return self.plan.init(&setup);

@@ -39,6 +39,11 @@ impl Filter {
         self.flags & FLAG_NEW_LISTENER != 0
     }
 
+    /// Binds the calling thread to one of runtier's own, and leaves the speculation controls as they are.
+    pub fn load_own(program: &[u64]) -> std::io::Result<()> {
+        sys::seccomp_filter(program, FLAG_SPEC_ALLOW).map(drop)
+    }
+
     /// Binds the calling thread. Returns the listener, which closes on exec, if there is one.
     pub fn load(&self) -> Result<Option<RawFd>> {
         let listener = sys::seccomp_filter(&self.instructions, self.flags)

@@ -3,7 +3,7 @@
 //! A TCP connection to a port that only the guest listens on is accepted here, and joined to one
 //! that the guest makes. That is what `kubectl port-forward` needs.
 
-use std::io;
+use std::io::{self, PipeReader};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -25,15 +25,25 @@ struct Forwarded {
 }
 
 impl Loopback {
-    /// Serves until it fails. `dial` connects to an address in the guest.
-    pub fn forward(&self, dial: impl Fn(SocketAddr) -> Option<OwnedFd>) -> io::Result<()> {
+    /// Serves until it fails or `stop` is closed. `dial` connects to an address in the guest.
+    pub fn forward(
+        self,
+        stop: &PipeReader,
+        dial: impl Fn(SocketAddr) -> Option<OwnedFd>,
+    ) -> io::Result<()> {
         let (mut ports, mut buffer) = (Vec::<Forwarded>::new(), vec![0; MAX_PACKET]);
         loop {
-            let mut waits = vec![PollFd::new(&self.diverted, PollFlags::IN)];
+            let mut waits = vec![
+                PollFd::new(&self.diverted, PollFlags::IN),
+                PollFd::new(stop, PollFlags::IN),
+            ];
             waits.extend((ports.iter()).map(|port| PollFd::new(&port.listener, PollFlags::IN)));
             retry_on_intr(|| poll(&mut waits, None))?;
             let ready: Vec<_> = waits.iter().map(|it| !it.revents().is_empty()).collect();
-            let mut is_called = ready[1..].iter();
+            if ready[1] {
+                return Ok(());
+            }
+            let mut is_called = ready[2..].iter();
             ports.retain_mut(|port| is_called.next() != Some(&true) || port.accept(&dial));
             if !ready[0] {
                 continue;

@@ -10,6 +10,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use runtier_container::channel::Channel;
+use runtier_container::seccomp::assembler::Test::Equals;
+use runtier_container::seccomp::assembler::{
+    allow, fail, load_architecture, load_argument, load_number, when,
+};
+use runtier_container::seccomp::{AUDIT_ARCH_X86_64, Filter};
 use runtier_container::{Child, Context, Error, Result, sys};
 use runtier_network::{Settings, access_port};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -21,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bundle;
 use super::programs::Programs;
+use crate::backend::footprint::release_free_heap;
 
 const NAMESPACES: i32 = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWNET;
 
@@ -73,6 +79,7 @@ fn live(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: &Ends) -> 
     // runsc takes a namespace that has certain sysctls for the host's, and new kernels have them in all.
     mount("runtier", "/proc/sys/net/core", "tmpfs", flags, None)
         .action("hide sysctls from runsc")?;
+    skip_membarrier_registration().action("load a seccomp filter for runsc")?;
     bundle::enter(dir, programs)?;
 
     let gone = || Error::Refused("the supervisor has gone".into());
@@ -87,6 +94,7 @@ fn live(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: &Ends) -> 
     let sandbox = bundle::sandbox_pid().and_then(|pid| Pid::from_raw(pid.max(0)));
     let sandbox = sandbox.ok_or_else(|| Error::Refused("runsc started no sandbox".into()))?;
     let sandbox = Child::adopt(sandbox)?;
+    release_free_heap();
 
     loop {
         let waits = [sandbox.handle().as_fd(), ends.orders.as_fd()];
@@ -138,6 +146,17 @@ fn prepared(command: &mut Command) -> &mut Command {
             Ok(())
         })
     }
+}
+
+/// Each of runsc's processes registers for a barrier that only its KVM platform uses, and waits an
+/// RCU grace period for that: about 30 ms of a start. An error would make each print a warning.
+fn skip_membarrier_registration() -> std::io::Result<()> {
+    let is = |value: i64| Equals(value.try_into().expect("it is small"));
+    let command = is(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED.into());
+    let skip = [load_argument(0), when(command, fail(0))].concat();
+    let native = [load_number(), when(is(libc::SYS_membarrier), skip)].concat();
+    let native = when(Equals(AUDIT_ARCH_X86_64), native);
+    Filter::load_own(&[load_architecture(), native, allow()].concat())
 }
 
 fn high_descriptor() -> std::io::Result<OwnedFd> {

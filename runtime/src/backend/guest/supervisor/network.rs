@@ -1,6 +1,7 @@
 //! Keeps the guest's network like the namespace that the engine sees.
 
 use std::fs::File;
+use std::io::PipeWriter;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -30,6 +31,8 @@ pub struct Network {
     agent: Arc<Agent>,
     /// With what the guest was last told. Held while it is told, so that it hears things in order.
     uplink: Mutex<(Uplink, Option<Topology>)>,
+    /// Ports are forwarded for as long as this is open.
+    forwarding: Mutex<Option<PipeWriter>>,
 }
 
 impl Tapped {
@@ -47,16 +50,14 @@ impl Tapped {
     }
 
     pub fn connect(self, agent: Arc<Agent>) -> Result<Arc<Network>> {
-        match self.layer {
-            Layer::Ethernet => carry_packets(self.loopback, &agent)?,
-            Layer::Ip => {
-                let agent = agent.clone();
-                spawn_thread(move || self.loopback.forward(|address| dial(&agent, address)))?;
-            }
-        }
+        let forwarding = match self.layer {
+            Layer::Ethernet => carry_packets(self.loopback, &agent).map(|()| None)?,
+            Layer::Ip => Some(forward_ports(self.loopback, agent.clone())?),
+        };
         let network = Arc::new(Network {
             agent,
             uplink: Mutex::new((self.uplink, None)),
+            forwarding: Mutex::new(forwarding),
         });
         network.catch_up()?;
         let watcher = network.clone();
@@ -82,6 +83,8 @@ impl Network {
 
     /// For good: nothing follows the namespace afterwards.
     pub fn close(&self) {
+        // Its thread then waits for RCU to close a packet socket, while this one waits for the links.
+        lock(&self.forwarding).take();
         let held = lock(&self.uplink);
         held.0.close();
         std::mem::forget(held);
@@ -132,6 +135,12 @@ fn carry_packets(loopback: Loopback, agent: &Agent) -> Result<()> {
         spawn_thread(move || carry(&joint.0, &joint.1))?;
     }
     Ok(())
+}
+
+fn forward_ports(loopback: Loopback, agent: Arc<Agent>) -> Result<PipeWriter> {
+    let (stop, forwarding) = std::io::pipe().action("create a pipe")?;
+    spawn_thread(move || loopback.forward(&stop, |address| dial(&agent, address)))?;
+    Ok(forwarding)
 }
 
 fn dial(agent: &Agent, address: SocketAddr) -> Option<OwnedFd> {

@@ -30,7 +30,13 @@ impl Footprint {
     pub fn of(pids: &[u32]) -> Result<Self> {
         ensure!(!pids.is_empty(), "the sandbox has no process");
         let mut total = Self::default();
-        for pid in pids {
+        // gVisor has several processes in one address space, and each would show all of it.
+        let is_first = |(index, pid): &(usize, &u32)| {
+            !pids[..*index]
+                .iter()
+                .any(|other| share_memory(**pid, *other))
+        };
+        for (_, pid) in pids.iter().enumerate().filter(is_first) {
             total.add(&std::fs::read_to_string(format!("/proc/{pid}/smaps"))?)?;
         }
         Ok(total)
@@ -63,6 +69,12 @@ impl Footprint {
         }
         Ok(())
     }
+}
+
+fn share_memory(one: u32, other: u32) -> bool {
+    const KCMP_VM: libc::c_long = 1;
+    // SAFETY: no pointer is passed.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0_usize, 0_usize) == 0 }
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! Learning of OOM kills.
 
 use std::fs::File;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::inotify;
@@ -11,30 +12,29 @@ use super::files::write;
 use super::{Cgroup, stats};
 use crate::{Context, Result};
 
+const EVENTS: &str = "memory.events";
+
 /// Polls readable when the kernel may have killed a process of the cgroup for want of memory.
 #[derive(Debug)]
 pub struct OomWatch {
     events: OwnedFd,
     dir: PathBuf,
     /// The kills seen so far. v1 has no such count: there each event is one.
-    kills: Option<u64>,
+    kills: Option<Kills>,
+}
+
+/// Each is absent once its cgroup is.
+#[derive(Debug)]
+struct Kills {
+    own: Option<u64>,
+    with_siblings: Option<u64>,
 }
 
 impl Cgroup {
     pub fn watch_oom(&self) -> Result<OomWatch> {
         let dir = self.required_dir("memory")?.to_owned();
         if self.unified {
-            let events =
-                inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
-                    .action("watch for OOM kills")?;
-            inotify::add_watch(
-                &events,
-                dir.join("memory.events"),
-                inotify::WatchFlags::MODIFY,
-            )
-            .action("watch memory.events")?;
-            let kills = Some(kills_in(&dir));
-            return Ok(OomWatch { events, dir, kills });
+            return OomWatch::on_v2(dir);
         }
         let events = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .action("watch for OOM kills")?;
@@ -54,16 +54,33 @@ impl Cgroup {
 }
 
 impl OomWatch {
+    fn on_v2(dir: PathBuf) -> Result<Self> {
+        let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
+            .action("watch for OOM kills")?;
+        inotify::add_watch(&events, dir.join(EVENTS), inotify::WatchFlags::MODIFY)
+            .action("watch memory.events")?;
+        let kills = Some(Kills::of(&dir));
+        Ok(Self { events, dir, kills })
+    }
+
     /// Whether there has been an OOM kill since the last call.
     pub fn take(&mut self) -> bool {
-        let woken = rustix::io::read(&self.events, &mut [0_u8; 4096]).is_ok();
-        match &mut self.kills {
-            Some(seen) => {
-                let before = std::mem::replace(seen, kills_in(&self.dir).max(*seen));
-                *seen > before
-            }
+        let Some(seen) = &mut self.kills else {
+            let woken = rustix::io::read(&self.events, &mut [0_u8; 8]).is_ok();
             // The removal of the cgroup is an event too.
-            None => woken && self.dir.join("memory.oom_control").exists(),
+            return woken && self.dir.join("memory.oom_control").exists();
+        };
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut changes = inotify::Reader::new(&self.events, &mut buffer);
+        let mut has_changed = false;
+        while let Ok(change) = changes.next() {
+            has_changed |= change.events().contains(inotify::ReadFlags::MODIFY);
+        }
+        let before = std::mem::replace(seen, Kills::of(&self.dir));
+        match seen.own {
+            Some(own) => own > before.own.unwrap_or(0),
+            // systemd removes a cgroup as soon as it is empty, which may be before its count is read.
+            None => has_changed && seen.with_siblings > before.with_siblings,
         }
     }
 }
@@ -74,9 +91,40 @@ impl AsFd for OomWatch {
     }
 }
 
-fn kills_in(dir: &std::path::Path) -> u64 {
-    stats::table(dir, "memory.events")
-        .get("oom_kill")
-        .copied()
-        .unwrap_or(0)
+impl Kills {
+    fn of(dir: &Path) -> Self {
+        let count = |dir| stats::table(dir, EVENTS).get("oom_kill").copied();
+        Self {
+            with_siblings: dir.parent().and_then(count),
+            own: count(dir),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_kill_counts_after_its_cgroup_has_gone_but_a_siblings_does_not() {
+        for (own, sibling) in [(true, false), (false, true), (false, false)] {
+            let slice = tempfile::tempdir().unwrap();
+            let scope = slice.path().join("scope");
+            fs::create_dir(&scope).unwrap();
+            let count = |dir: &Path, kills: u8| {
+                fs::write(dir.join(EVENTS), format!("max 9\noom_kill {kills}\n")).unwrap();
+            };
+            count(slice.path(), 5);
+            count(&scope, 0);
+            let mut watch = OomWatch::on_v2(scope.clone()).unwrap();
+            if !sibling {
+                count(&scope, own.into());
+            }
+            count(slice.path(), 5 + u8::from(own || sibling));
+            fs::remove_dir_all(&scope).unwrap();
+            assert_eq!([watch.take(), watch.take()], [own, false]);
+        }
+    }
 }

@@ -30,6 +30,8 @@ cases![
     sockets_do_not_stop_a_restore_in_another_network,
     checkpoint_of_another_tier_is_refused,
     features_leave_out_what_is_refused,
+    execs_that_are_killed_on_their_way_in_harm_nothing,
+    execs_leave_nothing_in_the_agents_memory,
 ];
 
 /// The host's process that is gVisor's kernel.
@@ -312,4 +314,38 @@ fn features_leave_out_what_is_refused(case: &Case) {
     bundle
         .run()
         .fails_naming(&["cannot provide a time namespace"]);
+}
+
+/// Until it executes its program, an exec has the agent's memory.
+fn execs_that_are_killed_on_their_way_in_harm_nothing(case: &Case) {
+    let script =
+        "echo ready; until [ -e /stop ]; do kill -KILL -1; done 2>/dev/null; echo calm; cat";
+    let bundle = case.shell(script);
+    let container = bundle.start();
+    for _ in 0..30 {
+        let exec = ["exec", &container.id, "sleep", "1000"];
+        assert_ne!(case.command(&exec).launch().exit_code(), 0);
+    }
+    fs::write(bundle.in_root("/stop"), "").unwrap();
+    container.stdio.wait_for("calm\n");
+    assert_eq!(container.exec("echo alive").succeeds(), "alive\n");
+}
+
+fn execs_leave_nothing_in_the_agents_memory(case: &Case) {
+    let container = case.shell(IDLE).start();
+    let large = format!("LARGE={}", "x".repeat(100 << 10));
+    let free_kib_after = |execs: u32| -> u64 {
+        for _ in 0..execs {
+            case.runtime(&["exec", "--env", &large, &container.id, "true"])
+                .succeeds();
+        }
+        let free = container.exec("awk '/^MemFree/ { print $2 }' /proc/meminfo");
+        free.succeeds().trim().parse().unwrap()
+    };
+    let (before, after) = (free_kib_after(5), free_kib_after(100));
+    // One copy of each environment would be 10,000.
+    assert!(
+        before < after + 5000,
+        "{before} KiB were free, then {after}"
+    );
 }

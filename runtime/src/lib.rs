@@ -22,8 +22,8 @@ pub use backend::vm::{Template, Templates};
 pub use egress::{PolicyFile, apply_policy};
 pub use host::{executable, is_unprivileged, load_config, read_json, relay};
 pub use model::{
-    CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Choice, Config, CreateOptions, Error, ExecOptions,
-    Finding, GuestError, Problem, Result, Rule, State, Status, Tier,
+    CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, CheckpointOptions, Choice, Config, CreateOptions,
+    Error, ExecOptions, Finding, GuestError, Problem, Result, Rule, State, Status, Tier,
 };
 pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use runtier_container::Child;
 use runtier_container::spec::SpecExt;
+use runtier_container::{Child, criu};
 use runtier_runtime::lifecycle;
 use runtier_runtime::{Bundle, Container, CreateOptions};
 
@@ -39,7 +39,7 @@ impl Create {
         &self,
         globals: &Globals,
         detach: bool,
-        restore: Option<PathBuf>,
+        restore: Option<(PathBuf, criu::Options)>,
     ) -> Result<(Container, Child, Option<Attached>)> {
         let (config, floor) = globals.config_and_floor()?;
         let mut bundle = Bundle::load(&self.bundle)?;
@@ -47,6 +47,7 @@ impl Create {
         let (handover, io) =
             self.handover
                 .prepare(bundle.spec.first_process()?, detach, activated)?;
+        let (restore, criu) = restore.unzip();
         let options = CreateOptions {
             io,
             placement: globals.placement(),
@@ -55,6 +56,7 @@ impl Create {
             notify: notify::host_socket().is_some(),
             log: crate::logging::file(),
             restore,
+            criu: criu.unwrap_or_default(),
         };
         let (container, launched) = lifecycle::create(
             &globals.runtime()?,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use runtier_container::{Child, Exit};
+use runtier_container::{Child, Exit, criu};
 use runtier_runtime::Container;
 use runtier_runtime::lifecycle;
 use rustix::process::{getpid, set_child_subreaper};
@@ -29,7 +29,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self, globals: &Globals, restore: Option<PathBuf>) -> Result<i32> {
+    pub fn run(self, globals: &Globals, restore: Option<(PathBuf, criu::Options)>) -> Result<i32> {
         if !self.detach && !self.no_subreaper {
             set_child_subreaper(Some(getpid())).context("become a subreaper")?;
         }

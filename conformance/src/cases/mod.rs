@@ -15,6 +15,7 @@ mod confinement;
 mod consistency;
 mod control;
 mod crashes;
+mod criu;
 mod defences;
 mod devices;
 mod engine_specs;
@@ -104,6 +105,7 @@ pub fn all() -> Vec<Definition> {
         floor,
         check,
         check_run,
+        criu,
         guest_checkpoints,
         guest_faults,
         guest_jail,

@@ -7,6 +7,7 @@ pub mod bpf;
 pub mod cgroup;
 pub mod channel;
 mod confinement;
+pub mod criu;
 mod error;
 mod exec_fifo;
 pub mod gvisor;

@@ -3,6 +3,7 @@
 //! It changes nothing, so `explain` says just what `create` would do.
 
 mod bundle;
+pub mod criu_image;
 pub mod guest;
 mod image_volumes;
 mod membership;
@@ -27,6 +28,7 @@ use crate::hardened::{self, Hardening};
 use crate::host_rules::{self, Facts};
 use crate::model::{BackendKind, Choice, Config, Error, Finding, HardenedConfig, Result, Tier};
 use crate::state::{Checkpoint, Container, StateRoot};
+use criu_image::CriuImage;
 use place::Place;
 
 pub struct Request<'a> {
@@ -44,6 +46,8 @@ pub struct Admitted {
     pub policy: Option<Enforcement>,
     /// What a guest is to be restored from.
     pub checkpoint: Option<Checkpoint>,
+    /// The same for a container on the host's kernel.
+    pub criu_image: Option<CriuImage>,
     hardening: Option<Hardening>,
     /// What an isolated container is judged against once more, when it has been built.
     judged: Option<(Facts, HardenedConfig)>,
@@ -55,9 +59,14 @@ impl Request<'_> {
     pub fn admit(&self, bundle: &mut Bundle, floor: Choice) -> Result<(Choice, Result<Admitted>)> {
         let identity = Identity::of(self.id, &bundle.dir, &bundle.spec);
         let mut place = Place::of(&mut bundle.spec, floor, self.root, self.config)?;
-        let image = self.restore.filter(|_| place.choice.tier.can_be_saved());
-        let checkpoint = (image.map(|dir| Checkpoint::read(dir, place.choice.tier))).transpose()?;
-        let saved = checkpoint.as_ref().map(|it| it.manifest.policy.clone());
+        let tier = place.choice.tier;
+        let (checkpoint, criu_image) = match self.restore {
+            None => (None, None),
+            Some(dir) if tier.has_own_kernel() => (Some(Checkpoint::read(dir, tier)?), None),
+            Some(dir) => (None, Some(CriuImage::read(dir, tier)?)),
+        };
+        let saved = (checkpoint.as_ref().map(|it| it.manifest.policy.clone()))
+            .or(criu_image.as_ref().map(CriuImage::policy));
         let policy = policy::choose(
             &bundle.spec,
             identity,
@@ -71,6 +80,7 @@ impl Request<'_> {
             role: place.role,
             policy,
             checkpoint,
+            criu_image,
             hardening: None,
             judged: None,
         };
@@ -88,9 +98,6 @@ impl Request<'_> {
             admitted.hardening = judge(tier, &mut bundle.spec, &facts, &config.hardened)
                 .map_err(|refusals| Error::refused(tier, refusals))?;
             admitted.judged = Some((facts, config.hardened.clone()));
-        }
-        if self.restore.is_some() && !tier.can_be_saved() {
-            return Err(Error::NoCheckpoints(tier));
         }
         match tier.backend() {
             BackendKind::Namespaces => {}

@@ -10,7 +10,6 @@ mod proxy;
 pub mod vm;
 
 use std::os::fd::AsFd;
-use std::path::Path;
 
 use oci_spec::runtime::LinuxResources;
 use runtier_container::cgroup::{OomWatch, Stats};
@@ -19,7 +18,9 @@ use rustix::process::Pid;
 
 use crate::admission::Admitted;
 use crate::egress::Sealed;
-use crate::model::{Config, CreateOptions, ExecOptions, Problem, Result, Status};
+use crate::model::{
+    CheckpointOptions, Config, CreateOptions, ExecOptions, Problem, Result, Status,
+};
 use crate::state::Container;
 
 /// Polls readable when the workload may have suffered an OOM kill.
@@ -114,7 +115,7 @@ pub trait Backend {
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>>;
 
     /// The container is running or paused. Unless it is left so, its process then exits.
-    fn checkpoint(&self, container: &Container, image: &Path, leave_running: bool) -> Result<()>;
+    fn checkpoint(&self, container: &Container, options: &CheckpointOptions) -> Result<()>;
 
     /// Undoes what was done outside the folder and the cgroup, once every process has gone.
     fn clean_up(&self, container: &Container) -> Result<()>;

@@ -1,14 +1,14 @@
 //! The back end of the tiers that share the host's kernel.
 
-use std::path::Path;
-
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::cgroup::Stats;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Create, Exec, Init, Launched, ProcessHandle};
 
 use super::{Backend, Creation, OomEvents, Spawned, host_process};
-use crate::model::{Config, CreateOptions, Error, ExecOptions, Problem, Result, Status};
+use crate::model::{
+    CheckpointOptions, Config, CreateOptions, Error, ExecOptions, Problem, Result, Status,
+};
 use crate::state::Container;
 
 pub struct Namespaces;
@@ -20,6 +20,9 @@ impl Backend for Namespaces {
 
     fn spawn<'a>(&'a self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
         let planned = creation.container;
+        if let Some(image) = &creation.admitted.criu_image {
+            return Err(Error::file(&image.dir, "it cannot be restored"));
+        }
         if planned.cgroup().hierarchies().is_empty()
             && !planned.spec().creates_namespace(LinuxNamespaceType::Pid)
         {
@@ -92,8 +95,11 @@ impl Backend for Namespaces {
         Ok(container.cgroup().set_limits(change)?)
     }
 
-    fn checkpoint(&self, container: &Container, _: &Path, _: bool) -> Result<()> {
-        Err(Error::NoCheckpoints(container.tier()))
+    fn checkpoint(&self, container: &Container, _: &CheckpointOptions) -> Result<()> {
+        Err(Error::Checkpoint(format!(
+            "checkpoint and restore need the gvisor or the vm tier, and this container has the {} tier",
+            container.tier()
+        )))
     }
 
     fn stats(&self, container: &Container) -> Result<Stats> {

@@ -1,14 +1,12 @@
 //! What can be done to a live container.
 
-use std::path::Path;
-
 use runtier_audit::Event;
 use runtier_container::cgroup::Stats;
 
 use super::backends::backend_of;
 use super::status::settled_status;
 use crate::backend::OomEvents;
-use crate::model::{Error, Result, Status};
+use crate::model::{CheckpointOptions, Error, Result, Status};
 use crate::state::Container;
 
 /// Signals the first process. With `all`, it signals every process, and a stopped container is no error.
@@ -39,9 +37,9 @@ pub fn resume(container: &mut Container) -> Result<()> {
     }
 }
 
-/// Saves the container to the folder `image`. Unless it is left running, its process then exits
+/// Saves the container to a folder. Unless it is left running, its process then exits
 /// with status 137. After a failure it runs on.
-pub fn checkpoint(container: &mut Container, image: &Path, leave_running: bool) -> Result<()> {
+pub fn checkpoint(container: &mut Container, options: &CheckpointOptions) -> Result<()> {
     let _lock = container.lock()?;
     match settled_status(container)? {
         // A restore would thaw it, and never start it.
@@ -50,7 +48,7 @@ pub fn checkpoint(container: &mut Container, image: &Path, leave_running: bool) 
         )),
         Status::Running | Status::Paused => {
             container.audit(&Event::Checkpoint)?;
-            backend_of(container.tier()).checkpoint(container, image, leave_running)
+            backend_of(container.tier()).checkpoint(container, options)
         }
         other => Err(Error::WrongState(format!(
             "cannot checkpoint a {other} container"

@@ -39,10 +39,9 @@ pub enum Error {
     /// The container cannot have the policy that it names, or that its network has.
     #[error("{0}")]
     Policy(String),
-    #[error(
-        "checkpoint and restore need the gvisor or the vm tier, and this container has the {0} tier"
-    )]
-    NoCheckpoints(Tier),
+    /// The container cannot be saved or restored in the way that was asked for.
+    #[error("{0}")]
+    Checkpoint(String),
     /// The tier cannot run on this host. No other tier stands in for it.
     #[error("the {tier} tier is not available: {cause}. {cure}")]
     Unavailable {

@@ -22,7 +22,7 @@ pub use config::{Config, HardenedConfig, VmConfig};
 pub use error::{Error, Problem, Result};
 pub use guest_error::Error as GuestError;
 pub use layout::Layout;
-pub use options::{CreateOptions, ExecOptions};
+pub use options::{CheckpointOptions, CreateOptions, ExecOptions};
 pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim};
 pub use rule::{Finding, Rule};
 pub use size::Size;

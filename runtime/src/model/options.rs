@@ -1,11 +1,12 @@
-//! What a caller says about a new container or process.
+//! What a caller says about a new container, a new process or a checkpoint.
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use oci_spec::runtime::Process;
-use runtier_container::Io;
 use runtier_container::cgroup::Placement;
+use runtier_container::{Io, criu};
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
 pub struct CreateOptions {
@@ -19,6 +20,15 @@ pub struct CreateOptions {
     pub log: Option<BorrowedFd<'static>>,
     /// A checkpoint's folder. Its processes take the place of the spec's, and `start` lets them go on.
     pub restore: Option<PathBuf>,
+    /// For a restore on the host's kernel.
+    pub criu: criu::Options,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CheckpointOptions {
+    pub image: PathBuf,
+    pub leave_running: bool,
+    pub criu: criu::Options,
 }
 
 #[derive(Debug)]

@@ -45,7 +45,6 @@ struct Row {
     backend: BackendKind,
     isolates: bool,
     has_own_kernel: bool,
-    can_be_saved: bool,
     has_templates: bool,
     lacks_namespaces: &'static [Kind],
 }
@@ -60,7 +59,6 @@ impl Tier {
                 backend: BackendKind::Namespaces,
                 isolates: false,
                 has_own_kernel: false,
-                can_be_saved: false,
                 has_templates: false,
                 lacks_namespaces: &[],
             },
@@ -69,7 +67,6 @@ impl Tier {
                 backend: BackendKind::Namespaces,
                 isolates: true,
                 has_own_kernel: false,
-                can_be_saved: false,
                 has_templates: false,
                 lacks_namespaces: &[],
             },
@@ -78,7 +75,6 @@ impl Tier {
                 backend: BackendKind::Gvisor,
                 isolates: true,
                 has_own_kernel: true,
-                can_be_saved: true,
                 has_templates: false,
                 // No exec could join the first, and gVisor has none of the second.
                 lacks_namespaces: &[Kind::User, Kind::Time],
@@ -88,7 +84,6 @@ impl Tier {
                 backend: BackendKind::Vm,
                 isolates: true,
                 has_own_kernel: true,
-                can_be_saved: true,
                 has_templates: true,
                 lacks_namespaces: &[],
             },
@@ -111,10 +106,6 @@ impl Tier {
     /// If so, the process that the engine sees is a proxy, and a pod's containers share that kernel.
     pub fn has_own_kernel(self) -> bool {
         self.row().has_own_kernel
-    }
-
-    pub fn can_be_saved(self) -> bool {
-        self.row().can_be_saved
     }
 
     pub fn has_templates(self) -> bool {

@@ -3,14 +3,15 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Linux, LinuxIdMapping, Process, Spec};
 use runtier_container::channel::Channel;
 use runtier_container::spec::SpecExt;
 use runtier_runtime::lifecycle;
-use runtier_runtime::{Bundle, CreateOptions, ExecOptions, Io, Launched, Placement, StateRoot};
+use runtier_runtime::{
+    Bundle, CheckpointOptions, CreateOptions, ExecOptions, Io, Launched, Placement, StateRoot,
+};
 use rustix::fs::{FileType, fstat};
 
 use super::{Creation, Job, Report, Subject};
@@ -41,10 +42,7 @@ pub fn assist(flags: &Flags) -> Result<()> {
         Job::Create(creation) => helper.create(creation),
         Job::Exec(process) => helper.exec(*process),
         Job::Start => helper.start(),
-        Job::Checkpoint {
-            image,
-            leave_running,
-        } => helper.checkpoint(&image, leave_running),
+        Job::Checkpoint(options) => helper.checkpoint(&options),
         Job::Delete => helper.delete(),
     };
     let report = outcome.map_or_else(|error| failure(&error), |()| Report::Done);
@@ -54,11 +52,7 @@ pub fn assist(flags: &Flags) -> Result<()> {
 }
 
 fn failure(error: &anyhow::Error) -> Report {
-    let reason = format!("{error:#}").chars().take(MAX_REASON).collect();
-    match error.downcast_ref() {
-        Some(runtier_runtime::Error::NoCheckpoints(_)) => Report::Unsupported(reason),
-        _ => Report::Failed(reason),
-    }
+    Report::Failed(format!("{error:#}").chars().take(MAX_REASON).collect())
 }
 
 fn receive_descriptor(server: &Channel) -> Result<OwnedFd> {
@@ -130,9 +124,9 @@ impl Helper {
         Ok(lifecycle::start(&mut self.runtime.load(&self.subject.id)?)?)
     }
 
-    fn checkpoint(&self, image: &Path, leave_running: bool) -> Result<()> {
+    fn checkpoint(&self, options: &CheckpointOptions) -> Result<()> {
         let mut container = self.runtime.load(&self.subject.id)?;
-        Ok(lifecycle::checkpoint(&mut container, image, leave_running)?)
+        Ok(lifecycle::checkpoint(&mut container, options)?)
     }
 
     fn delete(&self) -> Result<()> {

@@ -13,17 +13,15 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
-use containerd_shim_protos::ttrpc::Code;
 use oci_spec::runtime::Process;
 use runtier_container::channel::Channel;
-use runtier_runtime::Tier;
+use runtier_runtime::{CheckpointOptions, Tier};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 pub use jobs::assist;
 
-use crate::error::coded;
 use crate::options::Options;
 use crate::reaper::{self, Child};
 use crate::rootfs::Mount;
@@ -43,7 +41,7 @@ pub enum Job {
     Create(Creation),
     Exec(Box<Process>),
     Start,
-    Checkpoint { image: PathBuf, leave_running: bool },
+    Checkpoint(Box<CheckpointOptions>),
     Delete,
 }
 
@@ -63,7 +61,6 @@ enum Report {
     Launched(i32),
     Done,
     Failed(String),
-    Unsupported(String),
 }
 
 pub struct Launched {
@@ -134,9 +131,6 @@ fn follow(channel: &Channel, helper: &Child) -> Result<Option<Launched>> {
                 return Ok(Some(Launched { child, terminal }));
             }
             Some((Report::Done, _)) => return Ok(None),
-            Some((Report::Unsupported(reason), _)) => {
-                return Err(coded(Code::UNIMPLEMENTED, reason));
-            }
             Some((Report::Failed(reason), _)) => return Err(anyhow!(reason)),
             None => bail!(
                 "the shim's helper ended with status {}",

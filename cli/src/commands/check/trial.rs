@@ -61,7 +61,7 @@ impl<'a> Trial<'a> {
             self.step("exec", Self::exec);
             let is_reached = self.step("network", Self::ask);
             self.step("pause", Self::pause);
-            if self.tier.can_be_saved() {
+            if self.tier.has_own_kernel() {
                 self.step("checkpoint", |trial| {
                     trial.command(&["checkpoint"])?;
                     trial.command(&["restore", "--detach"])?;

@@ -21,7 +21,6 @@ pub mod share;
 pub mod supervisor;
 mod view;
 
-use std::path::Path;
 use std::time::Duration;
 
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
@@ -36,7 +35,8 @@ use super::{Backend, Creation, OomEvents, Spawned, host_process};
 use crate::admission::Role;
 use crate::model::guest_error::tamed;
 use crate::model::{
-    Config, CreateOptions, Error, ExecOptions, GuestError, Problem, Result, Status, limits,
+    CheckpointOptions, Config, CreateOptions, Error, ExecOptions, GuestError, Problem, Result,
+    Status, limits,
 };
 use crate::state::Container;
 use control::{Order, PATIENCE, Report, Verdict};
@@ -131,13 +131,18 @@ impl<K: GuestKind> Backend for Guests<K> {
         (self.0).refit(&sandbox, |roster| roster.enter(container, next), apply)
     }
 
-    fn checkpoint(&self, container: &Container, image: &Path, leave_running: bool) -> Result<()> {
-        let verdict = if leave_running {
+    fn checkpoint(&self, container: &Container, options: &CheckpointOptions) -> Result<()> {
+        if let Some(flag) = options.criu.stepwise_flag() {
+            return Err(Error::Checkpoint(format!(
+                "{flag} is not supported: a checkpoint is written whole, in one step"
+            )));
+        }
+        let verdict = if options.leave_running {
             Verdict::RunOn
         } else {
             Verdict::Stop
         };
-        checkpoint::save(&self.0, container, image, verdict)
+        checkpoint::save(&self.0, container, &options.image, verdict)
     }
 
     fn stats(&self, container: &Container) -> Result<Stats> {

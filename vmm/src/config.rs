@@ -64,6 +64,8 @@ pub struct Resources {
     pub disk: Option<OwnedFd>,
     /// The VMM's half of [`Controller::pair`](crate::Controller::pair).
     pub control: OwnedFd,
+    /// `/proc/self/pagemap`, opened by this very process.
+    pub pagemap: OwnedFd,
 }
 
 #[cfg(test)]

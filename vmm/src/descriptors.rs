@@ -10,9 +10,9 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(2));
+const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(3));
 
-/// Sends up to two descriptors, and never waits.
+/// Sends up to three descriptors, and never waits.
 pub fn send(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
     let mut control = SendAncillaryBuffer::new(&mut space);

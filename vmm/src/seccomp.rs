@@ -45,12 +45,11 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_shutdown,
     libc::SYS_write,
     libc::SYS_pwritev2,
-    // Saving: to find the pages that were touched, and to write an image.
+    // Saving: to find the pages that were written to, and to write an image.
     libc::SYS_ftruncate,
-    libc::SYS_mincore,
+    libc::SYS_pread64,
     libc::SYS_pwrite64,
     libc::SYS_statx,
-    libc::SYS_sysinfo,
     // The allocator, and guest memory.
     libc::SYS_brk,
     libc::SYS_madvise,

@@ -1,6 +1,7 @@
 //! The entry point: from a descriptor chain to a reply in guest memory.
 
 use std::io::{Read, Write};
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
 use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
@@ -44,7 +45,25 @@ impl FileServer {
     /// succeeds. `out` is not flushed.
     pub fn save(&self, out: &mut dyn Write) -> Result<(), Error> {
         // The decoder keeps only the protocol's version, which changes none of our replies.
-        self.share.save(out)
+        self.share.save(out, None)
+    }
+
+    /// Like [`Self::save`], for a guest that is to wake on the very same files. Returns the
+    /// descriptors that have to stay open until [`Self::wake`].
+    pub fn suspend(&self, out: &mut dyn Write) -> Result<Vec<RawFd>, Error> {
+        let mut kept = Vec::new();
+        self.share.save(out, Some(&mut kept)).map(|()| kept)
+    }
+
+    /// Like [`Self::restore`], after [`Self::suspend`].
+    pub fn wake(files: HostFiles, input: &mut dyn Read, kept: Vec<OwnedFd>) -> Result<Self, Error> {
+        let server = Self::new(files)?;
+        server.share.restore(input, Some(kept)).map(|()| server)
+    }
+
+    /// Lets go of the guest's locks, so that a copy of it can have them, or takes them again.
+    pub fn set_locks_held(&self, are_held: bool) -> std::io::Result<()> {
+        Ok(self.share.set_locks_held(are_held)?)
     }
 
     /// Like [`Self::new`], but carries on from a saved state, on the same files or a copy.
@@ -55,7 +74,7 @@ impl FileServer {
     }
 
     pub(crate) fn restored(self, input: &mut dyn Read) -> Result<Self, Error> {
-        self.share.restore(input).map(|()| self)
+        self.share.restore(input, None).map(|()| self)
     }
 
     /// Carries out the request in `chain` and returns the length of the reply, which is zero

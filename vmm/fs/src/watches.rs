@@ -147,6 +147,15 @@ impl Watches {
         Ok(())
     }
 
+    pub fn nodes(&self) -> Vec<NodeId> {
+        lock(&self.state).watches.keys().copied().collect()
+    }
+
+    /// Tells every watcher that it has missed events.
+    pub fn report_overflow(&self) {
+        lock(&self.state).queue(Place::default(), ReadFlags::QUEUE_OVERFLOW, 0);
+    }
+
     pub fn remove(&self, id: NodeId) {
         self.remove_from(&mut lock(&self.state), id);
     }

@@ -11,13 +11,13 @@ use runtier_container::channel::Channel;
 use runtier_container::rootfs::{Root, clone_tree};
 use runtier_container::{CapabilitySets, Context, Result};
 use runtier_jail::SHARE;
-use rustix::fs::{CWD, inotify};
+use rustix::fs::{CWD, FileType, Mode, OFlags, SealFlags, fcntl_get_seals, fstat, inotify, open};
 use rustix::io::Errno;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
 };
 use rustix::process::{self, DumpableBehavior, Signal, Uid};
-use rustix::thread::set_thread_res_uid;
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_res_uid};
 
 /// Account managers leave the ids from here on alone, because some programs take them for negative.
 const FIRST_UNUSED_UID: u32 = 1 << 31;
@@ -54,15 +54,33 @@ pub fn part_from_supervisor(supervisor: &Channel) -> Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).action("forbid core dumps")
 }
 
-/// `/proc/self/fd` as a mount of its own, so that `..` does not lead to `/proc/self/mem`.
-pub fn open_own_descriptors() -> Result<OwnedFd> {
+/// `/proc/self/fd` as a mount of its own, so that `..` does not lead to `/proc/self/mem`, and `/proc/self/pagemap`.
+pub fn open_own_files(oom_score: Option<i32>) -> Result<[OwnedFd; 2]> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     // Any folder serves for a moment, once mounts only come from the supervisor and none go back.
     let opened = mount_change("/", MountPropagationFlags::DOWNSTREAM)
         .and_then(|()| mount("proc", SHARE, "proc", flags, c"subset=pid"))
+        .inspect(|()| oom_score.into_iter().for_each(set_oom_score))
         .and_then(|()| clone_tree(CWD, format!("{SHARE}/self/fd"), false))
-        .and_then(|fd| unmount(SHARE, UnmountFlags::DETACH).map(|()| fd));
-    opened.action("open /proc/self/fd")
+        .and_then(|fd| Ok([fd, open_pagemap()?]))
+        .and_then(|files| unmount(SHARE, UnmountFlags::DETACH).map(|()| files));
+    opened.action("open files of /proc/self")
+}
+
+fn set_oom_score(score: i32) {
+    // We may not be allowed to lower it.
+    let _ = std::fs::write(format!("{SHARE}/self/oom_score_adj"), score.to_string());
+}
+
+/// Opened with `CAP_SYS_ADMIN`, it would show where each page is in the host's RAM.
+fn open_pagemap() -> rustix::io::Result<OwnedFd> {
+    let all = capabilities(None)?;
+    let mut fewer = all;
+    fewer.effective.remove(CapabilitySet::SYS_ADMIN);
+    set_capabilities(None, fewer)?;
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let opened = open(format!("{SHARE}/self/pagemap"), flags, Mode::empty());
+    set_capabilities(None, all).and(opened)
 }
 
 pub fn drop_capabilities() -> Result<()> {
@@ -79,8 +97,9 @@ pub fn drop_capabilities() -> Result<()> {
     Ok(())
 }
 
-/// Landlock, as far as the host has it.
-pub fn restrict_to(share: Root) -> Result<(), RulesetError> {
+/// Landlock, as far as the host has it. The files that a suspended guest has `kept` open are on the
+/// mounts of an earlier VMM, which lead nowhere.
+pub fn restrict_to(share: Root, kept: &[OwnedFd]) -> Result<(), RulesetError> {
     const NEWEST: ABI = ABI::V6;
     // Its first version forbids every move between folders, so that one counts as none.
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -88,6 +107,13 @@ pub fn restrict_to(share: Root) -> Result<(), RulesetError> {
         return Ok(());
     };
     let needless = AccessFs::Execute | AccessFs::MakeBlock | AccessFs::IoctlDev;
+    let has_rules = |file: &&OwnedFd| {
+        fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
+            // It is a memfd, which Landlock leaves alone and takes no rule for.
+            && !fcntl_get_seals(file).is_ok_and(|seals| seals != SealFlags::SEAL)
+    };
+    let of_a_file = AccessFs::from_file(NEWEST) & !needless;
+    let kept = kept.iter().filter(has_rules);
     ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(NEWEST))?
@@ -98,6 +124,7 @@ pub fn restrict_to(share: Root) -> Result<(), RulesetError> {
             share,
             AccessFs::from_all(NEWEST) & !needless,
         ))?
+        .add_rules(kept.map(|file| Ok::<_, RulesetError>(PathBeneath::new(file, of_a_file))))?
         .restrict_self()
         .map(drop)
 }

@@ -8,23 +8,25 @@ use std::path::PathBuf;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Context, Result};
-use runtier_vmm::{Config, Image};
+use runtier_vmm::{Config, Image, Suspension};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The two programs are installed together, so each knows only its own.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// In the root that the VMM is started in, the folder that the guest mounts.
 pub const SHARE: &str = "/share";
 
-/// The VMM's [`VERSION`], or why it could not be executed.
-pub type Greeting = Result<u32, String>;
+/// The VMM's [`VERSION`], or the `errno` with which it could not be executed.
+pub type Greeting = Result<u32, i32>;
 
 /// All that enters the jail.
 pub struct Handover {
     /// The supervisor's pid.
     pub supervisor: u32,
+    /// In place of the supervisor's.
+    pub oom_score: Option<i32>,
     /// For messages.
     pub kernel_path: PathBuf,
     pub kvm: OwnedFd,
@@ -37,6 +39,7 @@ pub struct Handover {
 pub enum Start {
     Boot(Config),
     Restore(Image),
+    Wake(Image, Suspension),
 }
 
 /// The host's ends of the guest's devices.
@@ -51,18 +54,36 @@ pub struct Ends {
 #[derive(Serialize, Deserialize)]
 struct Header {
     supervisor: u32,
+    oom_score: Option<i32>,
     kernel_path: String,
     has_disk: bool,
-    boot: Option<Config>,
+    start: Kind,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Kind {
+    Boot(Config),
+    Restore,
+    Wake {
+        has_base: bool,
+        streams: usize,
+        files: usize,
+    },
 }
 
 impl Start {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let image = match self {
-            Self::Boot(_) => None,
-            Self::Restore(image) => Some([image.state.as_fd(), image.memory.as_fd()]),
+        let (image, suspension) = match self {
+            Self::Boot(_) => (None, None),
+            Self::Restore(image) => (Some(image), None),
+            Self::Wake(image, suspension) => (Some(image), Some(suspension)),
         };
-        image.into_iter().flatten()
+        let image = image.into_iter().flat_map(|it| [&it.state, &it.memory]);
+        let kept = suspension.into_iter().flat_map(|it| {
+            let first = [&it.notes].into_iter().chain(&it.base);
+            first.chain(&it.streams).chain(&it.files)
+        });
+        image.chain(kept).map(AsFd::as_fd)
     }
 }
 
@@ -70,11 +91,17 @@ impl Handover {
     pub fn send(self, channel: &Channel) -> Result<()> {
         channel.send(&Header {
             supervisor: self.supervisor,
+            oom_score: self.oom_score,
             kernel_path: self.kernel_path.display().to_string(),
             has_disk: self.ends.disk.is_some(),
-            boot: match &self.start {
-                Start::Boot(config) => Some(config.clone()),
-                Start::Restore(_) => None,
+            start: match &self.start {
+                Start::Boot(config) => Kind::Boot(config.clone()),
+                Start::Restore(_) => Kind::Restore,
+                Start::Wake(_, suspension) => Kind::Wake {
+                    has_base: suspension.base.is_some(),
+                    streams: suspension.streams.len(),
+                    files: suspension.files.len(),
+                },
             },
         })?;
         let ends = &self.ends;
@@ -93,8 +120,14 @@ impl Handover {
     pub fn receive(channel: &Channel) -> Result<Self> {
         let (header, _) = message::<Header>(channel)?;
         let next = || (message::<()>(channel)?.1.ok_or(Errno::BADF)).action("receive a descriptor");
+        let image = || {
+            let (state, memory) = (next()?, next()?);
+            Result::<_>::Ok(Image { state, memory })
+        };
+        let several = |count| (0..count).map(|_| next()).collect::<Result<_>>();
         Ok(Self {
             supervisor: header.supervisor,
+            oom_score: header.oom_score,
             kernel_path: header.kernel_path.into(),
             kvm: next()?,
             kernel: next()?,
@@ -105,12 +138,22 @@ impl Handover {
                 tap: next()?,
                 disk: header.has_disk.then(next).transpose()?,
             },
-            start: match header.boot {
-                Some(config) => Start::Boot(config),
-                None => Start::Restore(Image {
-                    state: next()?,
-                    memory: next()?,
-                }),
+            start: match header.start {
+                Kind::Boot(config) => Start::Boot(config),
+                Kind::Restore => Start::Restore(image()?),
+                Kind::Wake {
+                    has_base,
+                    streams,
+                    files,
+                } => Start::Wake(
+                    image()?,
+                    Suspension {
+                        notes: next()?,
+                        base: has_base.then(next).transpose()?,
+                        streams: several(streams)?,
+                        files: several(files)?,
+                    },
+                ),
             },
         })
     }

@@ -38,7 +38,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     let inotify = jail::inotify_of(handover.supervisor).action("create an inotify instance")?;
     jail::part_from_supervisor(supervisor)?;
 
-    let proc_self_fd = jail::open_own_descriptors()?;
+    let [proc_self_fd, pagemap] = jail::open_own_files(handover.oom_score)?;
     let share = Root::open(SHARE.as_ref())?;
     let resources = Resources {
         kvm: handover.kvm,
@@ -54,6 +54,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
         tap: handover.ends.tap,
         disk: handover.ends.disk,
         control: handover.ends.control,
+        pagemap,
     };
     let failed = |error: runtier_vmm::Error| match error {
         runtier_vmm::Error::Kernel(_) => anyhow!("{}: {error}", handover.kernel_path.display()),
@@ -61,10 +62,15 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     };
     // First, since an image may be the work of a VMM that was broken.
     jail::drop_capabilities()?;
-    jail::restrict_to(share).context("apply Landlock")?;
+    let kept = match &handover.start {
+        Start::Wake(_, suspension) => &suspension.files[..],
+        Start::Boot(_) | Start::Restore(_) => &[],
+    };
+    jail::restrict_to(share, kept).context("apply Landlock")?;
     let machine = match handover.start {
         Start::Boot(config) => Machine::new(config, resources),
         Start::Restore(image) => Machine::restore(image, resources),
+        Start::Wake(image, suspension) => Machine::wake(image, resources, suspension),
     };
     let machine = machine.map_err(failed)?;
     runtier_vmm::confine().map_err(failed)?;

@@ -1,5 +1,6 @@
 //! The supervisor's half, which trusts the VMM neither to answer nor to make sense.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
@@ -11,10 +12,10 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, socketpair};
 
 use super::{
-    ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, MAX_EXPLANATION, MESSAGE_SIZE, Message,
-    PAST_LIMIT, PAUSE, RESUME, SAVE, SET_MEMORY,
+    ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, GIVE_WAY, MAX_EXPLANATION, MESSAGE_SIZE,
+    Message, PAST_LIMIT, PAUSE, REBASE, RESUME, SAVE, SET_MEMORY, SNAPSHOT, SUSPEND, TRAFFIC,
 };
-use crate::{Image, descriptors};
+use crate::{Image, Notes, descriptors};
 
 /// A healthy VMM answers at once, but it may share a small CPU quota with its guest.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -98,6 +99,47 @@ impl Controller {
     pub fn save(&self, image: &Image) -> io::Result<()> {
         let files = [image.state.as_fd(), image.memory.as_fd()];
         done(self.call(SAVE, 0, &files, SAVE_PATIENCE)?).map(drop)
+    }
+
+    /// Like [`Controller::save`]. If at most `most_changes` bytes differ from the file that the memory
+    /// was mapped from, it may write only those. The notes, in an empty file, then say which.
+    pub fn snapshot(&self, image: &Image, notes: &File, most_changes: u64) -> io::Result<Notes> {
+        self.save_with_notes(SNAPSHOT, image, notes, most_changes)
+    }
+
+    /// The same for [`Machine::wake`](crate::Machine::wake). The notes also list the VMM's
+    /// descriptors that have to stay open.
+    pub fn suspend(&self, image: &Image, notes: &File, most_changes: u64) -> io::Result<Notes> {
+        self.save_with_notes(SUSPEND, image, notes, most_changes)
+    }
+
+    fn save_with_notes(
+        &self,
+        code: u64,
+        image: &Image,
+        notes: &File,
+        most_changes: u64,
+    ) -> io::Result<Notes> {
+        let files = [image.state.as_fd(), image.memory.as_fd(), notes.as_fd()];
+        done(self.call(code, most_changes, &files, SAVE_PATIENCE)?)?;
+        Notes::read(notes)
+    }
+
+    /// Maps the memory from the file that all of it has just been saved to, so that the next save
+    /// can tell what has changed. After a failure, the next has to save it all.
+    pub fn rebase(&self, memory: BorrowedFd<'_>) -> io::Result<()> {
+        done(self.call(REBASE, 0, &[memory], SAVE_PATIENCE)?).map(drop)
+    }
+
+    /// Has a paused guest let go of its file locks until it is resumed, and lists its streams.
+    pub fn give_way(&self, notes: &File) -> io::Result<Notes> {
+        done(self.call(GIVE_WAY, 0, &[notes.as_fd()], self.patience)?)?;
+        Notes::read(notes)
+    }
+
+    /// A number that changes with each unicast frame, and each byte of a stream on another port.
+    pub fn traffic(&self, quiet_port: u32) -> io::Result<u64> {
+        done(self.call(TRAFFIC, quiet_port.into(), &[], self.patience)?)
     }
 
     /// Does nothing to a guest that is not paused.

@@ -6,7 +6,7 @@ mod server;
 mod tests;
 
 pub use controller::Controller;
-pub use server::{Order, Refusal, serve};
+pub use server::{Order, Plan, Refusal, serve};
 
 /// The code of a request.
 const GET_MEMORY: u64 = 0;
@@ -16,6 +16,12 @@ const PAUSE: u64 = 3;
 /// It carries the state file and the memory file.
 const SAVE: u64 = 4;
 const RESUME: u64 = 5;
+/// These two also carry the file for the notes. The value is the most bytes to save as changes.
+const SNAPSHOT: u64 = 6;
+const SUSPEND: u64 = 7;
+const REBASE: u64 = 8;
+const GIVE_WAY: u64 = 9;
+const TRAFFIC: u64 = 10;
 
 /// The code of a reply, whose value is the result, the limit or an `errno`.
 const DONE: u64 = 0;

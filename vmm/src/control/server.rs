@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 use rustix::net::{RecvFlags, SendFlags, send};
 
 use super::{
-    ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, MAX_EXPLANATION, MESSAGE_SIZE, Message,
-    PAST_LIMIT, PAUSE, RESUME, SAVE, SET_MEMORY,
+    ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, GIVE_WAY, MAX_EXPLANATION, MESSAGE_SIZE,
+    Message, PAST_LIMIT, PAUSE, REBASE, RESUME, SAVE, SET_MEMORY, SNAPSHOT, SUSPEND, TRAFFIC,
 };
 use crate::{Image, descriptors};
 
@@ -17,8 +17,20 @@ pub enum Order {
     SetMemory { total_mib: u64 },
     AddVcpus { total: u64 },
     Pause,
-    Save(Image),
+    Save(Image, Option<Plan>),
+    Rebase(OwnedFd),
+    GiveWay(OwnedFd),
+    Traffic { quiet_port: u32 },
     Resume,
+}
+
+/// What a save that is more than a checkpoint is to do.
+#[derive(Debug)]
+pub struct Plan {
+    pub notes: OwnedFd,
+    /// With more changed bytes than this, all of the memory is saved.
+    pub most_changes: u64,
+    pub suspends: bool,
 }
 
 pub enum Refusal {
@@ -32,6 +44,33 @@ impl From<io::Error> for Refusal {
     }
 }
 
+fn decode(code: u64, value: u64, files: Vec<OwnedFd>) -> io::Result<Order> {
+    let mut files = files.into_iter();
+    let mut file = || (files.next()).ok_or(io::Error::from_raw_os_error(libc::EMFILE));
+    Ok(match code {
+        GET_MEMORY => Order::GetMemory,
+        SET_MEMORY => Order::SetMemory { total_mib: value },
+        ADD_VCPUS => Order::AddVcpus { total: value },
+        PAUSE => Order::Pause,
+        SAVE | SNAPSHOT | SUSPEND => {
+            let (state, memory) = (file()?, file()?);
+            let plan = (code != SAVE).then(file).transpose()?.map(|notes| Plan {
+                notes,
+                most_changes: value,
+                suspends: code == SUSPEND,
+            });
+            Order::Save(Image { state, memory }, plan)
+        }
+        REBASE => Order::Rebase(file()?),
+        GIVE_WAY => Order::GiveWay(file()?),
+        TRAFFIC => Order::Traffic {
+            quiet_port: value.try_into().map_err(io::Error::other)?,
+        },
+        RESUME => Order::Resume,
+        _ => return Err(io::ErrorKind::InvalidInput.into()),
+    })
+}
+
 /// Carries out orders until either end of the socket is shut.
 pub fn serve(socket: &OwnedFd, mut obey: impl FnMut(Order) -> Result<u64, Refusal>) {
     let mut bytes = [0; MESSAGE_SIZE];
@@ -42,18 +81,7 @@ pub fn serve(socket: &OwnedFd, mut obey: impl FnMut(Order) -> Result<u64, Refusa
             value,
         }) = Message::decode(&bytes[..size])
     {
-        let outcome = match code {
-            GET_MEMORY => obey(Order::GetMemory),
-            SET_MEMORY => obey(Order::SetMemory { total_mib: value }),
-            ADD_VCPUS => obey(Order::AddVcpus { total: value }),
-            PAUSE => obey(Order::Pause),
-            SAVE => match <[OwnedFd; 2]>::try_from(files) {
-                Ok([state, memory]) => obey(Order::Save(Image { state, memory })),
-                Err(_) => Err(io::Error::from_raw_os_error(libc::EMFILE).into()),
-            },
-            RESUME => obey(Order::Resume),
-            _ => Err(Refusal::Failed(io::ErrorKind::InvalidInput.into())),
-        };
+        let outcome = (decode(code, value, files).map_err(Refusal::Failed)).and_then(&mut obey);
         let mut explanation = String::new();
         let (code, value) = match outcome {
             Ok(result) => (DONE, result),

@@ -95,7 +95,7 @@ fn a_save_takes_its_time_lends_its_files_and_explains_its_failure() {
     controller.patience = Duration::ZERO;
     let vmm = thread::spawn(move || {
         serve(&socket, |order| {
-            let Order::Save(image) = order else {
+            let Order::Save(image, _) = order else {
                 panic!("{order:?}");
             };
             File::from(image.state).write_all(b"state")?;

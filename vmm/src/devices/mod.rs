@@ -85,6 +85,11 @@ impl Bus {
         device.map_or(Ok(()), |transport| transport.announce_config())
     }
 
+    pub fn traffic(&self, quiet_port: u32) -> u64 {
+        let count = |it: &Arc<Transport>| it.with_device(|device| device.traffic(quiet_port));
+        self.virtio.iter().map(count).fold(0, u64::wrapping_add)
+    }
+
     pub fn stop_workers(&self) {
         self.virtio.iter().for_each(|transport| transport.stop());
     }

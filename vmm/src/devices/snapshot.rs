@@ -65,9 +65,14 @@ impl Bus {
         for transport in &self.virtio {
             out.put("transport", &transport.save(memory))?;
         }
-        self.virtio
-            .iter()
-            .try_for_each(|transport| transport.save_device(out))
+        self.each_device(|device| device.save(out))
+    }
+
+    pub fn each_device(
+        &self,
+        mut work: impl FnMut(&mut dyn Device) -> io::Result<()>,
+    ) -> io::Result<()> {
+        (self.virtio.iter()).try_for_each(|transport| transport.with_device(&mut work))
     }
 
     pub fn restore(&self, state: BusState) -> Result<(), Error> {

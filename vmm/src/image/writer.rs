@@ -7,19 +7,24 @@ use std::os::unix::fs::FileExt;
 use serde::Serialize;
 use vm_memory::ByteValued;
 
-use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD};
+use super::{HEADER_SIZE, Header, Kept, MAGIC, MAX_RECORD};
 use crate::limits::IMAGE_VERSION;
 
 /// Takes records, and then plain bytes as [`Write`].
-pub struct Writer<'a>(BufWriter<Body<'a>>);
+pub struct Writer<'a> {
+    body: BufWriter<Body<'a>>,
+    /// For a suspension, where devices list the descriptors that have to stay open.
+    pub kept: Option<&'a mut Kept>,
+}
 
 impl<'a> Writer<'a> {
     pub fn new(file: &'a File) -> Self {
-        Self(BufWriter::new(Body {
+        let body = BufWriter::new(Body {
             file,
             length: 0,
             checksum: crc32fast::Hasher::new(),
-        }))
+        });
+        Self { body, kept: None }
     }
 
     pub fn put(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {
@@ -35,7 +40,7 @@ impl<'a> Writer<'a> {
 
     /// The header goes in last, so an unfinished file is never taken for an image.
     pub fn finish(self) -> io::Result<()> {
-        let body = self.0.into_inner()?;
+        let body = self.body.into_inner()?;
         let header = Header {
             magic: MAGIC,
             version: IMAGE_VERSION,
@@ -48,11 +53,11 @@ impl<'a> Writer<'a> {
 
 impl Write for Writer<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        self.body.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.body.flush()
     }
 }
 

@@ -1,10 +1,11 @@
 //! A machine, and how a new one boots.
 
 mod parts;
+mod restore;
 #[cfg(any(test, feature = "rig"))]
 pub mod rig;
 mod running;
-mod snapshot;
+mod save;
 #[cfg(test)]
 mod tests;
 
@@ -14,9 +15,9 @@ use std::sync::Arc;
 
 use kvm_ioctls::{Kvm, VmFd};
 
-pub use self::snapshot::processor_fingerprint;
+pub use self::restore::{Suspension, processor_fingerprint};
 
-use self::parts::{Parts, devices};
+use self::parts::{Parts, devices, vsock};
 use crate::devices::virtio::{IrqLine, Worker};
 use crate::devices::{Bus, balloon, fs, mem};
 use crate::error::During;
@@ -36,6 +37,9 @@ pub struct Machine {
     bus: Arc<Bus>,
     workers: Vec<Worker>,
     control: Option<OwnedFd>,
+    pagemap: File,
+    /// Whether its devices have let another guest take its place.
+    has_given_way: bool,
     /// Closing it would disconnect the interrupts.
     vm: Arc<VmFd>,
     /// Last, so that it is unmapped only once KVM is done with it.
@@ -50,7 +54,8 @@ impl Machine {
         config.validate(processor.max_memory_mib())?;
 
         let ram = Ram::map(&config, processor.address_limit())?;
-        let mut devices = devices(resources.offers, Some(resources.tap), resources.disk, &ram)?;
+        let vsock = vsock(resources.offers)?;
+        let mut devices = devices(vsock, Some(resources.tap), resources.disk, &ram)?;
         devices.push(Box::new(fs::Fs::new(resources.files)?));
         let parts = Parts {
             processor,
@@ -59,7 +64,8 @@ impl Machine {
             devices,
         };
         let (kernel, initrd) = (File::from(resources.kernel), File::from(resources.initrd));
-        parts.assemble(&kvm, resources.console, resources.control, |blank| {
+        let links = [resources.console, resources.control, resources.pagemap];
+        parts.assemble(&kvm, links, |blank| {
             let cmdline = [
                 BASE_CMDLINE,
                 arch::CMDLINE,
@@ -80,8 +86,7 @@ impl Parts {
     pub fn assemble(
         mut self,
         kvm: &Kvm,
-        console: OwnedFd,
-        control: OwnedFd,
+        [console, control, pagemap]: [OwnedFd; 3],
         prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
     ) -> Result<Machine, Error> {
         let vm = Arc::new(kvm.create_vm().during("create a KVM guest")?);
@@ -106,6 +111,8 @@ impl Parts {
             bus,
             workers,
             control: Some(control),
+            pagemap: pagemap.into(),
+            has_given_way: false,
             vm,
             ram: self.ram,
         })

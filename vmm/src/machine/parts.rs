@@ -34,19 +34,20 @@ pub struct Blank<'a> {
     pub vcpus: &'a [VcpuFd],
 }
 
+pub fn vsock(offers: OwnedFd) -> Result<Vsock, Error> {
+    Vsock::new(offers).during("set up virtio-vsock")
+}
+
 /// All but virtio-fs, which comes last because its state ends an image. The order gives each its
 /// address, so it is part of that format.
 pub fn devices(
-    offers: OwnedFd,
+    vsock: Vsock,
     tap: Option<OwnedFd>,
     disk: Option<OwnedFd>,
     ram: &Ram,
 ) -> Result<Vec<Box<dyn Device>>, Error> {
-    let mut devices: Vec<Box<dyn Device>> = vec![
-        Box::new(Rng),
-        Box::new(Vsock::new(offers).during("set up virtio-vsock")?),
-        Box::new(Balloon::default()),
-    ];
+    let mut devices: Vec<Box<dyn Device>> =
+        vec![Box::new(Rng), Box::new(vsock), Box::new(Balloon::default())];
     if let Some(tap) = tap {
         devices.push(Box::new(Net::on_tap(tap).during("set up the tap")?));
     }

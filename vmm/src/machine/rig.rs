@@ -4,8 +4,8 @@ use std::io::Write;
 
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
-pub use super::snapshot::Ends;
-use super::snapshot::Saved;
+pub use super::restore::Ends;
+use super::restore::Saved;
 use crate::arch::Processor;
 use crate::devices::Bus;
 use crate::devices::virtio::Worker;
@@ -37,7 +37,7 @@ pub fn restore(input: &mut Reader, ends: Ends) -> Result<Restored, Error> {
     let (host, memory) = (Processor::that_saved(&mut version_1()), file_of(160 << 20));
     let Saved {
         parts, bus: state, ..
-    } = Saved::read(input, memory, host, ends)?;
+    } = Saved::read(input, memory, host, ends, None)?;
     let console = file_of(0).into();
     let line = |_| Box::new(EventFd::new(EFD_NONBLOCK).unwrap()) as _;
     let (bus, workers) = Bus::new(&parts.ram.at_boot, console, parts.devices, line)?;

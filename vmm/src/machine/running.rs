@@ -100,11 +100,19 @@ impl Machine {
                 self.vcpus.pause();
                 self.bus.pause()?;
             }
-            Order::Save(image) if self.vcpus.is_paused() => {
-                self.bus.pause().and_then(|()| self.save(image))?;
+            Order::Traffic { quiet_port } => return Ok(self.bus.traffic(quiet_port)),
+            Order::Save(..) | Order::Rebase(_) | Order::GiveWay(_) if !self.vcpus.is_paused() => {
+                Err(io::Error::other("the guest is not paused"))?;
             }
-            Order::Save(_) => Err(io::Error::other("the guest is not paused"))?,
+            Order::Save(image, plan) => self.bus.pause().and_then(|()| self.save(image, plan))?,
+            Order::Rebase(memory) => self.ram.rebase(&memory.into())?,
+            Order::GiveWay(notes) => self.bus.pause().and_then(|()| self.give_way(notes))?,
             Order::Resume => {
+                if self.has_given_way {
+                    self.bus.each_device(|device| device.take_back())?;
+                    self.has_given_way = false;
+                }
+                self.ram.forget_saved();
                 self.vcpus.resume(report)?;
                 self.bus.resume();
             }

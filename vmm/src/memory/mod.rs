@@ -1,14 +1,14 @@
 //! The guest's RAM: what it boots with, and what it can grow into.
 
 mod file;
+mod pagemap;
 mod plugs;
 mod region;
-mod residence;
 mod runs;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -19,14 +19,9 @@ use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap
 
 pub use self::region::Region;
 
-use self::file::Extents;
 use crate::error::During;
-use crate::image::{Reader, Writer};
+use crate::image::Extents;
 use crate::{Config, Error, arch};
-
-/// A clone often grows at once, but a slot that is added just after the interrupt controllers waits
-/// for several of the host's ticks. So it starts with room to double, within this bound.
-const MAX_READY_ROOM_MIB: u64 = 2048;
 
 pub struct Ram {
     /// What the guest's memory map lists.
@@ -39,6 +34,8 @@ pub struct Ram {
     slots: u32,
     /// The parts that are mapped from an image.
     from_file: Extents,
+    /// Those of the file that all of it has just been saved to.
+    saved: Option<Extents>,
 }
 
 impl Ram {
@@ -54,6 +51,7 @@ impl Ram {
             max_mib: boot_mib,
             slots: 0,
             from_file: Extents::default(),
+            saved: None,
         };
         let more_mib = config.max_memory_mib - boot_mib;
         if let Some(area) = arch::GrowthArea::above(boot_mib, more_mib, address_limit) {
@@ -67,40 +65,6 @@ impl Ram {
             ram.region = Some(Arc::new(Mutex::new(region)));
         }
         Ok(ram)
-    }
-
-    /// The guest and its devices must be paused.
-    pub fn save(&self, out: &mut Writer<'_>, file: &File) -> io::Result<()> {
-        let boot_size = self.at_boot.iter().map(|piece| piece.size()).sum();
-        let mut accessible = Vec::from([0..boot_size; 1]);
-        if let Some(region) = &self.region {
-            let region = region.lock().unwrap();
-            region.save(out)?;
-            let plugged = region.plugged_parts().into_iter();
-            accessible.extend(plugged.map(|part| boot_size + part.start..boot_size + part.end));
-        }
-        out.put(
-            "extents",
-            &self.from_file.save(&self.all, &accessible, file)?,
-        )
-    }
-
-    /// For RAM that has just been mapped. It reads nothing from `file`.
-    pub fn restore(&mut self, input: &mut Reader, file: &File) -> Result<(), Error> {
-        let plugs = self
-            .region
-            .as_ref()
-            .map(|_| input.get("plugs"))
-            .transpose()?;
-        self.from_file = input.get("extents")?;
-        self.from_file.map(&self.all, file)?;
-        if let Some((region, plugs)) = self.region.as_ref().zip(plugs) {
-            let mut region = region.lock().unwrap();
-            region.restore(plugs)?;
-            let total_mib = self.boot_mib + region.plugged_mib();
-            region.make_room(total_mib.min(MAX_READY_ROOM_MIB));
-        }
-        Ok(())
     }
 
     pub fn give_to(&mut self, vm: &VmFd) -> Result<(), Error> {

@@ -119,6 +119,13 @@ impl Region {
         Ok(())
     }
 
+    /// After parts of it have been mapped anew, and so without access.
+    pub fn open_plugged(&self) -> io::Result<()> {
+        let access = MprotectFlags::READ | MprotectFlags::WRITE;
+        let plugged = runs(self.state.blocks.iter().copied(), 1);
+        plugged.iter().try_for_each(|it| self.protect(it, access))
+    }
+
     pub fn config(&self) -> Vec<u8> {
         let bytes = |blocks: usize| (blocks * BLOCK) as u64;
         let numa_node = 0;

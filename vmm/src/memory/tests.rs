@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{SeekFrom, seek};
@@ -6,6 +7,7 @@ use vm_memory::{Bytes, GuestAddress};
 use super::*;
 use crate::arch::PAGE_SIZE;
 use crate::error::ImageError;
+use crate::image::Changes;
 use crate::image::tests::refusal;
 use crate::rig::reader_of;
 
@@ -39,24 +41,66 @@ fn get(ram: &Ram, address: usize) -> u8 {
     ram.all.read_obj(GuestAddress(address as u64)).unwrap()
 }
 
+fn save(ram: &mut Ram, most_changes: u64) -> (crate::image::Reader, File, Option<Changes>) {
+    let (file, mut changes) = (tempfile::tempfile().unwrap(), None);
+    let pagemap = File::open("/proc/self/pagemap").unwrap();
+    let input =
+        reader_of(|out| (ram.save(out, &file, &pagemap, most_changes)).map(|it| changes = it));
+    (input, file, changes)
+}
+
 /// Returns the clone and its memory file.
-fn clone_of(ram: &Ram) -> (Ram, File) {
-    let (mut clone, file) = (new_ram(), tempfile::tempfile().unwrap());
-    let mut input = reader_of(|out| ram.save(out, &file));
-    clone.restore(&mut input, &file).unwrap();
+fn clone_of(ram: &mut Ram) -> (Ram, File) {
+    let (mut clone, (mut input, file, _)) = (new_ram(), save(ram, 0));
+    clone.restore(&mut input, &file, None).unwrap();
     (clone, file)
 }
 
 #[test]
+fn only_the_changes_since_a_rebase_are_saved() {
+    let mut ram = with_plugs((4, 64, &[0..1, 1..4])).unwrap();
+    let places = (0..8 * MIB)
+        .step_by(PAGE_SIZE)
+        .flat_map(|it| [it, GROWTH + it]);
+    places.clone().for_each(|place| put(&ram, place, 1));
+    let (_, base, changes) = save(&mut ram, u64::MAX);
+    assert!(changes.is_none());
+    ram.rebase(&base).unwrap();
+    assert!(places.clone().all(|place| get(&ram, place) == 1));
+
+    let changed = [(0, 0), (GROWTH + PAGE_SIZE, 2), (30 * MIB, 3)];
+    changed
+        .iter()
+        .for_each(|&(place, byte)| put(&ram, place, byte));
+    let [(mut woken, mut one), (mut filled, mut other)] =
+        [(); 2].map(|()| (new_ram(), save(&mut ram, u64::MAX)));
+    let is_like_it = |copy: &Ram| {
+        (places.clone().chain([30 * MIB])).all(|place| get(copy, place) == get(&ram, place))
+    };
+    assert_eq!(seek(&one.1, SeekFrom::Data(0)), Ok(30 << 20));
+    let over = Some((one.2.unwrap(), base.try_clone().unwrap()));
+    woken.restore(&mut one.0, &one.1, over).unwrap();
+    assert!(is_like_it(&woken));
+
+    for range in other.2.unwrap().unchanged() {
+        let mut bytes = vec![0; range.len()];
+        base.read_exact_at(&mut bytes, range.start as u64).unwrap();
+        other.1.write_all_at(&bytes, range.start as u64).unwrap();
+    }
+    filled.restore(&mut other.0, &other.1, None).unwrap();
+    assert!(is_like_it(&filled));
+}
+
+#[test]
 fn a_clone_of_a_clone_has_every_page_and_changes_no_file() {
-    let first = with_plugs((3, 64, &[0..1, 5..7])).unwrap();
+    let mut first = with_plugs((3, 64, &[0..1, 5..7])).unwrap();
     let places = [0, 5 * MIB, 64 * MIB - 1, GROWTH, GROWTH + 14 * MIB - 1];
     places.iter().for_each(|&place| put(&first, place, 1));
 
-    let (second, file) = clone_of(&first);
+    let (mut second, file) = clone_of(&mut first);
     put(&second, 0, 2);
     put(&second, 30 * MIB, 3);
-    let (third, _) = clone_of(&second);
+    let (third, _) = clone_of(&mut second);
     assert_eq!(places.map(|place| get(&third, place)), [2, 1, 1, 1, 1]);
     assert_eq!((get(&third, 30 * MIB), third.total_mib()), (3, 70));
 
@@ -67,7 +111,7 @@ fn a_clone_of_a_clone_has_every_page_and_changes_no_file() {
 
 #[test]
 fn a_clone_can_double_without_a_new_slot() {
-    let (clone, _) = clone_of(&with_plugs((64, 64, &[0..32, 32..64])).unwrap());
+    let (clone, _) = clone_of(&mut with_plugs((64, 64, &[0..32, 32..64])).unwrap());
     assert_eq!(clone.total_mib(), 192);
     let region = clone.region.unwrap();
     let no_slot = |_: &_, _| Err(io::Error::other("a new slot"));
@@ -76,10 +120,10 @@ fn a_clone_can_double_without_a_new_slot() {
 
 #[test]
 fn pages_of_zeros_are_holes() {
-    let ram = new_ram();
+    let mut ram = new_ram();
     put(&ram, 0, 0);
     put(&ram, 40 * MIB, 1);
-    let (_, file) = clone_of(&ram);
+    let (_, file) = clone_of(&mut ram);
     assert_eq!(file.metadata().unwrap().len(), 64 << 20);
     assert_eq!(seek(&file, SeekFrom::Data(0)), Ok(40 << 20));
     assert!(seek(&file, SeekFrom::Data(41 << 20)).is_err());
@@ -87,20 +131,19 @@ fn pages_of_zeros_are_holes() {
 
 #[test]
 fn memory_in_many_pieces_is_mapped_in_few() {
-    let ram = with_plugs((480, 512, &[0..400, 400..480])).unwrap();
+    let mut ram = with_plugs((480, 512, &[0..400, 400..480])).unwrap();
     let places = (GROWTH..GROWTH + 960 * MIB).step_by(MIB + 2 * PAGE_SIZE);
     places.clone().for_each(|place| put(&ram, place, 9));
-    let (clone, _) = clone_of(&ram);
+    let (clone, _) = clone_of(&mut ram);
     assert!(places.into_iter().all(|place| get(&clone, place) == 9));
 }
 
 #[test]
 fn a_memory_file_of_another_length_is_refused() {
     for length in [(64 << 20) - 1, (64 << 20) + 1] {
-        let file = tempfile::tempfile().unwrap();
-        let mut input = reader_of(|out| new_ram().save(out, &file));
+        let (mut input, file, _) = save(&mut new_ram(), 0);
         file.set_len(length).unwrap();
-        let cause = refusal(new_ram().restore(&mut input, &file));
+        let cause = refusal(new_ram().restore(&mut input, &file, None));
         assert!(matches!(cause, ImageError::MemoryLength { actual, .. } if actual == length));
     }
 }
@@ -124,7 +167,7 @@ fn impossible_maps_are_refused() {
     ] {
         let mut input = reader_of(|out| out.put("extents", &extents));
         let extents: Extents = input.get("extents").unwrap();
-        let mapped = extents.map(&new_ram().all, &tempfile::tempfile().unwrap());
+        let mapped = file::map(&extents, &new_ram().all, &tempfile::tempfile().unwrap());
         assert!(matches!(refusal(mapped), ImageError::Damaged(_)));
     }
 }

@@ -47,6 +47,12 @@ impl Nodes {
         self.adopt_candidate(id, &Candidate::of(file)?)
     }
 
+    /// The same for a file that its name no longer leads to.
+    pub fn adopt_unnamed(&mut self, id: NodeId, file: &OwnedFd) -> Result<()> {
+        self.set_location(id, None);
+        self.adopt(id, file)
+    }
+
     fn adopt_candidate(&mut self, id: NodeId, file: &Candidate) -> Result<()> {
         let status = file.status;
         let identity = status.identity();

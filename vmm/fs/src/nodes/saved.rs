@@ -9,6 +9,7 @@ use rustix::io::Result;
 use super::node::Location;
 use super::{GuestView, Node, NodeId, Nodes, Table};
 use crate::Error;
+use crate::host::Time;
 use crate::name::Name;
 use crate::state::SavedNode;
 
@@ -75,6 +76,20 @@ impl Nodes {
         self.index.insert(id, &node);
         self.nodes.insert(id, node);
         Ok(())
+    }
+
+    pub fn cached_contents(&self) -> Vec<(NodeId, Time)> {
+        let cached = |(id, node): (&NodeId, &Node)| Some((*id, node.view.contents?));
+        self.nodes.iter().filter_map(cached).collect()
+    }
+
+    /// Only on the very same files does a change time show that the contents are the same.
+    pub fn restore_cached_contents(&mut self, cached: &[(NodeId, Time)]) {
+        for (id, changed) in cached {
+            if let Ok(node) = self.get_mut(*id) {
+                node.view.contents = Some(*changed);
+            }
+        }
     }
 
     /// Follows the last [`Self::restore`].

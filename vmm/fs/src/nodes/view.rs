@@ -15,7 +15,7 @@ pub struct GuestView {
     /// Absent after a write, when the guest asks for the times again by itself.
     modified: Option<Time>,
     /// The change time at the last open, if any later change is sure to move it.
-    contents: Option<Time>,
+    pub(super) contents: Option<Time>,
     /// The checksum of a link's target, once the guest has read it.
     target: Option<u32>,
 }

@@ -133,12 +133,17 @@ pub fn control(
 
 pub fn set_flock(open: &OpenFile, kind: Option<LockKind>) -> Result<()> {
     let mut held = lock(&open.flock);
+    // A conversion that fails has given up the old lock.
+    *held = None;
+    flock(open, kind).map(|()| *held = kind)
+}
+
+/// Changes the host's lock, and not the record of it.
+pub fn flock(open: &OpenFile, kind: Option<LockKind>) -> Result<()> {
     let operation = match kind {
         Some(LockKind::Shared) => FlockOperation::NonBlockingLockShared,
         Some(LockKind::Exclusive) => FlockOperation::NonBlockingLockExclusive,
         None => FlockOperation::Unlock,
     };
-    // A conversion that fails has given up the old lock.
-    *held = None;
-    fs::flock(&open.file, operation).map(|()| *held = kind)
+    fs::flock(&open.file, operation)
 }

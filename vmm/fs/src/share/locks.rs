@@ -11,7 +11,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::Share;
-use super::lock_table::{LAST_BYTE, Range, control, set_flock};
+use super::lock_table::{LAST_BYTE, Range, control, flock, set_flock};
 use crate::handles::HandleId;
 use crate::lock;
 use crate::nodes::NodeId;
@@ -79,6 +79,26 @@ impl Share {
         }
         owner.count.fetch_add(owner.ranges.len(), Relaxed);
         owner.count.fetch_sub(before, Relaxed);
+        Ok(())
+    }
+
+    /// Lets go of every lock on the host, or takes them all again. The guest must not be running.
+    pub fn set_locks_held(&self, are_held: bool) -> Result<()> {
+        for (.., open) in lock(&self.handles).all() {
+            if let Some(kind) = *lock(&open.flock) {
+                flock(open, are_held.then_some(kind))?;
+            }
+        }
+        let owners: Vec<_> = lock(&self.locks.owners).values().cloned().collect();
+        for owner in &owners {
+            let owner = &*lock(owner);
+            let Some((file, _)) = &owner.file else {
+                continue;
+            };
+            for (range, kind) in owner.ranges.iter() {
+                control(file, libc::F_OFD_SETLK, range, are_held.then_some(*kind))?;
+            }
+        }
         Ok(())
     }
 

@@ -5,7 +5,8 @@
 //! ( Unnamed Data* Done | Handle [ Entries* Done ] | Flock | Ranges | Contents )*  Done
 //! ```
 //!
-//! Version 1 has none of the last three.
+//! Version 1 has none of the last three. The records after `Contents` are only in the state of a
+//! suspended guest, which is never stored and is read by the same program.
 
 use std::ffi::CString;
 
@@ -45,6 +46,14 @@ pub enum Record {
         ranges: Vec<(u64, u64, LockKind)>,
     },
     Contents(SavedContents),
+    /// The next of the files that were kept open holds the node's ranges.
+    LockOwner {
+        node: u64,
+        is_writable: bool,
+    },
+    /// The change time of each file whose pages the guest has cached.
+    Cached(Vec<(u64, (i64, u32))>),
+    Watched(Vec<u64>),
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]

@@ -1,7 +1,7 @@
 //! All that KVM holds for a machine: its vCPUs, clocks and interrupt controllers.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use kvm_bindings::{
     KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, kvm_clock_data, kvm_irqchip,
@@ -91,9 +91,16 @@ impl Snapshot {
         })
     }
 
-    /// For new vCPUs, in a machine that has its memory.
-    pub fn apply(self, vm: &VmFd, vcpus: &[VcpuFd], processor: &Processor) -> Result<(), Error> {
+    /// For new vCPUs, in a machine that has its memory. The clocks make up for the time `since` then.
+    pub fn apply(
+        mut self,
+        vm: &VmFd,
+        vcpus: &[VcpuFd],
+        processor: &Processor,
+        since: Option<SystemTime>,
+    ) -> Result<(), Error> {
         self.time.match_frequency(vm, vcpus)?;
+        (self.time).advance(since.and_then(|it| it.elapsed().ok()).unwrap_or_default());
         self.time
             .carry_on(vm, vcpus)
             .during("restore the guest's clocks")?;
@@ -109,6 +116,12 @@ impl Snapshot {
 }
 
 impl Time {
+    fn advance(&mut self, by: Duration) {
+        let ticks = by.as_nanos() * u128::from(self.tsc_khz) / 1_000_000;
+        self.tsc = self.tsc.wrapping_add(ticks.try_into().unwrap_or(0));
+        self.kvmclock = (self.kvmclock).wrapping_add(by.as_nanos().try_into().unwrap_or(0));
+    }
+
     fn match_frequency(&self, vm: &VmFd, vcpus: &[VcpuFd]) -> Result<(), Error> {
         let khz = self.tsc_khz;
         let host_khz = vcpus[0].get_tsc_khz().during("read the TSC's frequency")?;

@@ -1,6 +1,7 @@
 //! virtio-fs: carries FUSE requests to the file server, which holds all of the state.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,7 @@ use vm_memory::GuestMemoryMmap;
 use super::virtio::{Description, Device, Handler};
 use crate::Error;
 use crate::error::DeviceError;
-use crate::image::{Reader, Writer};
+use crate::image::{Kept, Reader, Writer};
 
 /// The source to name when mounting the share as `virtiofs`.
 pub const SHARE_TAG: &str = "share";
@@ -41,12 +42,17 @@ impl Fs {
         Self::with(FileServer::new(files), false)
     }
 
-    /// It takes the rest of `input`.
-    pub fn restore(files: HostFiles, input: &mut Reader) -> Result<Self, Error> {
-        if input.get("fs")? {
-            return Self::with(FileServer::restore(files, input), true);
+    /// It takes the rest of `input`, and after a suspension the files that were `kept` open.
+    pub fn restore(
+        files: HostFiles,
+        input: &mut Reader,
+        kept: Option<Vec<OwnedFd>>,
+    ) -> Result<Self, Error> {
+        match (input.get("fs")?, kept) {
+            (false, _) => Self::new(files),
+            (true, None) => Self::with(FileServer::restore(files, input), true),
+            (true, Some(kept)) => Self::with(FileServer::wake(files, input, kept), true),
         }
-        Self::new(files)
     }
 
     fn with(server: Result<FileServer, runtier_fs::Error>, used: bool) -> Result<Self, Error> {
@@ -99,10 +105,21 @@ impl Device for Fs {
     fn save(&mut self, out: &mut Writer<'_>) -> io::Result<()> {
         let used = self.0.used.load(Relaxed);
         out.put("fs", &used)?;
-        if used {
-            self.0.server.save(out).map_err(io::Error::other)?;
-        }
-        Ok(())
+        let server = &self.0.server;
+        let saved = match out.kept.take() {
+            _ if !used => Ok(()),
+            Some(kept) => server.suspend(out).map(|files| kept.files = files),
+            None => server.save(out),
+        };
+        saved.map_err(io::Error::other)
+    }
+
+    fn give_way(&mut self, _: &mut Kept) -> io::Result<()> {
+        self.0.server.set_locks_held(false)
+    }
+
+    fn take_back(&mut self) -> io::Result<()> {
+        self.0.server.set_locks_held(true)
     }
 
     fn handler(&self) -> Option<Arc<dyn Handler>> {

@@ -5,6 +5,7 @@ mod tap;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -37,6 +38,8 @@ const MAX_FRAME: usize = HEADER_SIZE + (64 << 10) + 128;
 pub struct Net {
     tap: OwnedFd,
     awaits_tap: bool,
+    /// In both directions. The other frames come and go on any link, whether or not it is in use.
+    unicast_frames: Cell<u64>,
 }
 
 impl Net {
@@ -50,12 +53,20 @@ impl Net {
         Self {
             tap,
             awaits_tap: true,
+            unicast_frames: Cell::new(0),
+        }
+    }
+
+    fn count(&self, frame: &Buffers<'_>) {
+        if frame.byte(HEADER_SIZE).is_some_and(|first| first & 1 == 0) {
+            self.unicast_frames.update(|count| count.wrapping_add(1));
         }
     }
 
     fn transmit(&self, ring: &mut Ring<'_>) -> Result<(), DeviceError> {
         while let Some(Request { head, readable, .. }) = ring.pop_request()? {
             if (HEADER_SIZE..=MAX_FRAME).contains(&readable.size()) {
+                self.count(&readable);
                 // As on a wire, a frame that cannot be sent is lost.
                 let _ = readable.write_to(self.tap.as_fd(), None);
             }
@@ -72,7 +83,10 @@ impl Net {
     ) -> Result<bool, DeviceError> {
         while let Some(room) = gather(ring, spare)? {
             match room.read_from(self.tap.as_fd(), None) {
-                Ok(size @ HEADER_SIZE..=MAX_FRAME) => deliver(ring, spare, room, size)?,
+                Ok(size @ HEADER_SIZE..=MAX_FRAME) => {
+                    self.count(&room);
+                    deliver(ring, spare, room, size)?;
+                }
                 // The interface has been deleted, and its descriptor would be ready for ever.
                 Err(error) if error.raw_os_error() == Some(libc::EBADFD) => return Ok(false),
                 Ok(0) => return Ok(false),
@@ -151,6 +165,10 @@ impl Device for Net {
 
     fn host_events(&self) -> Option<BorrowedFd<'_>> {
         Some(self.tap.as_fd())
+    }
+
+    fn traffic(&self, _: u32) -> u64 {
+        self.unicast_frames.get()
     }
 
     fn awaits_host(&self) -> bool {

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::mm::{Advice, madvise};
 use virtio_queue::DescriptorChain;
-use vm_memory::{GuestMemory, GuestMemoryMmap, VolatileSlice};
+use vm_memory::{Bytes, GuestMemory, GuestMemoryMmap, VolatileSlice};
 
 use crate::arch::PAGE_SIZE;
 use crate::error::DeviceError;
@@ -66,6 +66,16 @@ impl<'a> Buffers<'a> {
 
     pub fn size(&self) -> usize {
         self.0.iter().map(VolatileSlice::len).sum()
+    }
+
+    pub fn byte(&self, mut index: usize) -> Option<u8> {
+        for piece in &self.0 {
+            match index.checked_sub(piece.len()) {
+                Some(rest) => index = rest,
+                None => return piece.read_obj(index).ok(),
+            }
+        }
+        None
     }
 
     /// Removes the first `count` bytes and returns them.

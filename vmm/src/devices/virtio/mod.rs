@@ -30,7 +30,7 @@ pub use worker::Worker;
 
 use crate::Error;
 use crate::error::DeviceError;
-use crate::image::{Reader, Writer};
+use crate::image::{Kept, Reader, Writer};
 
 /// The facts about a device that never change.
 pub struct Description {
@@ -99,6 +99,22 @@ pub trait Device: Send {
 
     /// Makes a new device carry on from a saved one.
     fn restore(&mut self, _input: &mut Reader) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A number that changes with each thing that passes between the guest and a peer, other than
+    /// on the host's vsock port `quiet_port`.
+    fn traffic(&self, _quiet_port: u32) -> u64 {
+        0
+    }
+
+    /// Lets another guest take this paused one's place, and lists what that one will need.
+    fn give_way(&mut self, _kept: &mut Kept) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`Device::give_way`].
+    fn take_back(&mut self) -> io::Result<()> {
         Ok(())
     }
 

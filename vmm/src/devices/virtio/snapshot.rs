@@ -10,10 +10,10 @@ use vm_memory::GuestMemoryMmap;
 
 use super::state::TransportState;
 use super::transport::Guarded;
-use super::{Transport, ring};
+use super::{Device, Transport, ring};
 use crate::Error;
 use crate::error::During;
-use crate::image::{Writer, damaged};
+use crate::image::damaged;
 
 /// Less than the controller waits for an answer.
 const PAUSE_LIMIT: Duration = Duration::from_secs(20);
@@ -60,8 +60,8 @@ impl Transport {
         }
     }
 
-    pub fn save_device(&self, out: &mut Writer<'_>) -> io::Result<()> {
-        self.lock().device.save(out)
+    pub fn with_device<T>(&self, work: impl FnOnce(&mut dyn Device) -> T) -> T {
+        work(&mut *self.lock().device)
     }
 
     pub fn restore(&self, saved: SavedTransport) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::num::Wrapping;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
@@ -14,6 +14,7 @@ use super::packet::{
     Header, MAX_PAYLOAD, NO_MORE_OF_EITHER, NO_MORE_RECEIVING, NO_MORE_SENDING, Ports, op,
 };
 use super::state::{CAPACITY, ConnectionState, MAX_READ_AHEAD, Phase};
+use crate::image::KeptStream;
 
 pub struct Connection {
     state: ConnectionState,
@@ -62,6 +63,26 @@ impl Connection {
             && self.read_ahead()
         {}
         &self.state
+    }
+
+    pub fn kept(&self, ports: Ports) -> KeptStream {
+        let state = &self.state;
+        let takes_input = state.guest_shutdown & NO_MORE_RECEIVING == 0
+            && state.host_shutdown & NO_MORE_SENDING == 0;
+        KeptStream {
+            descriptor: self.socket.as_raw_fd(),
+            port: ports.host,
+            guest_port: Some(ports.guest),
+            awaits_input: takes_input && state.to_guest.is_empty(),
+            has_work: self.sendable() > 0
+                || self.reportable_shutdown() != state.host_shutdown_reported,
+            awaits_room: !state.to_host.is_empty(),
+        }
+    }
+
+    /// The bytes that have passed either way.
+    pub fn traffic(&self) -> u64 {
+        (self.state.sent + self.state.forwarded).0.into()
     }
 
     pub fn mark_ready(&mut self, readable: bool, writable: bool) {

@@ -50,6 +50,8 @@ pub struct Vsock {
     state: VsockState,
     connections: BTreeMap<Ports, Connection>,
     inbox: Inbox,
+    /// The sockets of a suspended guest's connections, until those are restored.
+    kept: BTreeMap<Ports, OwnedFd>,
     /// Watches every connection under its ports, and the inbox under [`INBOX`].
     epoll: OwnedFd,
 }
@@ -73,6 +75,7 @@ impl Vsock {
             state: VsockState::default(),
             connections: BTreeMap::new(),
             inbox: Inbox::new(offers),
+            kept: BTreeMap::new(),
             epoll,
         })
     }
@@ -246,6 +249,15 @@ impl Device for Vsock {
 
     fn restore(&mut self, input: &mut image::Reader) -> Result<(), Error> {
         self.restore_connections(input)
+    }
+
+    fn traffic(&self, quiet_port: u32) -> u64 {
+        let others = (self.connections.iter()).filter(|(ports, _)| ports.host != quiet_port);
+        others.map(|(_, connection)| connection.traffic()).sum()
+    }
+
+    fn give_way(&mut self, kept: &mut image::Kept) -> io::Result<()> {
+        self.list_sockets(kept)
     }
 
     fn finish(&mut self) -> Result<(), DeviceError> {

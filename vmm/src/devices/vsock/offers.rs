@@ -63,6 +63,12 @@ pub struct Inbox {
     unclaimed: VecDeque<(u32, OwnedFd)>,
 }
 
+impl AsFd for Inbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
 impl Inbox {
     pub fn new(socket: OwnedFd) -> Self {
         Self {
@@ -99,7 +105,11 @@ impl Inbox {
         }
     }
 
-    fn keep(&mut self, port: u32, socket: OwnedFd) {
+    pub fn unclaimed(&self) -> impl Iterator<Item = &(u32, OwnedFd)> {
+        self.unclaimed.iter()
+    }
+
+    pub fn keep(&mut self, port: u32, socket: OwnedFd) {
         self.unclaimed.retain(|offer| offer.0 != port);
         if self.unclaimed.len() == MAX_UNCLAIMED {
             self.unclaimed.pop_front();

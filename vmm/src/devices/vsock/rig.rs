@@ -167,7 +167,8 @@ impl Guest {
 
     /// Moves the guest to a restored device, and returns the streams offered for `ports`.
     pub fn move_house<const N: usize>(&mut self, ports: [u32; N]) -> [UnixStream; N] {
-        let mut input = reader_of(|out| self.driver.transport.save_device(out));
+        let mut input =
+            reader_of(|out| self.driver.transport.with_device(|device| device.save(out)));
         let inbox;
         (self.offers, inbox) = Offers::pair().unwrap();
         let streams = ports.map(|port| self.offer(port));

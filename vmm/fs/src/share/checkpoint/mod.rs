@@ -3,6 +3,7 @@
 mod contents;
 mod restore;
 mod save;
+mod suspension;
 mod unnamed;
 
 /// The most directory entries that the listings under way may have ahead of them, in all.

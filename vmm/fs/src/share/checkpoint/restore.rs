@@ -3,6 +3,7 @@
 
 use std::ffi::CString;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
@@ -20,8 +21,11 @@ use crate::state::{LockKind, MAX_ID, Reader, Record, SavedHandle};
 use crate::{Error, lock};
 
 impl Share {
-    /// The share must be new.
-    pub fn restore(&self, input: &mut dyn Read) -> Result<(), Error> {
+    /// The share must be new. After a suspension, `kept` has the files that stayed open.
+    pub fn restore(&self, input: &mut dyn Read, kept: Option<Vec<OwnedFd>>) -> Result<(), Error> {
+        let was_suspended = kept.is_some();
+        let mut kept = kept.into_iter().flatten();
+        let mut next_kept = || kept.next().ok_or(Error::OUT_OF_ORDER);
         let input = &mut Reader::new(input)?;
         let nodes = &mut self.nodes();
         self.restore_counters(nodes, input.take()?)?;
@@ -39,12 +43,13 @@ impl Share {
                     node,
                     path,
                     is_open,
-                } => restore_moved(nodes, node, &path, is_open)?,
+                } => restore_moved(nodes, node, &path, is_open && !was_suspended)?,
                 Record::Unnamed(file) => self.restore_unnamed(nodes, &file, input)?,
                 Record::Handle(saved) => {
                     let read = |start| read_listing(start, &mut room, input);
                     let progress = saved.listing_from.map(read).transpose()?;
-                    self.restore_handle(nodes, &saved, progress)?;
+                    let file = was_suspended.then(&mut next_kept).transpose()?;
+                    self.restore_handle(nodes, &saved, progress, file)?;
                 }
                 Record::Flock { node, handle, kind } => {
                     let open = self.open_file_of(node, handle);
@@ -56,6 +61,15 @@ impl Share {
                     locked.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;
                 }
                 Record::Contents(saved) => self.check_contents(nodes, &saved)?,
+                Record::LockOwner { node, is_writable } => {
+                    let owner = self.locks.owner(node);
+                    let owner = owner.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;
+                    lock(&owner).file = Some((next_kept()?, is_writable));
+                }
+                Record::Cached(batch) if was_suspended => nodes.restore_cached_contents(&batch),
+                Record::Watched(batch) if was_suspended => {
+                    nodes.unlocked(|| self.watch_again(&batch));
+                }
                 Record::Done => return Ok(()),
                 _ => return Err(Error::OUT_OF_ORDER),
             }
@@ -87,6 +101,7 @@ impl Share {
         nodes: &mut Table,
         saved: &SavedHandle,
         progress: Option<Progress>,
+        kept: Option<OwnedFd>,
     ) -> Result<(), Error> {
         if !lock(&self.handles).is_vacant(saved.id) || nodes.get(saved.node).is_err() {
             return Err(Error::Damaged("a handle is repeated or has no inode"));
@@ -95,7 +110,10 @@ impl Share {
         let path = nodes.describe(saved.node);
         let room = lock(&self.handles).check_room();
         let open = room
-            .and_then(|()| self.open_again(nodes, saved))
+            .and_then(|()| match kept {
+                Some(file) => self.take_over(nodes, saved, file),
+                None => self.open_again(nodes, saved),
+            })
             .map_err(|errno| cannot_reopen(path, errno))?;
         *lock(&open.progress) = progress;
         lock(&self.handles).put(saved.id, saved.node, open);

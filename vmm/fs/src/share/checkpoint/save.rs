@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::os::fd::{AsRawFd, RawFd};
 
 use fuse_backend_rs::api::filesystem::ROOT_ID;
 use rustix::fs::FileType;
@@ -20,8 +21,12 @@ pub(super) fn cannot_save(errno: Errno) -> Error {
 }
 
 impl Share {
-    /// No request may be in progress.
-    pub fn save(&self, out: &mut dyn Write) -> Result<(), Error> {
+    /// No request may be in progress. For a suspension, `kept` gets the files that have to stay open.
+    pub fn save(
+        &self,
+        out: &mut dyn Write,
+        mut kept: Option<&mut Vec<RawFd>>,
+    ) -> Result<(), Error> {
         let nodes = &*self.nodes();
         let handles = lock(&self.handles);
         let survey = nodes.survey(&self.proc_self_fd).map_err(cannot_save)?;
@@ -59,24 +64,34 @@ impl Share {
         let (mut room, mut data_room) = (MAX_LISTED, MAX_UNNAMED_GIB << 30);
         for (node, handles) in in_use {
             // Its handles come next, before the restored descriptor can be evicted.
-            if survey.nameless.contains(&node) {
+            if survey.nameless.contains(&node) && (kept.is_none() || handles.is_empty()) {
                 self.save_unnamed(nodes, node, &survey, &mut data_room, out)?;
             }
             for (handle, open) in handles {
                 save_handle(handle, node, open, &mut room, out)?;
+                if let Some(kept) = &mut kept {
+                    kept.push(open.file.as_raw_fd());
+                }
                 if let Some(kind) = *lock(&open.flock) {
                     out.put(&Record::Flock { node, handle, kind })?;
                 }
+            }
+            if let Some(kept) = &mut kept {
+                self.keep_lock_owner(node, kept, out)?;
             }
             for ranges in self.locks.held(node).chunks(BATCH) {
                 let ranges = ranges.to_vec();
                 out.put(&Record::Ranges { node, ranges })?;
             }
-            if !survey.nameless.contains(&node)
+            if kept.is_none()
+                && !survey.nameless.contains(&node)
                 && let Some(contents) = self.contents(nodes, node, &survey).map_err(Error::Save)?
             {
                 out.put(&Record::Contents(contents))?;
             }
+        }
+        if kept.is_some() {
+            self.save_caches(nodes, out)?;
         }
         out.put(&Record::Done)
     }

@@ -1,18 +1,17 @@
-//! Saves a machine to an image, and makes one from an image.
+//! Makes a machine from an image.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use runtier_fs::HostFiles;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
-use super::parts::{Parts, devices};
+use super::parts::{Parts, devices, vsock};
 use crate::devices::BusState;
 use crate::devices::fs::Fs;
 use crate::error::During;
-use crate::image::{Image, Reader, Writer, damaged};
+use crate::image::{Image, Notes, Reader, damaged};
 use crate::limits::IMAGE_VERSION;
 use crate::memory::Ram;
 use crate::{Config, Error, Resources, arch, probe};
@@ -28,11 +27,22 @@ pub fn processor_fingerprint(kvm: impl AsFd) -> Result<Vec<u8>, Error> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sizes {
-    boot_mib: u64,
-    max_mib: u64,
-    present_vcpus: u8,
-    possible_vcpus: u8,
+pub(super) struct Sizes {
+    pub boot_mib: u64,
+    pub max_mib: u64,
+    pub present_vcpus: u8,
+    pub possible_vcpus: u8,
+}
+
+/// What a suspended guest has left beside its image.
+#[derive(Debug)]
+pub struct Suspension {
+    pub notes: OwnedFd,
+    /// The file that its memory was mapped from, if the image has only the changes.
+    pub base: Option<OwnedFd>,
+    /// A copy of each stream and of each file that the notes list.
+    pub streams: Vec<OwnedFd>,
+    pub files: Vec<OwnedFd>,
 }
 
 /// The host's ends of a saved guest's devices.
@@ -56,19 +66,29 @@ impl Saved {
         memory: File,
         host: arch::Processor,
         ends: Ends,
+        suspended: Option<(Notes, Suspension)>,
     ) -> Result<Self, Error> {
         let processor = host.restore(input)?;
         let config = Config::from(input.get::<Sizes>("sizes")?);
         config
             .validate(processor.max_memory_mib())
             .map_err(damaged)?;
+        let mut vsock = vsock(ends.offers)?;
+        let (mut changes, mut files) = (None, None);
+        if let Some((notes, suspension)) = suspended {
+            let streams = notes.kept.streams.iter().zip(suspension.streams);
+            streams.for_each(|(stream, socket)| vsock.take_over(stream, socket));
+            let base = suspension.base.ok_or_else(|| damaged("it lacks its base"));
+            changes = (notes.changes.map(|it| base.map(|base| (it, base.into())))).transpose()?;
+            files = Some(suspension.files);
+        }
         let mut ram = Ram::map(&config, processor.address_limit())?;
-        ram.restore(input, &memory)?;
+        ram.restore(input, &memory, changes)?;
         drop(memory);
         let snapshot = arch::Snapshot::read(input, config.vcpus)?;
-        let mut devices = devices(ends.offers, ends.tap, ends.disk, &ram)?;
+        let mut devices = devices(vsock, ends.tap, ends.disk, &ram)?;
         let bus = BusState::read(input, &mut devices)?;
-        devices.push(Box::new(Fs::restore(ends.files, input)?));
+        devices.push(Box::new(Fs::restore(ends.files, input, files)?));
         let parts = Parts {
             processor,
             config,
@@ -90,6 +110,20 @@ impl Machine {
     /// mapping of the memory file. Each saved vsock connection takes the offer that has been made
     /// for its port by now, or else is reset. All of the image's descriptors are closed.
     pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
+        Self::carry_on(image, resources, None)
+    }
+
+    /// The same after [`Controller::suspend`](crate::Controller::suspend). The guest keeps its
+    /// streams and open files, and its clocks make up for the time that has passed.
+    pub fn wake(image: Image, resources: Resources, suspension: Suspension) -> Result<Self, Error> {
+        Self::carry_on(image, resources, Some(suspension))
+    }
+
+    fn carry_on(
+        image: Image,
+        resources: Resources,
+        suspension: Option<Suspension>,
+    ) -> Result<Self, Error> {
         // They may be on a writable mount, so they go before anything untrusted is read.
         drop((resources.kernel, resources.initrd));
         let input = &mut Reader::open(image.state.into())?;
@@ -101,42 +135,18 @@ impl Machine {
             disk: resources.disk,
             files: resources.files,
         };
-        let saved = Saved::read(input, image.memory.into(), host, ends)?;
-        (saved.parts).assemble(&kvm, resources.console, resources.control, |blank| {
-            (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor)?;
+        let read = |it: &Suspension| Notes::read(&it.notes.try_clone()?.into());
+        let notes = suspension.as_ref().map(read).transpose();
+        let notes = notes.during("read the notes on a suspended guest")?;
+        let since = notes.as_ref().and_then(|notes| notes.time);
+        let suspended = notes.zip(suspension);
+        let saved = Saved::read(input, image.memory.into(), host, ends, suspended)?;
+        let links = [resources.console, resources.control, resources.pagemap];
+        (saved.parts).assemble(&kvm, links, |blank| {
+            (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor, since)?;
             // After the interrupt controllers, which would forget what the devices raise.
             blank.bus.restore(saved.bus)
         })
-    }
-
-    /// The vCPUs and devices must be paused. They can carry on afterwards, even after a failure.
-    pub(super) fn save(&self, image: Image) -> io::Result<()> {
-        let (state, memory) = (File::from(image.state), File::from(image.memory));
-        for file in [&state, &memory] {
-            let metadata = file.metadata()?;
-            if !metadata.is_file() || metadata.len() > 0 {
-                return Err(io::Error::other("an image needs two empty regular files"));
-            }
-        }
-        // A limit on the size of files is then an error like any other, and not the guest's end.
-        // SAFETY: no handler is installed.
-        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-        let snapshot = self
-            .vcpus
-            .inspect(|vcpus| arch::Snapshot::take(&self.vm, vcpus, &self.processor))?;
-        let sizes = Sizes {
-            boot_mib: self.ram.boot_mib(),
-            max_mib: self.ram.max_mib(),
-            present_vcpus: self.vcpus.present(),
-            possible_vcpus: self.vcpus.possible(),
-        };
-        let mut out = Writer::new(&state);
-        self.processor.save(&mut out)?;
-        out.put("sizes", &sizes)?;
-        self.ram.save(&mut out, &memory)?;
-        snapshot.save(&mut out)?;
-        self.bus.save(&mut out, &self.ram.all)?;
-        out.finish()
     }
 }
 

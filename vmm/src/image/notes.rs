@@ -1,0 +1,85 @@
+//! What a VMM says about a save, beside the image. It is never stored, and is not to be believed.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::extents::{Extents, are_pages_in_order};
+
+/// Enough for every other page of 16 GiB.
+const MAX_BYTES: u64 = 48 << 20;
+/// The connections and the offers that a VMM can have.
+const MAX_STREAMS: usize = 2048;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Notes {
+    /// Present if the memory file lacks what has not changed.
+    pub changes: Option<Changes>,
+    pub kept: Kept,
+    /// When the guest's clocks were read.
+    pub(crate) time: Option<SystemTime>,
+}
+
+/// How the memory differs from its *base*, the file that it was mapped from. All are offsets in both files.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Changes {
+    pub(crate) base: Extents,
+    pub(crate) changed: Vec<Range<usize>>,
+    pub(crate) unchanged: Vec<Range<usize>>,
+    pub(crate) length: usize,
+}
+
+/// The VMM's own descriptors, by number, that the next one has to get.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Kept {
+    /// Its half of the offers.
+    pub inbox: RawFd,
+    pub streams: Vec<KeptStream>,
+    pub files: Vec<RawFd>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct KeptStream {
+    pub descriptor: RawFd,
+    pub port: u32,
+    /// Absent for an offer that the guest has not taken.
+    pub guest_port: Option<u32>,
+    /// Whether the guest would get on if there were something to read, or room to write, or as it is.
+    pub awaits_input: bool,
+    pub awaits_room: bool,
+    pub has_work: bool,
+}
+
+impl Changes {
+    /// What has to be copied from the base to make the memory file whole. It is in order.
+    pub fn unchanged(&self) -> &[Range<usize>] {
+        &self.unchanged
+    }
+}
+
+impl Notes {
+    pub(crate) fn write(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(&postcard::to_stdvec(self).map_err(io::Error::other)?, 0)
+    }
+
+    pub fn read(file: &File) -> io::Result<Self> {
+        let length = file.metadata()?.len().min(MAX_BYTES);
+        let mut bytes = vec![0; length.try_into().map_err(io::Error::other)?];
+        file.read_exact_at(&mut bytes, 0)?;
+        let notes = postcard::from_bytes(&bytes).ok().filter(Self::is_possible);
+        notes.ok_or_else(|| io::Error::other("the VMM's notes make no sense"))
+    }
+
+    fn is_possible(&self) -> bool {
+        let is_ordered = |it: &Changes| {
+            are_pages_in_order(&it.changed, it.length)
+                && are_pages_in_order(&it.unchanged, it.length)
+        };
+        self.kept.streams.len() <= MAX_STREAMS && self.changes.as_ref().is_none_or(is_ordered)
+    }
+}

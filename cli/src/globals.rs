@@ -66,6 +66,11 @@ impl Globals {
         Ok(self.runtime()?.load(id)?)
     }
 
+    /// By the start of its ID, and under any root unless one is named.
+    pub fn find(&self, id: &str) -> Result<Container> {
+        Ok(self.runtime()?.find(id, self.root.is_none())?)
+    }
+
     pub fn config(&self) -> Result<Config> {
         Ok(runtier_runtime::load_config(self.config.as_deref())?)
     }

@@ -27,4 +27,5 @@ pub use model::{
 };
 pub use runtier_container::cgroup::Placement;
 pub use runtier_container::{Io, Launched};
+pub use state::snapshots::{Listed as ListedSnapshot, Store as Snapshots};
 pub use state::{Container, StateRoot, audit_log_of};

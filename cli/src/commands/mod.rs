@@ -13,6 +13,7 @@ mod policy;
 mod ps;
 mod run;
 mod setup;
+mod snapshot;
 mod spec;
 mod start;
 mod template;
@@ -36,7 +37,7 @@ pub enum Command {
     /// What `check --run` starts in its sandboxes
     #[command(hide = true)]
     CheckWorkload(check::Workload),
-    /// Save a running container of the vm tier
+    /// Save a running container to a folder
     Checkpoint(checkpoint::Checkpoint),
     /// Create a container, and leave it waiting for `start`
     Create(create::Create),
@@ -59,7 +60,7 @@ pub enum Command {
     Kill(kill::Kill),
     /// List the containers under the state root
     List(list::List),
-    /// Suspend all of a container's processes
+    /// Freeze all of a container's processes
     Pause { id: String },
     /// Check an egress policy, or apply one to a running sandbox
     #[command(subcommand)]
@@ -75,17 +76,24 @@ pub enum Command {
     /// Register runtier with an engine, or install the guest's files
     #[command(subcommand, arg_required_else_help = false)]
     Setup(setup::Setup),
+    /// Save a sandbox under a name, roll it back, and manage those that are saved
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
     /// Write a starting config.json
     Spec(spec::Spec),
     /// Start a created container's program
     Start { id: String },
     /// Print a container's state, as JSON
     State { id: String },
+    /// Write a sandbox's guest to disk until it is needed
+    Suspend { id: String },
     /// Manage the saved guests that sandboxes start from
     #[command(subcommand)]
     Template(template::Template),
     /// Change a container's resource limits
     Update(Box<update::Update>),
+    /// Bring a suspended sandbox back
+    Wake { id: String },
 }
 
 impl Command {
@@ -141,6 +149,7 @@ impl Command {
                     .with_context(|| format!("{} run failed", program_name()));
             }
             Self::Setup(setup) => return setup.run(),
+            Self::Snapshot(snapshot) => return snapshot.run(globals),
             Self::Spec(spec) => spec.run()?,
             Self::Start { id } => start(&mut globals.container(&id)?)?,
             Self::State { id } => {
@@ -148,8 +157,10 @@ impl Command {
                     &globals.container(&id)?,
                 )?)?);
             }
+            Self::Suspend { id } => lifecycle::suspend(&globals.find(&id)?, &globals.config()?)?,
             Self::Template(template) => return template.run(globals),
             Self::Update(update) => update.run(globals)?,
+            Self::Wake { id } => lifecycle::wake(&globals.find(&id)?)?,
         }
         Ok(0)
     }

@@ -2,11 +2,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use oci_spec::runtime::LinuxResources;
 use runtier_container::cgroup::Stats;
 use runtier_container::{Exit, Io};
-use runtier_protocol::{Answer, NewContainer, NewProcess, ProcessKey, Request};
+use runtier_protocol::{Answer, Identity, NewContainer, NewProcess, ProcessKey, Request};
 
 /// A new process, with the master side of its terminal if it has one.
 pub type Launched<P> = (P, Option<OwnedFd>);
@@ -25,6 +25,10 @@ pub trait Kernel {
         io: Io,
         others: &[&Self::Container],
     ) -> Result<(Self::Container, Launched<ProcessOf<Self>>)>;
+
+    fn adopt(&mut self, _: &mut Self::Container, _: Identity) -> Result<()> {
+        bail!("this kernel has no snapshots")
+    }
 
     /// A request about the guest as a whole.
     fn serve(&mut self, request: Request) -> Result<Answer>;

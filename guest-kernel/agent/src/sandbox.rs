@@ -99,6 +99,13 @@ impl<K: Kernel> Sandbox<K> {
                 let first = self.streams.get_mut(&ProcessKey::FIRST).context(STOPPED)?;
                 first.attach(ProcessKey::FIRST, &mut self.kernel)?;
             }
+            Request::Adopt(key, identity) => {
+                let execs =
+                    (self.streams.iter_mut()).filter(|it| !self.containers.contains_key(it.0));
+                execs.for_each(|(_, stdio)| stdio.detach(false));
+                let container = self.containers.get_mut(&key).context(STOPPED)?;
+                self.kernel.adopt(container, identity)?;
+            }
             other => return self.kernel.serve(other),
         }
         Ok(Answer::Done)

@@ -34,7 +34,12 @@ impl Volumes {
         for (path, bytes) in &new.shared_memory {
             let options = format!("mode=1777,size={bytes}");
             let mount = |_: &Path| mount_new("shm", "tmpfs", path, &options);
-            held.push(self.hold(path.as_ref(), mount)?);
+            let volume = self.hold(path.as_ref(), mount)?;
+            let mounts = spec.mounts_mut().iter_mut().flatten();
+            for mount in mounts.filter(|it| it.source().as_deref() == Some(path.as_ref())) {
+                mount.set_source(Some(volume.0.clone()));
+            }
+            held.push(volume);
         }
 
         let renamed = |path: &Path| {
@@ -50,6 +55,11 @@ impl Volumes {
             }
         }
         Ok(held)
+    }
+
+    /// Later containers that name `path` get this volume.
+    pub fn alias(&mut self, path: &str, volume: &Rc<Volume>) {
+        self.0.insert(path.into(), Rc::downgrade(volume));
     }
 
     fn hold(&mut self, path: &Path, mount: impl FnOnce(&Path) -> Result<()>) -> Result<Rc<Volume>> {

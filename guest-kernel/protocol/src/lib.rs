@@ -12,7 +12,8 @@ mod messages;
 
 pub use frame::{Error, Hello, Json, Message, receive, send};
 pub use messages::{
-    Answer, Call, NewContainer, NewProcess, Notice, ProcessKey, Request, Stream, WindowSize,
+    Answer, Call, Identity, NewContainer, NewProcess, Notice, ProcessKey, Request, Stream,
+    WindowSize,
 };
 
 pub const HELLO: Hello = Hello {

@@ -88,6 +88,20 @@ pub enum Request {
     Detach,
     /// After `Detach`: the first process's streams go on in new connections.
     Attach,
+    /// The guest has started from a snapshot, and this saved container is now that one. No exec that
+    /// was saved has a client any more.
+    Adopt(ProcessKey, Identity),
+}
+
+/// What a container is known by outside its own processes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: String,
+    pub bundle: String,
+    pub hostname: Option<String>,
+    pub domainname: Option<String>,
+    /// As [`NewContainer::shared_memory`] names them.
+    pub shared_memory: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

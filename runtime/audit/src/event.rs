@@ -15,6 +15,9 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         network: Option<String>,
         restored: bool,
+        /// The one that it is a fork of.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        snapshot: Option<String>,
     },
     Start,
     Exec {
@@ -27,6 +30,15 @@ pub enum Event {
     Pause,
     Resume,
     Checkpoint,
+    /// These two only by command.
+    Suspend,
+    Wake,
+    Snapshot {
+        name: String,
+    },
+    Rollback {
+        name: String,
+    },
     /// The container that the policy came with has exited, and the gateway with it.
     Stop,
     /// Its connections were reset, and the counts that it had not yet written are lost.

@@ -15,7 +15,8 @@ const BASIC: &[u8] = b"basic ";
 /// It has no `Debug`, so that no message can show it.
 pub struct Credential {
     pub secret: Secret,
-    placeholder: String,
+    /// The sandbox's own comes first.
+    placeholders: Vec<String>,
     value: Vec<u8>,
     /// What the value may look like in a reply.
     pub forms: BTreeSet<Vec<u8>>,
@@ -29,19 +30,24 @@ impl Credential {
         }
         Ok(Self {
             secret: secret.clone(),
-            placeholder,
+            placeholders: vec![placeholder],
             value: value.into(),
             forms: forms::of(value),
         })
     }
 
+    pub fn also_for(mut self, placeholders: Vec<String>) -> Self {
+        (self.placeholders).extend(placeholders.into_iter().filter(|it| !it.is_empty()));
+        self
+    }
+
     /// Whether there was a place for it. Only a header's first placeholder counts, so that a
     /// request cannot grow without bound.
     pub fn put_into(&self, headers: &mut HeaderMap, swaps: &mut Swaps) -> bool {
-        swaps
-            .0
-            .push([self.value.clone(), self.placeholder.clone().into()]);
-        let put = |text: &[u8]| replaced(text, self.placeholder.as_bytes(), &self.value);
+        (swaps.0).push([self.value.clone(), self.placeholders[0].clone().into()]);
+        let put = |text: &[u8]| {
+            (self.placeholders.iter()).find_map(|it| replaced(text, it.as_bytes(), &self.value))
+        };
         let mut is_used = false;
         let places = headers.iter_mut();
         for (name, value) in places.filter(|(name, _)| self.secret.goes_in(name.as_str())) {

@@ -46,6 +46,8 @@ impl Rules {
             let parts = files.next().zip(order.placeholders.remove(&secret.env));
             let (file, placeholder) = parts.ok_or("the order lacks a secret")?;
             let credential = Credential::new(secret, placeholder, &read(&file.into())?);
+            let inherited = order.inherited.remove(&secret.env).unwrap_or_default();
+            let credential = credential.map(|it| it.also_for(inherited));
             let place = secret.file.display();
             credentials.push(credential.map_err(|reason| format!("{place}: {reason}"))?);
         }

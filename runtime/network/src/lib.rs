@@ -27,6 +27,7 @@ mod topology;
 mod tunnels;
 mod uplink;
 mod veth;
+pub mod wake_filter;
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -4,6 +4,7 @@
 
 mod bundle;
 pub mod criu_image;
+mod fork;
 pub mod guest;
 mod image_volumes;
 mod membership;
@@ -27,7 +28,8 @@ use crate::egress::{Enforcement, Identity, PolicyFile};
 use crate::hardened::{self, Hardening};
 use crate::host_rules::{self, Facts};
 use crate::model::{BackendKind, Choice, Config, Error, Finding, HardenedConfig, Result, Tier};
-use crate::state::{Checkpoint, Container, StateRoot};
+use crate::state::snapshots::Snapshot;
+use crate::state::{Checkpoint, Container, SavedPolicy, StateRoot};
 use criu_image::CriuImage;
 use place::Place;
 
@@ -48,6 +50,8 @@ pub struct Admitted {
     pub checkpoint: Option<Checkpoint>,
     /// The same for a container on the host's kernel.
     pub criu_image: Option<CriuImage>,
+    /// The snapshot that it, or the pod that it holds, starts from.
+    pub fork: Option<Snapshot>,
     hardening: Option<Hardening>,
     /// What an isolated container is judged against once more, when it has been built.
     judged: Option<(Facts, HardenedConfig)>,
@@ -65,13 +69,24 @@ impl Request<'_> {
             Some(dir) if tier.has_own_kernel() => (Some(Checkpoint::read(dir, tier)?), None),
             Some(dir) => (None, Some(CriuImage::read(dir, tier)?)),
         };
+        let origin = match self.restore {
+            Some(_) => fork::Origin::default(),
+            None => fork::origin(self.id, &bundle.spec, &place.role, self.config)?,
+        };
+        // A member has its pod's policy.
+        let forked = origin
+            .snapshot
+            .as_ref()
+            .filter(|_| place.role.sandbox_id().is_none());
         let saved = (checkpoint.as_ref().map(|it| it.manifest.policy.clone()))
-            .or(criu_image.as_ref().map(CriuImage::policy));
+            .or(criu_image.as_ref().map(CriuImage::policy))
+            .or(forked.map(|it| it.manifest.policy.clone().map(SavedPolicy::forked)));
         let policy = policy::choose(
             &bundle.spec,
             identity,
             &mut place,
             saved,
+            origin.earlier_policy.as_deref(),
             self.root,
             self.config,
         )?;
@@ -81,6 +96,7 @@ impl Request<'_> {
             policy,
             checkpoint,
             criu_image,
+            fork: origin.snapshot,
             hardening: None,
             judged: None,
         };

@@ -16,11 +16,13 @@ use crate::model::{Config, Error, Result, Tier, annotations, tenant_of};
 use crate::state::{Container, PolicyLink, SavedPolicy, StateRoot, networks};
 
 /// Raises the tier if there is one. For a restore, `saved` has what the checkpoint carries, if anything.
+/// A fork that is restarted has had the `earlier` one.
 pub fn choose(
     spec: &Spec,
     identity: Identity,
     place: &mut Place,
     saved: Option<Option<SavedPolicy>>,
+    earlier: Option<&str>,
     root: &StateRoot,
     config: &Config,
 ) -> Result<Option<Enforcement>> {
@@ -38,7 +40,7 @@ pub fn choose(
             let kept = carried.filter(|it| asked.is_none_or(|name| it.goes_by(name)));
             let (switched, tier) = (identity.switched_to()?, place.choice.tier);
             let default = config.policy.default_for(tier);
-            let wished = kept.map(|it| it.policy.as_str()).or(asked);
+            let wished = kept.map(|it| it.policy.as_str()).or(earlier).or(asked);
             let Some(name) = switched.as_deref().or(wished).or(default) else {
                 return Ok(None);
             };

@@ -60,6 +60,15 @@ impl<'a> Spawned<'a> {
         Self { pid, rest }
     }
 
+    /// Adds a last step.
+    fn and_then(self, step: impl FnOnce(&Container) -> Result<()> + 'a) -> Self {
+        let rest = self.rest;
+        Self::new(self.pid, move |container| {
+            let launched = rest(container)?;
+            step(container).map(|()| launched)
+        })
+    }
+
     /// Builds the rest, and returns once the workload waits for `start`.
     pub fn release(self, _: &Sealed<'_>, container: &Container) -> Result<Launched> {
         (self.rest)(container)

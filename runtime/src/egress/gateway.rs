@@ -206,6 +206,7 @@ fn instruct(channel: &Channel, policy: &PolicyFile, state: &PolicyState) -> Resu
     Ok(channel.send(&Part::Order(Order {
         policy: policy.name.clone(),
         placeholders: state.placeholders(),
+        inherited: state.carried.inherited.clone(),
         authority: state.carried.authority.clone(),
         host_resolvers: host_resolvers(),
     }))?)

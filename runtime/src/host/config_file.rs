@@ -38,7 +38,7 @@ fn layered(hosts: &Path, own: Option<&Path>) -> Result<Config> {
     let mut config: Config = table.try_into().map_err(|error| Error::file(own, error))?;
     config.min_tier = config.min_tier.max(base.min_tier);
     config.audit.always |= base.audit.always;
-    config.hosts_folders = vec![base.audit.dir, base.vm.template_dir().into()];
+    config.hosts_folders = base.private_folders().into();
     Ok(config)
 }
 

@@ -2,18 +2,15 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use runtier_changes::{copy_range, data_ranges};
 use runtier_container::rootfs::clone_tree;
-use runtier_container::sys::MountChange;
-use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, SeekFrom, fchmod, mkdirat, openat, renameat, seek, unlinkat,
-};
+use runtier_container::sys::{MountChange, random};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, fchmod, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
-
-const CHUNK: usize = 1 << 20;
 
 /// A folder whose files a VMM can be given. It could open a descriptor again for writing through
 /// /proc, and so reach every later guest (CVE-2020-2025), unless the mount itself is read-only.
@@ -108,26 +105,31 @@ pub fn create_private(path: &Path) -> io::Result<File> {
 /// Into an empty file, leaving holes where `from` has them.
 pub fn copy_sparse(from: &File, to: &File) -> io::Result<()> {
     to.set_len(from.metadata()?.len())?;
-    let (mut buffer, mut at) = (vec![0; CHUNK], 0);
-    loop {
-        at = match seek(from.as_fd(), SeekFrom::Data(at)) {
-            Err(Errno::NXIO) => return Ok(()),
-            other => other?,
-        };
-        let end = seek(from.as_fd(), SeekFrom::Hole(at))?;
-        while at < end {
-            let piece =
-                &mut buffer[..usize::try_from(end - at).map_or(CHUNK, |left| left.min(CHUNK))];
-            from.read_exact_at(piece, at)?;
-            to.write_all_at(piece, at)?;
-            at += piece.len() as u64;
+    let mut data = data_ranges(from, 0..from.metadata()?.len())?.into_iter();
+    data.try_for_each(|range| copy_range(from, range.clone(), to, range.start))
+}
+
+/// A file that can never get a name, so it goes with its last descriptor.
+pub fn unnamed_file(folder: BorrowedFd<'_>) -> io::Result<File> {
+    let (flags, mode) = (
+        OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC,
+        Mode::RUSR | Mode::WUSR,
+    );
+    match openat(folder, ".", flags | OFlags::TMPFILE, mode) {
+        // NFS, and an overlay before Linux 6.10.
+        Err(Errno::OPNOTSUPP) => {
+            let name = format!(".runtier-{:032x}", u128::from_ne_bytes(random()));
+            let file = openat(folder, &name, flags | OFlags::CREATE, mode)?;
+            unlinkat(folder, &name, AtFlags::empty())?;
+            Ok(file.into())
         }
+        other => Ok(other?.into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::fs::{FileExt, MetadataExt};
 
     use super::*;
 
@@ -135,7 +137,7 @@ mod tests {
     fn a_copy_has_the_data_and_the_holes() {
         let (from, to) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         from.set_len(64 << 20).unwrap();
-        from.write_all_at(&vec![7; CHUNK + 5], 9 << 20).unwrap();
+        from.write_all_at(&vec![7; (1 << 20) + 5], 9 << 20).unwrap();
         copy_sparse(&from, &to).unwrap();
         let mut edge = [1; 7];
         to.read_exact_at(&mut edge, 10 << 20).unwrap();

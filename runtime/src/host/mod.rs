@@ -9,6 +9,7 @@ pub mod paths;
 mod privilege;
 pub mod relay;
 mod size;
+pub mod verified;
 
 pub use config_file::load_config;
 pub use input::read_json;

@@ -1,36 +1,43 @@
-//! Checks a part of a checkpoint, once for all the copies that are restored from it.
+//! Reads a large file or an image's layer once, for all the copies that start from it.
 
 use std::fs::{DirBuilder, File, Metadata};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use runtier_vmm::checksum;
 
-use crate::host::paths::VERIFIED_DIR;
+use super::paths::VERIFIED_DIR;
 
 /// Files share so many names, which bounds the folder with nothing to evict.
 const NAMES: u64 = 1024;
 
 pub fn is_intact(file: &File, expected: u32) -> io::Result<bool> {
+    Ok(remembered(file, || Ok(checksum(file)?.to_string()))? == expected.to_string())
+}
+
+/// What `compute` says of the file, or has said since the file last changed.
+pub fn remembered(file: &File, compute: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
     let metadata = file.metadata()?;
     let (device, inode) = (metadata.dev(), metadata.ino());
     let changed = (metadata.ctime(), metadata.ctime_nsec());
-    let stamp = format!("{device} {inode} {changed:?} {expected}");
+    let stamp = format!("{device} {inode} {changed:?} ");
     // Without a note it only takes longer.
-    let mut note = open_note(inode).ok();
-    let mut noted = String::new();
-    if (note.as_mut()).is_some_and(|note| note.read_to_string(&mut noted).is_ok()) && noted == stamp
+    let note = open_note(inode).ok();
+    let noted = note.as_ref().and_then(|note| io::read_to_string(note).ok());
+    // Only a whole one ends its line.
+    if let Some(value) = (noted.as_ref()).and_then(|it| it.strip_prefix(&stamp)?.strip_suffix('\n'))
     {
-        return Ok(true);
+        return Ok(value.into());
     }
     let is_settled = is_settled(&metadata);
-    let is_intact = checksum(file)? == expected;
-    if let Some(note) = note.filter(|_| is_intact && is_settled) {
-        let _ = (note.set_len(0)).and_then(|()| note.write_all_at(stamp.as_bytes(), 0));
+    let value = compute()?;
+    if let Some(note) = note.filter(|_| is_settled) {
+        let line = format!("{stamp}{value}\n");
+        let _ = (note.set_len(0)).and_then(|()| note.write_all_at(line.as_bytes(), 0));
     }
-    Ok(is_intact)
+    Ok(value)
 }
 
 /// Locked, so that copies which start together wait for the first.

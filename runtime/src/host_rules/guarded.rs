@@ -93,6 +93,7 @@ pub fn locate(
             state_root.to_owned(),
             seccomp::CACHE_DIR.into(),
             paths::NETWORKS_DIR.into(),
+            paths::INDEX_DIR.into(),
             paths::DISKS_DIR.into(),
             paths::VERIFIED_DIR.into(),
         ]);
@@ -101,7 +102,7 @@ pub fn locate(
     let usual = Config::default();
     let mut private = config.hosts_folders.clone();
     for config in [config, &usual] {
-        private.extend([config.vm.template_dir().into(), config.audit.dir.clone()]);
+        private.extend(config.private_folders());
     }
     private.push(paths::IDENTITIES_DIR.into());
     // A read-only /etc is granted until the operator keeps secrets there.
@@ -118,11 +119,9 @@ pub fn locate(
         (Rule::SystemFiles, fixed(&SYSTEM_FOLDERS), true),
         (
             Rule::SystemFiles,
-            vec![
-                config.vm.template_dir().into(),
-                config.policy.dir.clone(),
-                config.audit.dir.clone(),
-            ],
+            (config.private_folders().into_iter())
+                .chain([config.policy.dir.clone()])
+                .collect(),
             true,
         ),
         (Rule::SystemFiles, fixed(&ENGINE_FOLDERS), false),

@@ -16,7 +16,7 @@ use crate::egress::{self, Enforcement, Unsealed};
 use crate::model::{Choice, Config, CreateOptions, Result};
 use crate::state::{
     CONFINEMENT_FILE, Container, FORMAT_VERSION, Folder, NOTIFY_DIR, NOTIFY_NAME, Record,
-    SPEC_FILE, StateRoot, audit_log_of, read_only_bind,
+    SPEC_FILE, StateRoot, audit_log_of, index, read_only_bind,
 };
 
 /// Creates a container in the tier that the bundle asks for, or at `floor` if that is higher.
@@ -113,11 +113,13 @@ fn prepare(
     container.folder.write(SPEC_FILE, &container.spec)?;
     container.folder.write(CONFINEMENT_FILE, confinement)?;
     container.save()?;
+    index::enter(container)?;
     container.audit(&Event::Create {
         tier: container.tier().to_string(),
         policy: policy.map(Enforcement::in_force),
         network: policy.and_then(Enforcement::joins).map(str::to_owned),
         restored: options.restore.is_some(),
+        snapshot: admitted.fork.as_ref().map(|it| it.name.clone()),
     })?;
     if let Some(policy) = policy {
         policy.prepare(container)?;

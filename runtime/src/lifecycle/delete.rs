@@ -10,7 +10,7 @@ use super::backends::backend_of;
 use super::status::settled_status;
 use crate::egress;
 use crate::model::{Error, Result, Status};
-use crate::state::{Container, Folder, Lock, StateRoot};
+use crate::state::{Container, Folder, Lock, StateRoot, index};
 
 /// How long a killed process may take to die, freeing its memory, before `delete` gives up.
 const DEATH_LIMIT: Duration = Duration::from_secs(60);
@@ -48,6 +48,7 @@ pub fn destroy(container: &Container, lock: Lock) -> Result<()> {
         log::warn!("{error}");
     }
     container.audit_if_possible(&Event::Delete);
+    index::leave(container);
     container.folder.remove(lock)?;
     // As the spec says, a failure here is only a warning.
     for error in container.subject().run_poststop_hooks() {

@@ -57,6 +57,7 @@ pub fn state(container: &Container) -> Result<State> {
             .unwrap_or_default(),
         tier: container.tier(),
         policy: egress::policy_in_force(container)?,
+        suspended: process.is_some() && container.is_suspended(),
     })
 }
 

@@ -62,6 +62,27 @@ impl Bounds {
         })
     }
 
+    /// Whether a guest that was saved at `size`, with the bounds `before`, can run within these.
+    pub fn check_saved(&self, size: Size, before: Self) -> Result<(), String> {
+        if before.disk_mib != self.disk_mib {
+            return Err("the bundle's scratch disk differs from the saved one".into());
+        }
+        // A guest that has shrunk may hold a little more than its bound.
+        if size.within(before.most).covering(self.most) != self.most {
+            let (memory, vcpus) = (size.memory_mib, size.vcpus);
+            return Err(format!(
+                "the saved guest has {memory} MiB and {vcpus} vCPU(s), more than this container may"
+            ));
+        }
+        Ok(())
+    }
+
+    /// To what such a guest can grow to.
+    pub fn narrow_to(&mut self, before: Self) {
+        self.most = self.most.within(before.most);
+        self.least = self.least.within(self.most);
+    }
+
     /// Room for containers with these limits. Those that have none share the usual amount.
     pub fn size_for(&self, containers: &[LinuxResources]) -> Size {
         let total = |limit: fn(&LinuxResources) -> Option<u64>, usual: u64| {

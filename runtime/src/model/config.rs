@@ -24,7 +24,7 @@ pub struct Config {
     pub(crate) vm: VmConfig,
     pub(crate) policy: PolicyConfig,
     pub(crate) audit: AuditConfig,
-    /// Where the host's own file keeps logs and templates, if another file is read over it.
+    /// Where the host's own file keeps logs, templates and snapshots, if another file is read over it.
     #[serde(skip)]
     pub(crate) hosts_folders: Vec<PathBuf>,
 }
@@ -43,13 +43,14 @@ pub struct VmConfig {
     pub max_memory_mib: Option<u64>,
     pub max_disk_mib: Option<u64>,
     pub max_total_disk_mib: Option<u64>,
-    /// Where scratch disks take their space.
-    pub disk_dir: Option<PathBuf>,
+    disk_dir: Option<PathBuf>,
     /// Lets a guest send from addresses that its namespace does not have, as a router does.
     pub allow_any_source: bool,
     templates: Option<bool>,
     template_dir: Option<PathBuf>,
     pub max_template_mib: Option<u64>,
+    snapshot_dir: Option<PathBuf>,
+    pub max_snapshot_mib: Option<u64>,
 }
 
 /// `[gvisor]` in the configuration.
@@ -70,12 +71,31 @@ impl Default for GvisorConfig {
 }
 
 impl Config {
+    /// Those that hold tenants' memory, files and traffic.
+    pub(crate) fn private_folders(&self) -> [PathBuf; 3] {
+        [
+            self.vm.template_dir(),
+            self.vm.snapshot_dir(),
+            &self.audit.dir,
+        ]
+        .map(PathBuf::from)
+    }
+
     pub fn uses_templates(&self) -> bool {
         self.vm.templates != Some(false)
     }
 }
 
 impl VmConfig {
+    /// Where scratch disks and suspended guests take their space.
+    pub fn disk_dir(&self) -> &Path {
+        (self.disk_dir.as_deref()).unwrap_or("/var/tmp".as_ref())
+    }
+
+    pub fn snapshot_dir(&self) -> &Path {
+        (self.snapshot_dir.as_deref()).unwrap_or("/var/lib/runtier/snapshots".as_ref())
+    }
+
     pub fn template_dir(&self) -> &Path {
         (self.template_dir.as_deref()).unwrap_or("/var/lib/runtier/templates".as_ref())
     }

@@ -42,6 +42,8 @@ pub enum Error {
     /// The container cannot be saved or restored in the way that was asked for.
     #[error("{0}")]
     Checkpoint(String),
+    #[error("snapshot {}: {reason}", .name.escape_debug())]
+    Snapshot { name: String, reason: String },
     /// The tier cannot run on this host. No other tier stands in for it.
     #[error("the {tier} tier is not available: {cause}. {cure}")]
     Unavailable {

@@ -16,14 +16,15 @@ mod status;
 mod tenant;
 mod tier;
 
+pub use annotations::check_snapshot_name;
 pub use bounds::Bounds;
 pub use choice::Choice;
 pub use config::{Config, HardenedConfig, VmConfig};
 pub use error::{Error, Problem, Result};
 pub use guest_error::Error as GuestError;
-pub use layout::Layout;
+pub use layout::{Counters, Layout};
 pub use options::{CheckpointOptions, CreateOptions, ExecOptions};
-pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim};
+pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim, name_in_pod};
 pub use rule::{Finding, Rule};
 pub use size::Size;
 pub use status::{State, Status};

@@ -33,6 +33,16 @@ pub enum Claim {
 pub const CONTAINERD_SANDBOX_ID: &str = "io.kubernetes.cri.sandbox-id";
 pub const CRI_O_SANDBOX_ID: &str = "io.kubernetes.cri-o.SandboxID";
 
+/// containerd's and CRI-O's.
+const NAMES: [&str; 2] = [
+    "io.kubernetes.cri.container-name",
+    "io.kubernetes.container.name",
+];
+
+pub fn name_in_pod(spec: &Spec) -> Option<&str> {
+    NAMES.into_iter().find_map(|key| spec.annotation(key))
+}
+
 /// The annotations for a container's kind and for its sandbox's ID.
 type Keys = [&'static str; 2];
 

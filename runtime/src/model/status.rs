@@ -43,4 +43,7 @@ pub struct State {
     /// The policy in force, which `policy apply` may have made another than the annotation's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// Its guest is on disk, and wakes when it is needed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
 }

@@ -46,6 +46,7 @@ struct Row {
     isolates: bool,
     has_own_kernel: bool,
     has_templates: bool,
+    has_snapshots: bool,
     lacks_namespaces: &'static [Kind],
 }
 
@@ -60,6 +61,7 @@ impl Tier {
                 isolates: false,
                 has_own_kernel: false,
                 has_templates: false,
+                has_snapshots: false,
                 lacks_namespaces: &[],
             },
             Self::Hardened => Row {
@@ -68,6 +70,7 @@ impl Tier {
                 isolates: true,
                 has_own_kernel: false,
                 has_templates: false,
+                has_snapshots: false,
                 lacks_namespaces: &[],
             },
             Self::Gvisor => Row {
@@ -76,6 +79,7 @@ impl Tier {
                 isolates: true,
                 has_own_kernel: true,
                 has_templates: false,
+                has_snapshots: false,
                 // No exec could join the first, and gVisor has none of the second.
                 lacks_namespaces: &[Kind::User, Kind::Time],
             },
@@ -85,6 +89,7 @@ impl Tier {
                 isolates: true,
                 has_own_kernel: true,
                 has_templates: true,
+                has_snapshots: true,
                 lacks_namespaces: &[],
             },
         }
@@ -110,6 +115,16 @@ impl Tier {
 
     pub fn has_templates(self) -> bool {
         self.row().has_templates
+    }
+
+    /// Whether a sandbox can be suspended, rolled back and forked.
+    pub fn has_snapshots(self) -> bool {
+        self.row().has_snapshots
+    }
+
+    pub fn lowest_with_snapshots() -> Self {
+        let found = Self::ALL.iter().find(|tier| tier.has_snapshots());
+        *found.expect("the table has one")
     }
 
     /// Those that a spec cannot ask for.

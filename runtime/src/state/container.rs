@@ -14,6 +14,8 @@ use crate::model::{Error, Result, Tier};
 
 pub const NOTIFY_DIR: &str = "notify";
 pub const NOTIFY_NAME: &str = "notify.sock";
+/// In a sandbox's folder. It is not empty while the guest is suspended.
+pub const SUSPENDED_FILE: &str = "suspended";
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -89,6 +91,18 @@ impl Container {
     pub fn notify_socket(&self) -> Option<PathBuf> {
         let dir = self.dir().join(NOTIFY_DIR);
         dir.exists().then(|| dir.join(NOTIFY_NAME))
+    }
+
+    /// Whether the guest that it runs in is.
+    pub(crate) fn is_suspended(&self) -> bool {
+        let sandbox = self
+            .dir()
+            .with_file_name(self.sandbox_id().unwrap_or(self.id()));
+        self.tier().has_snapshots()
+            && sandbox
+                .join(SUSPENDED_FILE)
+                .metadata()
+                .is_ok_and(|it| it.len() > 0)
     }
 
     /// The container's private folder, which goes when it is deleted.

@@ -33,6 +33,9 @@ pub struct Manifest {
     pub layout: Layout,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<SavedPolicy>,
+    /// Whether the guest's agent does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub knows_snapshots: bool,
     /// Of each part but the state, which has its own. Format 1 has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub checksums: BTreeMap<Part, u32>,

@@ -3,15 +3,17 @@
 mod audit;
 mod container;
 mod folder;
+pub mod index;
 pub mod manifest;
 pub mod networks;
 mod policy;
 mod record;
 mod root;
 pub mod roster;
+pub mod snapshots;
 
 pub use audit::{audit_log_of, exec_event};
-pub use container::{Container, NOTIFY_DIR, NOTIFY_NAME, read_only_bind};
+pub use container::{Container, NOTIFY_DIR, NOTIFY_NAME, SUSPENDED_FILE, read_only_bind};
 pub use folder::{CONFINEMENT_FILE, Folder, Lock, SPEC_FILE};
 pub use manifest::Checkpoint;
 pub use policy::{Cover, PolicyLink, SavedPolicy};

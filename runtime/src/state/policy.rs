@@ -7,6 +7,9 @@ use runtier_container::ProcessId;
 use runtier_gateway_protocol::Authority;
 use serde::{Deserialize, Serialize};
 
+/// For each variable. They all have to fit in one order to the gateway.
+const MAX_INHERITED: usize = 32;
+
 /// What a container's record says of its namespace's policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PolicyLink {
@@ -31,6 +34,9 @@ pub struct SavedPolicy {
     pub first_policy: String,
     /// For every variable that any policy has had, so that switching back revives them.
     pub placeholders: BTreeMap<String, String>,
+    /// Those of the sandboxes that this one is a fork of, which its processes may still use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inherited: BTreeMap<String, Vec<String>>,
     pub authority: Option<Authority>,
     /// A guest that was saved without a policy cannot gain the mount.
     pub has_trust_file: bool,
@@ -44,11 +50,25 @@ impl SavedPolicy {
         name == self.policy || name == self.first_policy
     }
 
+    /// For a fork, which gets placeholders of its own.
+    pub fn forked(mut self) -> Self {
+        for (variable, placeholder) in std::mem::take(&mut self.placeholders) {
+            let all = self.inherited.entry(variable).or_default();
+            // The first processes are the likeliest to last.
+            if all.len() == MAX_INHERITED {
+                all.remove(MAX_INHERITED / 2);
+            }
+            all.push(placeholder);
+        }
+        self
+    }
+
     pub fn new(has_trust_file: bool) -> Self {
         Self {
             policy: String::new(),
             first_policy: String::new(),
             placeholders: BTreeMap::new(),
+            inherited: BTreeMap::new(),
             authority: None,
             has_trust_file,
             covers: Vec::new(),

@@ -8,6 +8,7 @@ use runtier_container::Context;
 
 use super::container::Container;
 use super::folder::Folder;
+use super::index;
 use crate::model::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,11 @@ impl StateRoot {
 
     pub fn load(&self, id: &str) -> Result<Container> {
         Container::load(Folder::of(&self.root, id)?)
+    }
+
+    /// The container whose ID is or starts with `prefix`: here, or else under any root if `anywhere`.
+    pub fn find(&self, prefix: &str, anywhere: bool) -> Result<Container> {
+        index::find(prefix, &self.root, self.load(prefix), anywhere)
     }
 
     /// Every container, by ID. One whose state cannot be read is left out with a warning.

@@ -1,6 +1,6 @@
 //! Who lives in a guest. It is part of the sandbox's stored state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use oci_spec::runtime::LinuxResources;
 use runtier_container::spec::SpecExt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::container::Container;
 use super::folder::Folder;
-use crate::model::{Bounds, Layout, Result, limits};
+use crate::model::{Bounds, Error, Layout, Result, limits, name_in_pod};
 
 /// A folder, so that it has a lock of its own.
 const FOLDER: &str = "guest";
@@ -27,6 +27,15 @@ pub struct Roster {
     members: BTreeMap<String, Member>,
     /// Room in the host's limit for checkpoints on a tmpfs, which stay charged to their writer.
     pub copies_mib: u64,
+    /// Whether its supervisor and its agent do. Both are of the release that started them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub knows_snapshots: bool,
+    /// Whether its guest has come from the snapshot that the pod names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forked: bool,
+    /// Those that its members have had in the pod.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub names: BTreeSet<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +44,8 @@ struct Member {
     proxy: ProcessId,
     limits: LinuxResources,
     oom_score: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    layout: Option<Layout>,
 }
 
 impl Roster {
@@ -43,6 +54,7 @@ impl Roster {
         bounds: Option<Bounds>,
         layout: Layout,
         sandbox_is_idle: bool,
+        knows_snapshots: bool,
     ) -> Result<Self> {
         let roster = Self {
             bounds,
@@ -51,6 +63,9 @@ impl Roster {
             sandbox_limits: sandbox.spec().resources().cloned().unwrap_or_default(),
             members: BTreeMap::new(),
             copies_mib: 0,
+            knows_snapshots,
+            is_forked: false,
+            names: BTreeSet::new(),
         };
         let folder = folder(sandbox)?;
         std::fs::create_dir(folder.path())
@@ -63,6 +78,36 @@ impl Roster {
         let mut roster: Self = folder(sandbox)?.read(FILE)?;
         (roster.members).retain(|_, member| !matches!(member.proxy.open(), Ok(None)));
         Ok(roster)
+    }
+
+    pub fn change(sandbox: &Container, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let folder = folder(sandbox)?;
+        let _lock = folder.lock()?;
+        let mut roster = Self::read(sandbox)?;
+        change(&mut roster);
+        folder.write(FILE, &roster)
+    }
+
+    pub fn check_knows_snapshots(&self) -> Result<()> {
+        if !self.knows_snapshots {
+            let reason = "the sandbox's guest was booted by an earlier release, which cannot suspend it or take snapshots";
+            return Err(Error::WrongState(reason.into()));
+        }
+        Ok(())
+    }
+
+    pub fn layout_of(&self, sandbox: &Container, id: &str) -> Option<&Layout> {
+        if id == sandbox.id() {
+            return Some(&self.layout);
+        }
+        self.members.get(id)?.layout.as_ref()
+    }
+
+    pub fn join(&mut self, member: &Container, limits: LinuxResources, layout: Layout) {
+        self.enter(member, limits);
+        self.names
+            .extend(name_in_pod(member.spec()).map(String::from));
+        (self.members.entry(member.id().into())).and_modify(|it| it.layout = Some(layout));
     }
 
     pub fn has_members(&self) -> bool {
@@ -84,6 +129,7 @@ impl Roster {
                     proxy,
                     limits,
                     oom_score,
+                    layout: self.members.remove(container.id()).and_then(|it| it.layout),
                 };
                 self.members.insert(container.id().to_owned(), member);
             }

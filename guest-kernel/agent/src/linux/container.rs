@@ -7,12 +7,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use oci_spec::runtime::{LinuxResources, Spec};
+use oci_spec::runtime::{LinuxNamespaceType, LinuxResources, Spec};
 use runtier_container::cgroup::{Cgroup, OomWatch, Placement, Stats};
 use runtier_container::hooks::Subject;
-use runtier_container::{Child, Confinement, Create, Exec, ExecFifo, Exit, Init, Io, Launched};
-use runtier_protocol::{CONTAINERS, NewContainer, NewProcess, ProcessKey};
+use runtier_container::namespaces::Namespace;
+use runtier_container::{
+    Child, Confinement, Context as _, Create, Exec, ExecFifo, Exit, Init, Io, Launched,
+};
+use runtier_protocol::{CONTAINERS, Identity, NewContainer, NewProcess, ProcessKey};
 use rustix::process::Pid;
+use rustix::system::{setdomainname, sethostname};
 
 use super::share;
 use crate::kernel;
@@ -28,7 +32,8 @@ pub struct Container {
     dir: PathBuf,
     cgroup: Cgroup,
     oom: OomWatch,
-    _volumes: Vec<Rc<Volume>>,
+    /// Those of shared memory come last.
+    volumes: Vec<Rc<Volume>>,
 }
 
 impl Container {
@@ -51,7 +56,7 @@ impl Container {
             dir,
             oom: cgroup.watch_oom()?,
             cgroup,
-            _volumes: volumes,
+            volumes,
         })
     }
 
@@ -71,13 +76,42 @@ impl Container {
         Ok(init.finish()?)
     }
 
-    /// Lets later containers find its namespaces. A link that is left over is replaced.
+    /// Lets later containers find its namespaces.
     pub fn publish(&self, first: Pid) -> Result<()> {
+        symlink(format!("/proc/{first}"), self.dir.join("process"))
+            .context("publish the container's namespaces")?;
+        self.publish_id()
+    }
+
+    /// One that is taken back to its own snapshot keeps the names that it had then.
+    pub fn adopt(&mut self, identity: Identity, volumes: &mut Volumes) -> Result<()> {
+        let own = self.volumes.iter().rev();
+        (identity.shared_memory.iter().rev().zip(own))
+            .for_each(|(path, it)| volumes.alias(path, it));
+        if identity.id == self.id {
+            return Ok(());
+        }
+        (self.id, self.bundle) = (identity.id, identity.bundle.into());
+        let names = Namespace::open(LinuxNamespaceType::Uts, &self.dir.join("process/ns/uts"))?;
+        names.visit(|| {
+            (identity
+                .hostname
+                .iter()
+                .try_for_each(|it| sethostname(it.as_bytes())))
+            .and_then(|()| {
+                (identity.domainname.iter()).try_for_each(|it| setdomainname(it.as_bytes()))
+            })
+            .action("set the hostname")
+        })?;
+        self.publish_id()
+    }
+
+    /// A link that is left over is replaced.
+    fn publish_id(&self) -> Result<()> {
         let link = Path::new(CONTAINERS).join(&self.id);
         let _ = fs::remove_file(&link);
         fs::create_dir_all(CONTAINERS)
             .and_then(|()| symlink(self.dir.join("process"), link))
-            .and_then(|()| symlink(format!("/proc/{first}"), self.dir.join("process")))
             .context("publish the container's namespaces")
     }
 

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use runtier_container::Io;
-use runtier_protocol::{Answer, CONTROL_PORT, NewContainer, ProcessKey, Request};
+use runtier_protocol::{Answer, CONTROL_PORT, Identity, NewContainer, ProcessKey, Request};
 
 use crate::kernel::{Kernel, Launched};
 use crate::volumes::Volumes;
@@ -76,6 +76,10 @@ impl Kernel for Linux {
         let launched = container.create(io, |pid| self.network.attach(pid))?;
         container.publish(launched.child.pid())?;
         Ok((container, (Process(launched.child), launched.terminal)))
+    }
+
+    fn adopt(&mut self, container: &mut Container, identity: Identity) -> Result<()> {
+        container.adopt(identity, &mut self.volumes)
     }
 
     fn serve(&mut self, request: Request) -> Result<Answer> {

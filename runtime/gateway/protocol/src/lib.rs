@@ -56,6 +56,9 @@ pub struct Order {
     pub policy: String,
     /// By variable.
     pub placeholders: BTreeMap<String, String>,
+    /// Those that a fork's processes have from the sandboxes before it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inherited: BTreeMap<String, Vec<String>>,
     pub authority: Option<Authority>,
     pub host_resolvers: Vec<IpAddr>,
 }

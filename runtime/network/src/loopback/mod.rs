@@ -60,7 +60,7 @@ impl Loopback {
     }
 
     /// Writes this side's packets to `stream` until that fails.
-    pub fn send(&self, mut stream: &File) -> io::Result<()> {
+    pub fn send(&self, mut stream: impl Write) -> io::Result<()> {
         let mut frame = vec![0; LENGTH_BYTES + MAX_PACKET];
         loop {
             let packet = &mut frame[LENGTH_BYTES..];

@@ -5,12 +5,16 @@ pub mod files;
 mod labels;
 mod refusals;
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-use oci_spec::runtime::{LinuxNamespaceType, PosixRlimitBuilder, PosixRlimitType, Process, Spec};
+use oci_spec::runtime::{
+    LinuxNamespaceType, Mount, PosixRlimitBuilder, PosixRlimitType, Process, Spec,
+};
 use runtier_container::namespaces::name_of;
 use runtier_container::spec::SpecExt;
-use runtier_protocol::CONTAINERS;
+use runtier_container::spec::mount_options::MountOptions;
+use runtier_protocol::{CONTAINERS, SHARE};
 use rustix::process::{Resource, getrlimit};
 
 pub use labels::without_labels;
@@ -62,11 +66,53 @@ impl Plan {
                 .set_mount_label(None)
                 .set_seccomp(None);
         }
-        Ok(Self {
+        let plan = Self {
             spec,
             sources,
             shared_memory,
-        })
+        };
+        // Podman lists the same mounts in another order each time, and a saved guest knows them by number.
+        Ok(plan.with_sources_by(|at| Some(at.to_owned())))
+    }
+
+    /// With the sources in the order that a saved guest has them in.
+    pub fn following(self, saved: Option<&Layout>) -> Self {
+        match saved {
+            Some(saved) => self.with_sources_by(|at| index_of(saved.source_of(at)?)),
+            None => self,
+        }
+    }
+
+    /// Orders them by the least `rank` of the places where each is bound. The root stays first.
+    fn with_sources_by<R: Ord>(mut self, rank: impl Fn(&Path) -> Option<R>) -> Self {
+        let index = |mount: &Mount| {
+            index_of(
+                mount
+                    .source()
+                    .as_deref()
+                    .filter(|_| MountOptions::of(mount).is_bind())?,
+            )
+        };
+        let mut ranks: Vec<_> = self.sources.iter().map(|_| None).collect();
+        for mount in self.spec.mount_list() {
+            if let Some(least) = index(mount).and_then(|it| ranks.get_mut(it)) {
+                *least = least
+                    .take()
+                    .into_iter()
+                    .chain(rank(mount.destination()))
+                    .min();
+            }
+        }
+        let mut sources: Vec<_> = self.sources.into_iter().enumerate().collect();
+        sources[1..].sort_by_key(|(old, _)| &ranks[*old]);
+        let new: HashMap<_, _> = (sources.iter().map(|(old, _)| *old).zip(0_usize..)).collect();
+        for mount in self.spec.mounts_mut().iter_mut().flatten() {
+            if let Some(new) = index(mount).and_then(|old| new.get(&old)) {
+                mount.set_source(Some(Path::new(SHARE).join(new.to_string())));
+            }
+        }
+        self.sources = sources.into_iter().map(|(_, source)| source).collect();
+        self
     }
 
     pub fn layout(&self) -> Layout {
@@ -80,6 +126,10 @@ pub(super) fn check(tier: Tier, spec: &Spec, role: &Role, config: &VmConfig) -> 
         Bounds::of(spec, config, host_size())?;
     }
     Ok(Plan::of(tier, spec, role, false).map(drop)?)
+}
+
+fn index_of(source: &Path) -> Option<usize> {
+    source.strip_prefix(SHARE).ok()?.to_str()?.parse().ok()
 }
 
 fn shared_in_guest(role: &Role, kind: LinuxNamespaceType) -> Option<PathBuf> {

@@ -88,9 +88,9 @@ fn what_the_spec_covers_in_a_volume_is_covered_on_the_host() {
     let linux = json!({"readonlyPaths": ["/work/.git", "/var"], "maskedPaths": ["/work/key"]});
     let sources = plan_of(&spec(mounts, linux)).unwrap().sources;
     assert_eq!(sources[0].protected, [PathBuf::from("var")]);
-    assert_eq!(sources[1].hidden, [".env", "key"].map(PathBuf::from));
-    assert_eq!(sources[1].protected, [PathBuf::from(".git")]);
-    assert!(!sources[1].read_only && sources[2].read_only);
+    assert_eq!(sources[2].hidden, [".env", "key"].map(PathBuf::from));
+    assert_eq!(sources[2].protected, [PathBuf::from(".git")]);
+    assert!(sources[1].read_only && !sources[2].read_only);
 }
 
 #[test]

@@ -8,17 +8,19 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use oci_spec::runtime::Spec;
 use runtier_container::Context;
-use runtier_container::channel::{Channel, at_socket};
+use runtier_container::channel::{Channel, at_socket, send_descriptor};
 use runtier_protocol::{
-    Call, Hello, Json, Message, NewContainer, NewProcess, WindowSize, receive, send,
+    Call, Hello, Identity, Json, Message, NewContainer, NewProcess, ProcessKey, WindowSize,
+    receive, send,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::admission::guest::Plan;
 use crate::backend::{Creation, OomEvents};
-use crate::model::Size;
 use crate::model::guest_error::{Error, Result};
+use crate::model::{Counters, Size};
 use runtier_protocol as protocol;
 
 pub const HELLO: Hello = Hello {
@@ -62,6 +64,63 @@ pub enum Order {
     Save {
         stays_frozen: bool,
     },
+    /// After `Done` the runtime sends the folder to write the guest in.
+    Suspend,
+    Wake,
+    Census,
+    /// After `Done` the runtime sends the files: state, memory, memory again for reading, and the disk
+    /// if there is one. `Census` says that they are written. Then comes `Done`, or `Changes` with two
+    /// descriptors: the VMM's notes and the base. The guest waits for a [`Verdict`], as for `Save`.
+    Snapshot,
+    /// A [`Replacement`]. After `Done` the runtime sends the state, the memory, the disk if there is one,
+    /// and the descriptors of each root.
+    Replace(Json),
+    /// Like `Join`, for a member that waits for a `Replace` to bring its processes.
+    Await {
+        container: NewContainer,
+        sources: Json,
+    },
+}
+
+/// Who is in a guest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Census {
+    pub size: Size,
+    pub counters: Counters,
+    /// The sandbox's own comes first.
+    pub containers: Vec<Resident>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resident {
+    pub id: String,
+    pub key: ProcessKey,
+    /// The name in the share of each of its sources.
+    pub entries: Vec<String>,
+    pub is_waiting: bool,
+}
+
+/// How a snapshot is to take the place of the guest.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replacement {
+    pub size: Size,
+    pub counters: Counters,
+    /// One for each container in the guest.
+    pub successors: Vec<Successor>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Successor {
+    pub id: String,
+    /// The saved container's.
+    pub key: ProcessKey,
+    pub entries: Vec<String>,
+    /// Those in force, for the guest.
+    pub limits: Json,
+    /// Whether descriptors follow for its root: the root, the index and the data. For an overlay
+    /// the upper layer and the image follow those.
+    pub has_changes: bool,
+    pub has_layers: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -88,6 +147,9 @@ pub enum Report {
     Unsent(u8, Vec<u8>),
     /// Before `Exited`: background processes hold the exec's output. The proxy process is to hand it over.
     Outlived,
+    Census(Json),
+    /// The memory file has only what has changed.
+    Changes,
 }
 
 impl Message for Order {
@@ -143,10 +205,20 @@ impl Client {
         }
     }
 
+    pub fn send_descriptors<'a>(
+        &self,
+        all: impl IntoIterator<Item = BorrowedFd<'a>>,
+    ) -> Result<()> {
+        Ok((all.into_iter()).try_for_each(|fd| send_descriptor(self, b"null", fd))?)
+    }
+
+    pub fn descriptor(&self) -> Result<OwnedFd> {
+        receive_descriptor(&self.0)
+    }
+
     /// A new process's three streams.
     pub fn streams(&self) -> Result<[OwnedFd; 3]> {
-        let next = || receive_descriptor(&self.0);
-        Ok([next()?, next()?, next()?])
+        Ok([self.descriptor()?, self.descriptor()?, self.descriptor()?])
     }
 
     pub fn writer(&self) -> Result<UnixStream> {
@@ -173,8 +245,26 @@ impl AsFd for Client {
 }
 
 impl Report {
+    pub fn into_census(self) -> Result<Census> {
+        match self {
+            Self::Census(census) => census.parse().map_err(Error::Supervisor),
+            other => Err(other.out_of_turn()),
+        }
+    }
+
     pub fn out_of_turn(self) -> Error {
         Error::Supervisor(protocol::Error::Malformed(format!("{self:?} out of turn")))
+    }
+}
+
+/// `spec` is in the guest's terms.
+pub fn identity(id: &str, bundle: &str, spec: &Spec, shared_memory: &[(String, u64)]) -> Identity {
+    Identity {
+        id: id.into(),
+        bundle: bundle.into(),
+        hostname: spec.hostname().clone(),
+        domainname: spec.domainname().clone(),
+        shared_memory: shared_memory.iter().map(|it| it.0.clone()).collect(),
     }
 }
 

@@ -8,12 +8,12 @@ use runtier_network::Restraint;
 use runtier_protocol::{ProcessKey, Request};
 
 use super::control::{self, json};
-use super::supervisor::{Boot, Setup, Workload};
+use super::supervisor::{Boot, Idle, Setup, Workload};
 use super::view::View;
 use crate::admission::guest::Plan;
 use crate::backend::proxy::{self, Milestone, Proxy, Stdio};
 use crate::backend::{Creation, Spawned};
-use crate::model::{CreateOptions, Error, Result, limits};
+use crate::model::{Counters, CreateOptions, Error, Result, limits};
 
 pub struct NewGuest<B> {
     pub plan: Plan,
@@ -21,6 +21,9 @@ pub struct NewGuest<B> {
     pub host_limits: LinuxResources,
     /// If it is restored, what each standard stream had yet to deliver.
     pub unsent: Option<[Vec<u8>; 3]>,
+    /// If it is restored from a snapshot, that one's.
+    pub forked: Option<Counters>,
+    pub idle: Option<Idle>,
 }
 
 /// `on_failure` runs if the guest does not come up.
@@ -45,6 +48,13 @@ pub fn spawn<'a>(
             control::new_container(&new.plan, creation)?,
         ),
     };
+    let bundle = planned.bundle_dir().to_string_lossy();
+    let identity = control::identity(
+        planned.id(),
+        &bundle,
+        &new.plan.spec,
+        &new.plan.shared_memory,
+    );
     let (mut stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
     stdio.unsent = new.unsent.unwrap_or_default();
     let mut namespaces = Namespace::named_by(spec)?;
@@ -67,6 +77,9 @@ pub fn spawn<'a>(
         },
         workload: Workload {
             first_request,
+            identity,
+            forked: new.forked,
+            idle: new.idle,
             view: View::of(&new.plan),
             stdio,
             exec_fifo: planned.exec_fifo().create()?,

@@ -6,7 +6,7 @@ use runtier_container::describe;
 
 use crate::backend::{Creation, OomEvents, Spawned};
 use crate::host::large_files::LentFolder;
-use crate::model::{Config, CreateOptions, Problem, Result};
+use crate::model::{Config, CreateOptions, Layout, Problem, Result};
 use crate::state::manifest::Part;
 use crate::state::{Container, Roster};
 
@@ -21,6 +21,16 @@ pub trait GuestKind {
 
     /// A container with a new guest.
     fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>>;
+
+    /// Refuses a new member that does not fit the snapshot that it names.
+    fn check_member(&self, _: Creation<'_>, _: &Layout) -> Result<()> {
+        Ok(())
+    }
+
+    /// The member has joined. If it was the last that a snapshot waited for, that takes the guest's place.
+    fn complete_pod(&self, _: Creation<'_>, _sandbox: &Container) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes the guest, and the host's cgroup around it, fit the roster after `change`. `apply`
     /// changes the limits inside, at the moment when there is room for both the old and the new.

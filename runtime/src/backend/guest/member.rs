@@ -4,7 +4,6 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use runtier_container::cgroup::Cgroup;
-use runtier_container::channel::send_descriptor;
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
@@ -37,6 +36,8 @@ struct Setup<'a> {
     stdio: Stdio,
     exec_fifo: ExecFifoReader,
     cgroup: &'a Cgroup,
+    /// Its processes are to come from a snapshot.
+    waits: bool,
 }
 
 pub fn spawn<'a>(
@@ -56,6 +57,8 @@ pub fn spawn<'a>(
     reach::ask(sandbox, Order::Signal(0), PATIENCE)?;
     let has_disk = Roster::read(sandbox)?.disk_mib().is_some();
     let plan = Plan::of(tier, spec, &creation.admitted.role, has_disk)?;
+    let layout = plan.layout();
+    kind.check_member(creation, &layout)?;
     let new_container = new_container(&plan, creation)?;
 
     let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
@@ -70,6 +73,7 @@ pub fn spawn<'a>(
         stdio,
         exec_fifo: planned.exec_fifo().create()?,
         cgroup,
+        waits: creation.admitted.fork.is_some(),
     };
     let proxy = Proxy::fork(&cgroup.first_entrance(), false, |creator| {
         setup.run(creator)
@@ -81,10 +85,12 @@ pub fn spawn<'a>(
             // The guest is running, and could have swapped a link on the way to a source.
             Milestone::Mounted => creation.admitted.verify(container).and_then(|()| {
                 let limits = spec.resources().cloned().unwrap_or_default();
-                kind.refit(sandbox, |roster| roster.enter(container, limits), || Ok(()))
+                let join = |roster: &mut Roster| roster.join(container, limits, layout.clone());
+                kind.refit(sandbox, join, || Ok(()))
             }),
             Milestone::Entered | Milestone::NoGuest => Ok(()),
         })?;
+        kind.complete_pod(creation, sandbox)?;
         Ok(Launched { child, terminal })
     }))
 }
@@ -106,13 +112,14 @@ impl Setup<'_> {
         creator.stop_at(Milestone::Mounted)?;
 
         let trees = share::trees(self.sources.len())?;
-        proxy.client.give(&Order::Join {
-            container: self.container,
-            sources: json(&self.sources)?,
+        let (container, sources) = (self.container, json(&self.sources)?);
+        proxy.client.give(&if self.waits {
+            Order::Await { container, sources }
+        } else {
+            Order::Join { container, sources }
         })?;
-        for tree in trees {
-            send_descriptor(&proxy.client, b"null", tree.as_fd())?;
-        }
+        (proxy.client).send_descriptors(trees.iter().map(AsFd::as_fd))?;
+        drop(trees);
         self.view.show()?;
         let id = self.subject.id.to_owned();
         proxy::await_start(self.exec_fifo, &self.stdio, move |window| {

@@ -186,10 +186,11 @@ impl<K: GuestKind> Backend for Guests<K> {
     }
 }
 
-/// The guest is asked first, so that the last output arrives. It has no way to refuse.
+/// The guest is asked first, so that the last output arrives. It has no way to refuse. One that is
+/// suspended has delivered all that could be.
 fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
-    let asked = ask(container, Order::Signal(libc::SIGKILL), KILL_GRACE);
-    if asked.is_ok() && supervisor.exits_within(KILL_GRACE)? {
+    let ask = || ask(container, Order::Signal(libc::SIGKILL), KILL_GRACE);
+    if !container.is_suspended() && ask().is_ok() && supervisor.exits_within(KILL_GRACE)? {
         return Ok(());
     }
     host_process::signal(container, Some(supervisor), libc::SIGKILL, true)

@@ -46,6 +46,7 @@ impl GuestKind for Gvisor {
         let (planned, admitted) = (creation.container, creation.admitted);
         check_options(Tier::Gvisor, &options, creation.confinement)?;
         let plan = Plan::of(Tier::Gvisor, planned.spec(), &admitted.role, false)?;
+        let plan = plan.following(admitted.checkpoint.as_ref().map(|it| &it.manifest.layout));
         let open = |checkpoint| -> Result<_> {
             let opened = Opened::of(checkpoint, &plan.layout())?;
             let (memory, mut state) = (opened.part(Part::Memory)?, opened.part(Part::State)?);
@@ -56,13 +57,15 @@ impl GuestKind for Gvisor {
         };
         let (image, unsent) = (admitted.checkpoint.as_ref().map(open).transpose()?).unzip();
         let is_idle = matches!(admitted.role, Role::Sandbox);
-        let roster = Roster::create(planned, None, plan.layout(), is_idle)?;
+        let roster = Roster::create(planned, None, plan.layout(), is_idle, false)?;
         let programs = Programs::find(creation.config).map_err(|it| it.stops(Tier::Gvisor))?;
         let new = NewGuest {
             plan,
             boot: GvisorBoot::new(programs, planned.dir(), image, creation.config),
             host_limits: host_limits(&roster),
             unsent,
+            forked: None,
+            idle: None,
         };
         create::spawn(creation, options, new, || ())
     }

@@ -1,24 +1,22 @@
-//! The scratch disk: a sparse file with no name, so it goes with the VMM however that ends.
+//! The scratch disk: a sparse file with no name, so it goes with the sandbox however that ends.
 
 use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::process::Command;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use runtier_container::Context;
-use rustix::fs::{Mode, OFlags, fstatvfs, open};
-use rustix::io::Errno;
-use tempfile::NamedTempFile;
+use rustix::fs::fstatvfs;
 
-use crate::host::large_files::copy_sparse;
+use crate::host::large_files::{copy_sparse, unnamed_file};
 use crate::host::paths::DISKS_DIR;
 use crate::model::Tier;
 use crate::model::VmConfig;
 use crate::model::guest_error::{Error, Result};
 
-const DEFAULT_FOLDER: &str = "/var/tmp";
 /// Not from `PATH`, which is whatever the engine was started with.
 const FORMATTERS: [&str; 3] = [
     "/usr/sbin/mkfs.ext4",
@@ -39,9 +37,8 @@ pub struct Disk {
 impl Disk {
     /// Empty, or a copy of `contents`.
     pub fn create(config: &VmConfig, mib: u64, contents: Option<&File>) -> Result<Self> {
-        let folder = (config.disk_dir.as_deref()).unwrap_or(DEFAULT_FOLDER.as_ref());
-        let action = || format!("create the scratch disk in {}", folder.display());
-        let file = unnamed_file(folder).with_action(action)?;
+        let action = || action(config);
+        let file = new_file(config).with_action(action)?;
         let quota = reserve(&file, mib, config.max_total_disk_mib).with_action(action)?;
         match contents {
             Some(contents) => copy_sparse(contents, &file),
@@ -55,14 +52,18 @@ impl Disk {
     }
 }
 
-/// One that can never get a name, which `tempfile_in` does not promise.
-fn unnamed_file(folder: &Path) -> io::Result<File> {
-    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::EXCL | OFlags::CLOEXEC;
-    match open(folder, flags, Mode::RUSR | Mode::WUSR) {
-        // NFS, and an overlay before Linux 6.10.
-        Err(Errno::OPNOTSUPP) => Ok(NamedTempFile::new_in(folder)?.into_file()),
-        other => Ok(other?.into()),
-    }
+/// To take the place of one of the same size, under that one's quota.
+pub fn copy_of(config: &VmConfig, contents: &File) -> Result<File> {
+    let copy = new_file(config).and_then(|file| copy_sparse(contents, &file).map(|()| file));
+    Ok(copy.with_action(|| action(config))?)
+}
+
+fn new_file(config: &VmConfig) -> io::Result<File> {
+    unnamed_file(File::open(config.disk_dir())?.as_fd())
+}
+
+fn action(config: &VmConfig) -> String {
+    format!("create the scratch disk in {}", config.disk_dir().display())
 }
 
 /// Engines do not count these files. So by default all of them together, were they filled, take at

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use runtier_container::Context;
 use runtier_protocol::{Answer, Request};
-use runtier_vmm::Controller;
 
+use super::runner::Runner;
 use crate::backend::footprint::lock;
 use crate::backend::guest::supervisor::{Agent, out_of_turn};
 use crate::model::Size;
@@ -30,23 +30,28 @@ const SHRINKING: Pace = Pace {
 };
 
 pub struct Hardware {
-    controller: Controller,
+    runner: Arc<Runner>,
     agent: Arc<Agent>,
     /// The most that the guest may be holding.
     size: Mutex<Size>,
 }
 
 impl Hardware {
-    pub fn new(controller: Controller, agent: Arc<Agent>, size: Size) -> Self {
+    pub fn new(runner: Arc<Runner>, agent: Arc<Agent>, size: Size) -> Self {
         Self {
-            controller,
+            runner,
             agent,
             size: Mutex::new(size),
         }
     }
 
-    pub fn controller(&self) -> &Controller {
-        &self.controller
+    pub fn runner(&self) -> &Arc<Runner> {
+        &self.runner
+    }
+
+    /// Another guest has taken its place.
+    pub fn set_size(&self, size: Size) {
+        *lock(&self.size) = size;
     }
 
     pub fn size(&self) -> Size {
@@ -60,7 +65,7 @@ impl Hardware {
         wanted.vcpus = wanted.vcpus.max(before.vcpus);
         size.memory_mib = before.memory_mib.max(wanted.memory_mib);
         if wanted.vcpus > before.vcpus {
-            (self.controller.add_vcpus(wanted.vcpus)).action("add vCPUs to the guest")?;
+            (self.runner.controller()?.add_vcpus(wanted.vcpus)).action("add vCPUs to the guest")?;
             self.agent.call(Request::StartCpus(wanted.vcpus))?;
             size.vcpus = wanted.vcpus;
         }
@@ -79,15 +84,13 @@ impl Hardware {
 
     fn set_ram(&self, mib: u64, Pace { round, stall }: Pace) -> Result<u64> {
         const ACTION: &str = "resize the guest's memory";
-        let mut last = self.controller.memory().action(ACTION)?;
+        let controller = self.runner.controller()?;
+        let mut last = controller.memory().action(ACTION)?;
         let overhead = last.saturating_sub(self.ram_in_use()?);
-        let (aim, start) = (
-            self.controller.set_memory(mib).action(ACTION)?,
-            Instant::now(),
-        );
+        let (aim, start) = (controller.set_memory(mib).action(ACTION)?, Instant::now());
         let mut idle_rounds = 0;
         loop {
-            let ram = self.controller.wait_for_memory(aim, round).action(ACTION)?;
+            let ram = controller.wait_for_memory(aim, round).action(ACTION)?;
             // A block is plugged a moment before the guest's kernel can allocate from it.
             let is_in_use = self.ram_in_use()?.saturating_add(overhead) >= aim;
             idle_rounds = if ram == last { idle_rounds + 1 } else { 0 };

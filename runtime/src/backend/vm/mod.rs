@@ -7,22 +7,26 @@ mod machine;
 mod power;
 mod resize;
 mod restore;
+mod runner;
 mod settings;
+pub mod snapshot;
+mod succession;
+mod suspension;
 mod template;
 mod vmm;
 mod vmm_files;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 pub use template::{Template, Templates};
 
 use super::guest::GuestKind;
-use super::guest::control::{Order, PATIENCE};
+use super::guest::control::{Client, Order, PATIENCE};
 use super::guest::reach::ask;
 use super::{Creation, OomEvents, Spawned};
 use crate::host::large_files::LentFolder;
-use crate::model::{Config, CreateOptions, Problem, Result};
+use crate::model::{Config, CreateOptions, Layout, Problem, Result};
 use crate::state::manifest::Part;
 use crate::state::{Container, Roster};
 
@@ -35,6 +39,14 @@ impl GuestKind for Vm {
 
     fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
         create::spawn(creation, options)
+    }
+
+    fn check_member(&self, creation: Creation<'_>, layout: &Layout) -> Result<()> {
+        snapshot::fork::check_member(creation, layout)
+    }
+
+    fn complete_pod(&self, creation: Creation<'_>, sandbox: &Container) -> Result<()> {
+        snapshot::fork::complete_pod(creation, sandbox)
     }
 
     fn refit(
@@ -52,11 +64,7 @@ impl GuestKind for Vm {
     }
 
     fn make_room(&self, sandbox: &Container) -> Result<()> {
-        let size = resize::size_after(sandbox, Order::Size)?;
-        let add = |roster: &mut Roster| {
-            roster.copies_mib += size.ram_mib() + roster.disk_mib().unwrap_or(0);
-        };
-        resize::refit(sandbox, add, || Ok(()))
+        resize::make_room_for_a_copy(sandbox)
     }
 
     fn lend(
@@ -72,6 +80,18 @@ impl GuestKind for Vm {
     fn collect(&self, _: &mut LentFolder<'_>, roster: &Roster, _: u64) -> io::Result<Vec<Part>> {
         Ok(parts(roster))
     }
+}
+
+pub fn suspend(sandbox: &Container, config: &Config) -> Result<()> {
+    let folder = suspension::folder(&config.vm)?;
+    let client = Client::connect(sandbox.dir(), None)?;
+    client.give(&Order::Suspend)?;
+    client.send_descriptors([folder.as_fd()])?;
+    Ok(client.report().map(drop)?)
+}
+
+pub fn wake(sandbox: &Container) -> Result<()> {
+    ask(sandbox, Order::Wake, PATIENCE).map(drop)
 }
 
 fn parts(roster: &Roster) -> Vec<Part> {

@@ -1,18 +1,17 @@
 //! Brings up a guest, as far as an agent that answers.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use runtier_container::Context;
-use runtier_jail::{Ends, Start};
-use runtier_protocol::{CONTROL_PORT, Request};
-use runtier_vmm::{Config, Controller, Image};
+use runtier_jail::Start;
+use runtier_protocol::CONTROL_PORT;
+use runtier_vmm::{Config, Image};
 
 use super::hardware::Hardware;
-use super::vmm::Vmm;
+use super::runner::{Owner, Runner};
 use super::vmm_files::VmmFiles;
-use crate::backend::guest::supervisor::{Agent, Monitor, Sockets};
+use crate::backend::guest::supervisor::{Agent, Monitor, Sockets, wake_request};
 use crate::model::guest_error::{Error, Result};
 use crate::model::{Size, VmConfig};
 
@@ -51,48 +50,43 @@ impl Origin {
     }
 }
 
-/// Returns with the guest at `size`. `lost` runs once its agent has gone. The caller must have one
-/// thread, and live in the root that `share::enter` builds.
+/// What a guest has of the host's disk.
+#[derive(Default)]
+pub struct Storage {
+    pub disk: Option<File>,
+    /// The file that says whether it is suspended.
+    pub mark: Option<File>,
+}
+
+/// Returns with the guest at `size`. `lost` runs once its agent has gone. The caller must live in the
+/// root that `share::enter` builds.
 pub fn power_on(
     vmm_files: VmmFiles,
     origin: Origin,
     sockets: Sockets,
-    disk: Option<OwnedFd>,
+    Storage { disk, mark }: Storage,
     size: Size,
     lost: impl FnOnce(Error) + Send + 'static,
-) -> Result<(Vmm, Arc<Agent>, Hardware)> {
+) -> Result<(Owner, Arc<Agent>, Hardware)> {
     let (offers, inbox) = sockets.offers;
     let stream = offers.offer(CONTROL_PORT).action("offer a stream")?;
-    let (controller, control) = Controller::pair().action("create a socket pair")?;
-    let ends = Ends {
-        offers: inbox,
-        control,
-        tap: sockets.tap,
-        disk,
-    };
     let boots = matches!(origin.start, Start::Boot(_));
-    let vmm = Vmm::start(vmm_files, ends, origin.start)?;
+    let owner = Runner::start(vmm_files, [inbox, sockets.tap], origin.start, disk, mark)?;
     let agent = if boots {
         Agent::greet(offers, stream, origin.boot_seconds, lost)
     } else {
-        Agent::take_over(offers, stream, origin.boot_seconds, lost).and_then(wake)
+        (Agent::take_over(offers, stream, origin.boot_seconds, lost))
+            .and_then(|agent| agent.call(wake_request()).map(|_| agent))
     };
     let running = agent.and_then(|agent| {
-        let hardware = Hardware::new(controller, agent.clone(), origin.size);
+        let hardware = Hardware::new(owner.0.clone(), agent.clone(), origin.size);
         if boots || size != origin.size {
             hardware.resize(size)?;
         }
         Ok((agent, hardware))
     });
     match running {
-        Ok((agent, hardware)) => Ok((vmm, agent, hardware)),
-        Err(error) => Err(Box::new(vmm).explain(error)),
+        Ok((agent, hardware)) => Ok((owner, agent, hardware)),
+        Err(error) => Err(Box::new(owner).explain(error)),
     }
-}
-
-/// Every copy of a saved guest has its random state and its clock, until this.
-fn wake(agent: Arc<Agent>) -> Result<Arc<Agent>> {
-    let entropy = runtier_container::sys::random();
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    agent.call(Request::Wake { time, entropy }).map(|_| agent)
 }

@@ -26,11 +26,7 @@ pub fn refit(
     }
 
     rank_kernel(sandbox, &roster)?;
-    let own = &roster.limits_on_host();
-    let set_host = |mut size: Size| {
-        size.memory_mib += roster.copies_mib;
-        sandbox.cgroup().set_limits(&limits::for_vm_host(own, size))
-    };
+    let set_host = |size| set_host(sandbox, &roster, size);
     let roomy = now.covering(wanted);
     folder.write_after(FILE, &roster, || {
         // The host goes first, so that a guest cannot keep a lower quota from taking hold.
@@ -45,7 +41,39 @@ pub fn refit(
     Ok(())
 }
 
-pub fn size_after(sandbox: &Container, order: Order) -> Result<Size> {
+/// Before a copy of the guest is written to a tmpfs, where it stays charged to the sandbox.
+pub fn make_room_for_a_copy(sandbox: &Container) -> Result<()> {
+    let size = size_after(sandbox, Order::Size)?;
+    let add = |roster: &mut Roster| {
+        roster.copies_mib += size.ram_mib() + roster.disk_mib().unwrap_or(0);
+    };
+    refit(sandbox, add, || Ok(()))
+}
+
+/// Does `work` while the guest has at least this size, and nothing else resizes it.
+pub fn while_at_least(
+    sandbox: &Container,
+    size: Size,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let lock = folder(sandbox)?.lock()?;
+    let now = size_after(sandbox, Order::Size)?;
+    if now.covering(size) == now {
+        return work();
+    }
+    set_host(sandbox, &Roster::read(sandbox)?, now.covering(size))?;
+    let outcome = size_after(sandbox, Order::Resize(now.covering(size))).and_then(|_| work());
+    drop(lock);
+    outcome.and(refit(sandbox, |_| (), || Ok(())))
+}
+
+fn set_host(sandbox: &Container, roster: &Roster, mut size: Size) -> Result<()> {
+    size.memory_mib += roster.copies_mib;
+    let limits = limits::for_vm_host(&roster.limits_on_host(), size);
+    Ok(sandbox.cgroup().set_limits(&limits)?)
+}
+
+fn size_after(sandbox: &Container, order: Order) -> Result<Size> {
     match ask(sandbox, order, PATIENCE)?.0 {
         Report::Size(size) => Ok(size),
         other => Err(other.out_of_turn().into()),

@@ -24,18 +24,8 @@ pub fn open(checkpoint: &Checkpoint, layout: &Layout, bounds: &mut Bounds) -> Re
     let Some((size, before)) = manifest.size.zip(manifest.bounds) else {
         return unfit("the checkpoint does not say how large its guest is".into());
     };
-    if before.disk_mib != bounds.disk_mib {
-        return unfit("the bundle's scratch disk differs from the checkpoint's".into());
-    }
-    // A guest that has shrunk may hold a little more than its bound.
-    if size.within(before.most).covering(bounds.most) != bounds.most {
-        let (memory, vcpus) = (size.memory_mib, size.vcpus);
-        return unfit(format!(
-            "the checkpoint has {memory} MiB and {vcpus} vCPU(s), more than this container may"
-        ));
-    }
-    bounds.most = bounds.most.within(before.most);
-    bounds.least = bounds.least.within(bounds.most);
+    (bounds.check_saved(size, before)).map_err(|reason| Error::file(dir, reason))?;
+    bounds.narrow_to(before);
 
     let open = |part| opened.part(part);
     let disk = bounds.disk_mib.map(|_| open(Part::Disk)).transpose()?;

@@ -1,17 +1,17 @@
 //! The VMM as the supervisor sees it: a child that is not to be believed.
 
-use std::convert::Infallible;
-use std::io::PipeWriter;
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, Exit, sys};
 use runtier_jail::{Ends, Greeting, Handover, Start, VERSION};
-use rustix::process::getpid;
+use rustix::process::{PidfdGetfdFlags, getpid, pidfd_getfd};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::vmm_files::{GuestFile, VmmFiles};
+use super::vmm_files::VmmFiles;
 use crate::backend::guest::supervisor::{Console, Death, LINE_CHARS, Monitor};
 use crate::backend::proxy::FAILURE;
 use crate::model::guest_error::{Error, Result, tamed};
@@ -33,16 +33,23 @@ pub struct Vmm {
 }
 
 impl Vmm {
-    /// The caller must have one thread, and live in the root that `share::enter` builds.
-    pub fn start(files: VmmFiles, ends: Ends, start: Start) -> Result<Self> {
+    /// The caller must live in the root that `share::enter` builds.
+    pub fn start(
+        files: VmmFiles,
+        ends: Ends,
+        start: Start,
+        oom_score: Option<i32>,
+    ) -> Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        let (reader, console) = std::io::pipe().action("create the console's pipe")?;
-        let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start the VMM")? else {
-            let Err(error) = execute(&files.program, &theirs, &console);
-            let _ = theirs.send(&Greeting::Err(error.to_string()));
-            sys::exit(1);
-        };
-        drop((theirs, console));
+        let (reader, writer) = io::pipe().action("create the console's pipe")?;
+        let ((tell, forked), program) = (mpsc::channel(), files.program.fd);
+        // The VMM dies with the thread that forked it, and the caller's may end first.
+        let console = Console::read_after(reader, move || {
+            let pid = sys::fork(NAMESPACES.cast_unsigned());
+            let _ = tell
+                .send(pid.map(|pid| pid.unwrap_or_else(|| execute(&program, &theirs, &writer))));
+        })?;
+        let pid = (forked.recv().expect("a panic ends the process")).action("start the VMM")?;
         let child = Child::adopt(pid)?;
         let path = files.program.path.display();
         let failed = |reason| Err(Error::Reported(reason));
@@ -51,7 +58,8 @@ impl Vmm {
             Some(Ok(_)) => {
                 return failed(format!("{path} is of another release than this runtier"));
             }
-            Some(Err(reason)) => return failed(reason),
+            Some(Err(errno)) => Err(io::Error::from_raw_os_error(errno))
+                .with_action(|| format!("run {path}, which must be linked statically"))?,
             None => {
                 return failed(format!(
                     "{path} ended with status {}",
@@ -61,6 +69,7 @@ impl Vmm {
         }
         let handover = Handover {
             supervisor: getpid().as_raw_pid().cast_unsigned(),
+            oom_score,
             kernel_path: files.kernel.path,
             kvm: files.kvm,
             kernel: files.kernel.fd,
@@ -72,8 +81,20 @@ impl Vmm {
         Ok(Self {
             child,
             channel,
-            console: Console::read(reader)?,
+            console,
         })
+    }
+
+    /// A copy of one of its own. It chose the number, so this may be any file that it has.
+    pub fn descriptor(&self, number: RawFd) -> io::Result<OwnedFd> {
+        if number < 0 {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(pidfd_getfd(
+            self.child.handle(),
+            number,
+            PidfdGetfdFlags::empty(),
+        )?)
     }
 }
 
@@ -115,22 +136,38 @@ impl Monitor for Vmm {
     }
 }
 
-/// It gets no environment, no other descriptor and none of our memory, which has the spec.
-fn execute(program: &GuestFile, channel: &Channel, console: &PipeWriter) -> Result<Infallible> {
+/// Runs in a fork of a process that has threads, so it must not allocate. The VMM gets no environment,
+/// no other descriptor and none of our memory, which has the spec.
+fn execute(program: &OwnedFd, channel: &Channel, console: &PipeWriter) -> ! {
     // If the VMM panics, its message joins the guest's last words.
-    dup2_stdin(channel)
+    let prepared = (dup2_stdin(channel))
         .and_then(|()| dup2_stdout(console))
         .and_then(|()| dup2_stderr(console))
-        .action("replace the standard descriptors")?;
-    sys::close_on_exec_from(3).action("close descriptors")?;
-    sys::reset_signals();
-    let error = sys::execute(Some(program.fd.as_fd()), c"", &[c"runtier-vmm".into()], &[]);
-    Ok(Err(error).with_action(|| {
-        format!(
-            "run {}, which must be linked statically",
-            program.path.display()
-        )
-    })?)
+        .map_err(io::Error::from)
+        .and_then(|()| sys::close_on_exec_from(3));
+    let error = prepared.err().unwrap_or_else(|| {
+        sys::reset_signals();
+        let (args, fd) = (
+            [c"runtier-vmm".as_ptr(), std::ptr::null()],
+            program.as_raw_fd(),
+        );
+        // SAFETY: both lists end with a null pointer, and the strings are static.
+        unsafe {
+            libc::syscall(
+                libc::SYS_execveat,
+                fd,
+                c"".as_ptr(),
+                args.as_ptr(),
+                args[1..].as_ptr(),
+                libc::AT_EMPTY_PATH,
+            )
+        };
+        io::Error::last_os_error()
+    });
+    let (mut message, failure) = ([b' '; 32], Greeting::Err(error.raw_os_error().unwrap_or(0)));
+    let _ = serde_json::to_writer(&mut message[..], &failure);
+    let _ = rustix::io::write(channel, &message);
+    sys::exit(1)
 }
 
 /// After an oops the panic says only "Fatal exception", so the oops and its place are added.

@@ -2,7 +2,6 @@
 
 mod attempt;
 mod restore;
-mod verify;
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
@@ -13,7 +12,6 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use runtier_container::Context;
-use runtier_container::channel::send_descriptor;
 use runtier_protocol::send;
 use runtier_vmm::checksum;
 use rustix::fs::fstatfs;
@@ -91,6 +89,7 @@ fn converse(
         bounds: roster.bounds,
         layout: roster.layout.clone(),
         policy,
+        knows_snapshots: roster.knows_snapshots,
         checksums: BTreeMap::new(),
     };
     let written = write(kind, &client, dir, manifest, &roster, stays_frozen);
@@ -127,9 +126,8 @@ fn write(
     let lent = lent.with_action(action)?;
 
     client.give(&Order::Save { stays_frozen })?;
-    for descriptor in lent {
-        send_descriptor(client, b"null", descriptor.as_fd())?;
-    }
+    client.send_descriptors(lent.iter().map(AsFd::as_fd))?;
+    drop(lent);
     let mut unsent = BTreeMap::<_, Vec<_>>::new();
     manifest.size = loop {
         match client.report()? {

@@ -5,8 +5,8 @@ use std::io::{Read, Seek};
 
 use runtier_container::Context;
 
-use super::verify::is_intact;
 use crate::host::large_files::ReadOnlyFolder;
+use crate::host::verified::is_intact;
 use crate::model::{Error, Layout, Result};
 use crate::state::Checkpoint;
 use crate::state::manifest::Part;

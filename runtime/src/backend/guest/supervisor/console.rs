@@ -15,7 +15,16 @@ pub struct Console(JoinHandle<Vec<u8>>);
 
 impl Console {
     pub fn read(pipe: PipeReader) -> Result<Self> {
-        spawn_thread(move || tail(pipe)).map(Self)
+        Self::read_after(pipe, || ())
+    }
+
+    /// `first` runs on the thread that then reads, and so lasts as long as the pipe's writers.
+    pub fn read_after(pipe: PipeReader, first: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let read = move || {
+            first();
+            tail(pipe)
+        };
+        spawn_thread(read).map(Self)
     }
 
     /// Waits for its end, and logs and returns the last of it.

@@ -4,12 +4,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use runtier_network::Layer;
+use runtier_network::{Layer, Topology};
 use runtier_vmm::vsock::Offers;
 
 use super::agent::Agent;
 use super::network::Network;
-use crate::backend::guest::control::Verdict;
+use crate::backend::guest::control::{Report, Verdict};
 use crate::host::relay::Relay;
 use crate::model::Size;
 use crate::model::guest_error::{Error, Result};
@@ -76,6 +76,50 @@ pub trait Machine: Send + Sync {
     /// Saves it to the descriptors that the client sends, and returns the client's verdict. Unless
     /// that is to stop, the guest goes on, whatever has failed.
     fn save(&self, saving: Saving<'_>) -> Result<Verdict>;
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        None
+    }
+}
+
+/// What can be done where the guest's monitor can be started again. The agent gets no call meanwhile.
+pub trait Snapshots {
+    /// Writes the guest to nameless files in `folder`, and ends its monitor. Whatever is then sent to
+    /// the guest wakes it. With `traffic`, it does nothing if there has been any more.
+    fn suspend(&self, folder: &OwnedFd, network: &Topology, traffic: Option<u64>) -> Result<()>;
+
+    fn wake(&self) -> Result<()>;
+
+    fn is_suspended(&self) -> bool;
+
+    /// A number that changes whenever the guest exchanges anything with a peer. `None` while it is suspended.
+    fn traffic(&self) -> Result<Option<u64>>;
+
+    /// Saves it to the descriptors that the client sends, and reports `census`. The guest goes on
+    /// after the client's verdict, whatever has failed.
+    fn snapshot(&self, client: &UnixStream, census: &Report) -> Result<()>;
+
+    /// Pauses the guest for the one that the client sends.
+    fn give_way(&self, client: &UnixStream) -> Result<Box<dyn Succession + '_>>;
+
+    /// For the monitors that are started from now on.
+    fn set_oom_score(&self, score: Option<i32>);
+}
+
+/// One guest is taking another's place. Unless that is committed, the earlier one goes on.
+pub trait Succession {
+    /// The earlier guest's end of its stream on this port, if that has not ended.
+    fn stream(&self, port: u32) -> Result<Option<OwnedFd>>;
+
+    /// The new guest's connections take the offers that have been made by now.
+    fn start(&mut self) -> Result<()>;
+
+    /// Ends the new guest after a failure, and says what really went wrong.
+    fn explain(&mut self, error: Error) -> Error;
+
+    fn commit(self: Box<Self>, size: Size);
+
+    fn abandon(self: Box<Self>) -> Result<()>;
 }
 
 /// A checkpoint of a guest whose container is frozen.

@@ -1,14 +1,19 @@
 //! The supervisor: the process that the engine takes for the container.
 
 mod agent;
+mod attend;
 mod console;
 mod guest;
+mod idle;
 mod late_output;
 mod machine;
 mod network;
 mod orders;
+mod processes;
+mod replace;
 mod save;
 mod share_entries;
+mod snapshot;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -21,12 +26,13 @@ use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Context, ExecFifoReader, Exit};
 use runtier_network::Restraint;
-use runtier_protocol::{ProcessKey, Request};
+use runtier_protocol::{Identity, ProcessKey, Request};
 use runtier_vmm::vsock::Offers;
 
-pub use agent::{Agent, offer_streams, out_of_turn};
+pub use agent::{Agent, offer_streams, out_of_turn, wake_request};
 pub use console::{Console, LINE_CHARS};
-pub use machine::{Boot, Death, Machine, Monitor, Running, Saving, Sockets};
+pub use idle::Idle;
+pub use machine::{Boot, Death, Machine, Monitor, Running, Saving, Snapshots, Sockets, Succession};
 
 use super::share;
 use super::view::View;
@@ -34,12 +40,13 @@ use crate::admission::guest::files::Source;
 use crate::backend::proxy::{
     Creator, Milestone, Outputs, Prompt, Stdio, await_start, echo_oom, write_line,
 };
-use crate::model::Tier;
 use crate::model::guest_error::{Error, Result};
+use crate::model::{Counters, Tier};
 use agent::Event;
 use guest::{Guest, News};
 use network::Tapped;
 use orders::OrderServer;
+use processes::{Container, Processes, Ticket};
 use share_entries::ShareEntries;
 
 /// All that the runtime hands to the supervisor.
@@ -61,6 +68,10 @@ pub struct Setup<'a, B> {
 pub struct Workload {
     /// Creates the container, or gives a restored one its new limits.
     pub first_request: Request,
+    pub identity: Identity,
+    /// If it is restored from a snapshot, that one's.
+    pub forked: Option<Counters>,
+    pub idle: Option<Idle>,
     pub view: View,
     pub stdio: Stdio,
     pub exec_fifo: ExecFifoReader,
@@ -75,6 +86,7 @@ impl<B: Boot> Setup<'_, B> {
             self.workload.exec_fifo.as_fd(),
             self.workload.orders.as_fd(),
         ]);
+        keep.extend(self.workload.idle.iter().map(|it| it.folder.as_fd()));
         keep.extend(self.namespaces.iter().map(AsFd::as_fd).chain(self.log));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&self.workload.stdio, keep) }?;
@@ -86,7 +98,8 @@ impl<B: Boot> Setup<'_, B> {
         let share = share::enter(self.state_dir, &self.sources)?;
         let (entries, own_entries) = ShareEntries::open(share, self.sources)?;
         // They go with the namespace. This thread will have another root by then.
-        std::mem::forget(own_entries);
+        std::mem::forget(own_entries.clone());
+        let own = Container::new(self.workload.identity.clone(), own_entries);
 
         let offers = Offers::pair().action("create a socket pair")?;
         // Before the guest starts, since a restored one is already connected to them.
@@ -106,7 +119,9 @@ impl<B: Boot> Setup<'_, B> {
                 network,
                 share: entries,
                 tell,
+                processes: Processes::of(own),
                 saving: Mutex::default(),
+                last_stats: Mutex::default(),
                 relays: OnceLock::new(),
             };
             (self.workload).create(guest, streams, running.warnings, creator)
@@ -141,6 +156,10 @@ impl Workload {
             update => {
                 // This withdraws the offers for streams that had ended before the checkpoint.
                 offer_streams(agent.offers(), key)?;
+                if let Some(counters) = self.forked {
+                    guest.skip_to(counters);
+                    agent.call(Request::Adopt(key, self.identity))?;
+                }
                 agent.call(update)?;
             }
         }
@@ -150,11 +169,14 @@ impl Workload {
         let server = OrderServer::open(self.orders, guest.clone())?;
         let starter = guest.clone();
         await_start(self.exec_fifo, &self.stdio, move |size| {
-            starter.start(key, size)
+            starter.start(Ticket::SANDBOX, size)
         })?;
         let forward = move |prompt: Prompt| drop(agent.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;
         guest.relays.get_or_init(|| outputs.relays.clone());
+        if let Some(idle) = self.idle {
+            idle.watch(guest)?;
+        }
         self.view.show()?;
         creator.ready(warnings)?;
         Ok((outputs, server))

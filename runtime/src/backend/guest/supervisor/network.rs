@@ -1,7 +1,7 @@
 //! Keeps the guest's network like the namespace that the engine sees.
 
 use std::fs::File;
-use std::io::PipeWriter;
+use std::io::{self, PipeWriter, Write};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -33,6 +33,13 @@ pub struct Network {
     uplink: Mutex<(Uplink, Option<Topology>)>,
     /// Ports are forwarded for as long as this is open.
     forwarding: Mutex<Option<PipeWriter>>,
+    carrier: Option<Arc<Carrier>>,
+}
+
+/// Carries the packets between the two loopback interfaces, over a stream that can be replaced.
+struct Carrier {
+    loopback: Loopback,
+    stream: Mutex<Arc<File>>,
 }
 
 impl Tapped {
@@ -50,14 +57,15 @@ impl Tapped {
     }
 
     pub fn connect(self, agent: Arc<Agent>) -> Result<Arc<Network>> {
-        let forwarding = match self.layer {
-            Layer::Ethernet => carry_packets(self.loopback, &agent).map(|()| None)?,
-            Layer::Ip => Some(forward_ports(self.loopback, agent.clone())?),
+        let (carrier, forwarding) = match self.layer {
+            Layer::Ethernet => (Some(Carrier::start(self.loopback, &agent)?), None),
+            Layer::Ip => (None, Some(forward_ports(self.loopback, agent.clone())?)),
         };
         let network = Arc::new(Network {
             agent,
             uplink: Mutex::new((self.uplink, None)),
             forwarding: Mutex::new(forwarding),
+            carrier,
         });
         network.catch_up()?;
         let watcher = network.clone();
@@ -104,9 +112,17 @@ impl HeldNetwork<'_> {
         (self.1.1.as_ref().map(Topology::settings)).unwrap_or_default()
     }
 
+    pub fn topology(&self) -> Topology {
+        self.1.1.clone().unwrap_or_default()
+    }
+
     /// For a guest that has let go of all that it was offered.
     pub fn reconnect(mut self) -> Result<()> {
         self.1.1 = None;
+        if let Some(carrier) = &self.0.carrier {
+            *lock(&carrier.stream) = Carrier::offer(&self.0.agent)?;
+            carrier.receive()?;
+        }
         self.catch_up()
     }
 
@@ -127,14 +143,38 @@ impl HeldNetwork<'_> {
     }
 }
 
-fn carry_packets(loopback: Loopback, agent: &Agent) -> Result<()> {
-    let stream = (agent.offers().offer(LOOPBACK_PORT)).action("offer a stream")?;
-    let joint = Arc::new((loopback, File::from(OwnedFd::from(stream))));
-    for carry in [Loopback::send, Loopback::receive] {
-        let joint = joint.clone();
-        spawn_thread(move || carry(&joint.0, &joint.1))?;
+impl Carrier {
+    fn start(loopback: Loopback, agent: &Agent) -> Result<Arc<Self>> {
+        let stream = Self::offer(agent)?.into();
+        let carrier = Arc::new(Self { loopback, stream });
+        let sender = carrier.clone();
+        spawn_thread(move || sender.loopback.send(&*sender))?;
+        carrier.receive().map(|()| carrier)
     }
-    Ok(())
+
+    fn offer(agent: &Agent) -> Result<Arc<File>> {
+        let stream = (agent.offers().offer(LOOPBACK_PORT)).action("offer a stream")?;
+        Ok(Arc::new(OwnedFd::from(stream).into()))
+    }
+
+    /// Until the present stream ends.
+    fn receive(self: &Arc<Self>) -> Result<()> {
+        let (carrier, stream) = (self.clone(), lock(&self.stream).clone());
+        spawn_thread(move || carrier.loopback.receive(&stream)).map(drop)
+    }
+}
+
+impl Write for &Carrier {
+    /// A packet is lost with its stream.
+    fn write(&mut self, packet: &[u8]) -> io::Result<usize> {
+        let stream = lock(&self.stream).clone();
+        let _ = (&*stream).write_all(packet);
+        Ok(packet.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn forward_ports(loopback: Loopback, agent: Arc<Agent>) -> Result<PipeWriter> {

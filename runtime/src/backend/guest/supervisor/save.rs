@@ -20,27 +20,21 @@ const LAST_WRITE: Duration = Duration::from_secs(20);
 
 impl Guest {
     /// Unless the client's last word is to stop, the guest runs on, whatever has failed.
-    /// `is_alone` says whether the container's own is the only process with a proxy.
-    pub fn save(
-        &self,
-        client: &UnixStream,
-        stays_frozen: bool,
-        is_alone: impl Fn() -> bool,
-    ) -> Result<()> {
+    pub fn save(&self, client: &UnixStream, stays_frozen: bool) -> Result<()> {
         // One whose client was killed may still be going on, and would thaw the container under us.
         let _turn = self.saving.lock();
         // It is saved frozen, so that a copy runs only once its clock, entropy and network are right.
         let freeze = |frozen| self.agent.call(Request::Freeze(ProcessKey::FIRST, frozen));
-        let saved = freeze(true).and_then(|_| self.save_frozen(client, is_alone));
+        let saved = freeze(true).and_then(|_| self.save_frozen(client));
         let thawed = (!stays_frozen).then(|| freeze(false)).transpose();
         saved.and(thawed).and_then(|_| reply(client, &Report::Done))
     }
 
-    fn save_frozen(&self, client: &UnixStream, is_alone: impl Fn() -> bool) -> Result<()> {
+    fn save_frozen(&self, client: &UnixStream) -> Result<()> {
         reply(client, &Report::Done)?;
         let relays = self.relays.get().into_iter().flatten().map(Weak::upgrade);
         let check_alone = || {
-            if is_alone() {
+            if self.processes.is_alone() {
                 return Ok(());
             }
             let what = "a checkpoint while an exec or another container of the pod is running";

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::key::Key;
 use crate::backend::guest::share;
 use crate::backend::guest::supervisor::Sockets;
-use crate::backend::vm::power::{Origin, power_on};
+use crate::backend::vm::power::{Origin, Storage, power_on};
 use crate::backend::vm::vmm_files::VmmFiles;
 use crate::model::guest_error::Result;
 use crate::model::{Size, Tier, VmConfig};
@@ -86,7 +86,7 @@ impl TemplateBuilder<'_> {
             tap,
         };
         let vmm_files = self.vmm_files.try_clone()?;
-        let (_vmm, _agent, hardware) = power_on(vmm_files, origin, sockets, None, size, drop)?;
-        Ok(work(hardware.controller()))
+        let (owner, ..) = power_on(vmm_files, origin, sockets, Storage::default(), size, drop)?;
+        Ok(work(&*owner.0.controller()?))
     }
 }

@@ -3,6 +3,10 @@
 //! Nothing that it sends makes the supervisor hold more memory: a notice that nobody waits for is
 //! dropped.
 
+mod switch;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -11,8 +15,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant, SystemTime};
 
 use runtier_container::Context;
 use runtier_protocol::{Answer, Call, HELLO, Notice, ProcessKey, Request, Stream, receive, send};
@@ -37,10 +41,19 @@ pub struct Agent {
     calls: RwLock<()>,
     /// For an answer.
     seconds: AtomicU64,
+    /// Of the calls that do anything for the workload.
+    activity: AtomicU64,
+    lost: Mutex<Option<Lost>>,
 }
+
+type Lost = Box<dyn FnOnce(Error) + Send>;
 
 #[derive(Default)]
 struct Listeners {
+    /// The number of the connection whose end is the guest's, and of the one that calls go to.
+    connection: u64,
+    called: u64,
+    last_connection: u64,
     last_call: u64,
     last_process: u32,
     replies: BTreeMap<u64, Sender<Result<Answer, String>>>,
@@ -97,9 +110,11 @@ impl Agent {
             listeners: Mutex::default(),
             calls: RwLock::default(),
             seconds: seconds.into(),
+            activity: AtomicU64::default(),
+            lost: Mutex::new(Some(Box::new(lost))),
         });
         let listener = agent.clone();
-        spawn_thread(move || lost(listener.listen(&stream)))?;
+        spawn_thread(move || listener.listen(&stream, 0))?;
         Ok(agent)
     }
 
@@ -119,20 +134,29 @@ impl Agent {
         lock(&self.listeners)
     }
 
-    fn listen(&self, stream: &UnixStream) -> Error {
+    pub fn activity(&self) -> u64 {
+        self.activity.load(Relaxed)
+    }
+
+    fn listen(&self, stream: &UnixStream, connection: u64) {
         let error = loop {
             match receive(stream) {
-                Ok(notice) => self.dispatch(notice),
+                Ok(notice) => self.dispatch(notice, connection),
                 Err(error) => break error,
             }
         };
         // In this order, every call fails: either it cannot be sent, or its listener is dropped.
         let _ = stream.shutdown(Shutdown::Both);
-        self.listeners().replies.clear();
-        Error::Agent(error)
+        let mut listeners = self.listeners();
+        if listeners.called == connection {
+            listeners.replies.clear();
+        }
+        if let Some(lost) = lock(&self.lost).take_if(|_| listeners.connection == connection) {
+            lost(Error::Agent(error));
+        }
     }
 
-    fn dispatch(&self, notice: Notice) {
+    fn dispatch(&self, notice: Notice, connection: u64) {
         let mut listeners = self.listeners();
         match notice {
             Notice::Reply { call, outcome } => {
@@ -140,6 +164,8 @@ impl Agent {
                     let _ = caller.send(outcome);
                 }
             }
+            // Another guest has other processes under these keys.
+            _ if listeners.connection != connection => {}
             Notice::Exited { process, status } => {
                 if let Some(awaited) = listeners.processes.remove(&process) {
                     if awaited.is_outlived {
@@ -172,11 +198,19 @@ impl Agent {
     }
 
     pub fn call(&self, request: Request) -> Result<Answer> {
-        let _under_way = self.calls.read().expect("a panic ends the process");
-        self.exchange(request)
+        self.turn().call(request)
+    }
+
+    /// While it lasts, the guest is not suspended or replaced. The thread may make no other call.
+    pub fn turn(&self) -> Turn<'_> {
+        Turn {
+            agent: self,
+            _under_way: self.calls.read().expect("a panic ends the process"),
+        }
     }
 
     fn exchange(&self, request: Request) -> Result<Answer> {
+        (self.activity).fetch_add((!matches!(request, Request::Stats(_))).into(), Relaxed);
         let (sender, reply) = mpsc::channel();
         let number = {
             let mut listeners = self.listeners();
@@ -241,11 +275,24 @@ impl Agent {
         Ok(kept.map(|text| tamed(text, MAX_WARNING_CHARS)).collect())
     }
 
-    /// Kills a process that nobody waits for any more, unless it has exited.
-    pub fn abandon(&self, key: ProcessKey) {
-        let running = self.listeners().processes.remove(&key).is_some();
-        if running {
-            let _ = self.call(Request::Signal(key, libc::SIGKILL));
+    pub fn last_process(&self) -> u32 {
+        self.listeners().last_process
+    }
+
+    /// A guest has come that may have processes with keys up to this.
+    pub fn skip_to(&self, last_process: u32) {
+        let own = &mut self.listeners().last_process;
+        *own = last_process.max(*own);
+    }
+
+    pub fn is_running(&self, key: ProcessKey) -> bool {
+        self.listeners().processes.contains_key(&key)
+    }
+
+    /// For a process that the guest does not have.
+    pub fn end(&self, key: ProcessKey, status: u8) {
+        if let Some(awaited) = self.listeners().processes.remove(&key) {
+            (awaited.tell)(Event::Exited(status));
         }
     }
 
@@ -259,6 +306,25 @@ impl Agent {
             awaited.oom_watchers.push(watcher);
         }
         Ok(())
+    }
+}
+
+pub struct Turn<'a> {
+    agent: &'a Agent,
+    _under_way: RwLockReadGuard<'a, ()>,
+}
+
+impl Turn<'_> {
+    pub fn call(&self, request: Request) -> Result<Answer> {
+        self.agent.exchange(request)
+    }
+
+    /// Kills a process that nobody waits for any more, unless it has exited.
+    pub fn abandon(&self, key: ProcessKey) {
+        let running = self.agent.listeners().processes.remove(&key).is_some();
+        if running {
+            let _ = self.call(Request::Signal(key, libc::SIGKILL));
+        }
     }
 }
 
@@ -313,10 +379,14 @@ pub fn offer_streams(offers: &Offers, key: ProcessKey) -> Result<[OwnedFd; 3]> {
     Ok([input?, output?, errors?].map(OwnedFd::from))
 }
 
+/// Every copy of a saved guest has its random state and its clock, until this.
+pub fn wake_request() -> Request {
+    let entropy = runtier_container::sys::random();
+    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Request::Wake { time, entropy }
+}
+
 pub fn out_of_turn() -> Error {
     let reason = "the answer does not fit the request".into();
     Error::Agent(protocol::Error::Malformed(reason))
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,0 +1,91 @@
+//! Moving a snapshot to another host, as a tar archive of its files.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read, Write};
+
+use runtier_container::{Context, describe};
+
+use super::manifest::{FILE, SUM_FILE, is_file_name};
+use super::snapshot::{Snapshot, error};
+use super::store::Store;
+use crate::model::Result;
+
+impl Store {
+    /// A damaged one is refused.
+    pub fn export(&self, tenant: &str, name: &str, out: impl Write) -> Result<()> {
+        let (snapshot, mut archive) = (self.open(tenant, name)?, tar::Builder::new(out));
+        let own = [FILE, SUM_FILE].map(|name| Ok((name, snapshot.unchecked(name)?)));
+        let parts =
+            (snapshot.manifest.checksums.keys()).map(|it| Ok((it.as_str(), snapshot.checked(it)?)));
+        let files = own.into_iter().chain(parts).collect::<Result<Vec<_>>>()?;
+        let mut files = files.into_iter();
+        let written = (files.try_for_each(|(name, mut file)| {
+            io::Seek::rewind(&mut file).and_then(|()| archive.append_file(name, &mut file))
+        }))
+        .and_then(|()| archive.into_inner()?.flush());
+        written
+            .action("write the archive")
+            .map_err(|it| error(name, it))
+    }
+
+    /// Under the name and the tenant that it had, unless others are given. `source` is for messages.
+    pub fn import(
+        &self,
+        input: impl Read,
+        source: &str,
+        name: Option<&str>,
+        tenant: Option<&str>,
+    ) -> Result<String> {
+        let draft = self.nameless_draft(name.unwrap_or(source))?;
+        let unpacked = unpack(input, draft.dir(), draft.room()?).action("read the archive");
+        unpacked.map_err(|it| draft.explain(it.into()))?;
+        let snapshot = Snapshot::open(draft.dir(), &draft.name)?;
+        (snapshot.manifest.checksums.keys()).try_for_each(|it| snapshot.checked(it).map(drop))?;
+        let mut manifest = snapshot.manifest;
+        manifest.name = name.map_or(manifest.name, String::from);
+        manifest.tenant = tenant.map_or(manifest.tenant, String::from);
+        let remove = || {
+            for entry in draft.dir().read_dir()? {
+                let entry = entry?;
+                if !manifest
+                    .checksums
+                    .contains_key(&*entry.file_name().to_string_lossy())
+                {
+                    fs::remove_file(entry.path())?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        remove().map_err(|it| error(&draft.name, describe(&it)))?;
+        let name = manifest.name.clone();
+        draft.publish(manifest).map(|()| name)
+    }
+}
+
+fn unpack(input: impl Read, dir: &std::path::Path, mut room: u64) -> io::Result<()> {
+    let mut archive = tar::Archive::new(input);
+    archive.set_mask(0o177);
+    archive.set_overwrite(false);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (name, kind) = (
+            String::from_utf8_lossy(&entry.path_bytes()).into_owned(),
+            entry.header().entry_type(),
+        );
+        if !is_file_name(&name) || !kind.is_file() && !kind.is_gnu_sparse() {
+            return Err(io::Error::other(format!(
+                "no snapshot has a file like {name:.100?}"
+            )));
+        }
+        let stored = if kind.is_file() {
+            entry.size()
+        } else {
+            entry.header().entry_size()?
+        };
+        room = room
+            .checked_sub(stored.max(4096))
+            .ok_or(ErrorKind::QuotaExceeded)?;
+        entry.unpack(dir.join(name))?;
+    }
+    Ok(())
+}

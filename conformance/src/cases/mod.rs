@@ -60,6 +60,7 @@ mod slow_host;
 mod slow_leaks;
 mod slow_races;
 mod slow_work;
+mod snapshots;
 mod stdio;
 mod terminal;
 mod tiers;
@@ -76,6 +77,11 @@ use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
     policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_replies,
     policy_secrets, policy_switches, policy_trust, slow_policy_floods, slow_policy_trust,
+};
+
+use snapshots::{
+    slow_snapshot_crashes, snapshot_crashes, snapshot_forks, snapshot_rollbacks, snapshot_store,
+    suspension,
 };
 
 macro_rules! topics {
@@ -107,6 +113,12 @@ pub fn all() -> Vec<Definition> {
         check_run,
         criu,
         guest_checkpoints,
+        suspension,
+        snapshot_rollbacks,
+        snapshot_forks,
+        snapshot_store,
+        snapshot_crashes,
+        slow_snapshot_crashes,
         guest_faults,
         guest_jail,
         guest_hostile,

@@ -5,13 +5,15 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::{TOKEN, World, apply, assert_recorded, gateway_of, policy};
+use crate::cases::snapshots::{self, snapshot};
 use crate::differences::saves_everything;
-use crate::harness::{Case, IDLE, Launch, json, lines, read};
+use crate::harness::{Bundle, Case, Container, IDLE, Launch, json, lines, read};
 
 cases![
     server_gets_the_token_and_the_sandbox_never_has_it,
     later_policy_brings_secrets_that_no_mount_may_show,
     restored_guest_is_authorised_again_and_keeps_its_placeholder,
+    snapshot_brings_no_policy_back_and_a_fork_gets_its_own_placeholder,
 ];
 
 const CLIENTS: &str = r#"
@@ -291,5 +293,61 @@ fn restored_guest_is_authorised_again_and_keeps_its_placeholder(case: &Case) {
         case,
         &restored.id,
         &[json!({"restored": true, "policy": "offline"})],
+    );
+}
+
+fn snapshot_brings_no_policy_back_and_a_fork_gets_its_own_placeholder<'a>(case: &'a Case) {
+    let world = World::new(case);
+    super::configure(case, &snapshots::settings(case, ""));
+    let script = format!("echo ready; while read path; do {CALL}/$path; echo $path; done");
+    let is_sent = |container: &mut Container, path: &str| {
+        container.stdio.send(&format!("{path}\n"));
+        container.stdio.wait_for(&format!("{path}\n"));
+        let requests = world.internet.requests.entries();
+        requests
+            .iter()
+            .any(|it| it.contains(path) && it.contains(TOKEN))
+    };
+    // A first snapshot reads the whole image, and Debian's is large.
+    let debian = std::env::var("RUNTIER_DEBIAN_ROOT").unwrap();
+    let bundle = || {
+        let bundle = snapshots::on_overlay(case, world.shell("trusted", &script));
+        let bind = |bundle: Bundle<'a>, at| bundle.bind(&format!("{debian}{at}"), at, "ro");
+        (["/usr", "/lib", "/lib64"].into_iter().fold(bundle, bind))
+            .set("/process/env", json!(["PATH=/bin:/usr/bin"]))
+    };
+    let mut original = bundle().start();
+    let placeholder = original.exec("echo $API_TOKEN").succeeds();
+    snapshot(case, "create", &original, "base").succeeds();
+    original.apply(&["suspend"]).succeeds();
+    assert!(is_sent(&mut original, "woken"));
+    apply(case, &original.id, "offline").succeeds();
+    snapshot(case, "rollback", &original, "base").succeeds();
+    assert_eq!(original.state()["policy"], "offline");
+    assert!(!is_sent(&mut original, "rolled-back"));
+    let events = ["snapshot", "suspend", "rollback"].map(|event| json!({"event": event}));
+    assert_recorded(case, &original.id, &events);
+    case.runtime(&["audit", "--verify", &original.id])
+        .succeeds();
+    drop(original);
+
+    // It names no policy, and must not be free of one for that.
+    let bundle = bundle().without(super::POLICY);
+    let mut fork = snapshots::fork(bundle, "base");
+    assert_eq!(fork.state()["policy"], "trusted");
+    assert!(is_sent(&mut fork, "forked"));
+    let own = fork.exec("echo $API_TOKEN").succeeds();
+    assert!(own.len() == placeholder.len() && own != placeholder);
+    fork.exec(&format!("{CALL}/by-an-exec")).succeeds();
+    let requests = world.internet.requests.entries();
+    assert!(
+        requests
+            .iter()
+            .any(|it| it.contains("by-an-exec") && it.contains(TOKEN))
+    );
+    assert_recorded(
+        case,
+        &fork.id,
+        &[json!({"event": "create", "snapshot": "base"})],
     );
 }

@@ -51,6 +51,15 @@ impl Channel {
 
     /// The next message, or `None` once the other end is closed.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<Option<(T, Option<OwnedFd>)>> {
+        let Some((bytes, fd)) = self.receive_bytes()? else {
+            return Ok(None);
+        };
+        let message = serde_json::from_slice(&bytes).action("decode a message")?;
+        Ok(Some((message, fd)))
+    }
+
+    /// The same for a peer that does not speak JSON.
+    pub(crate) fn receive_bytes(&self) -> Result<Option<(Vec<u8>, Option<OwnedFd>)>> {
         let mut bytes = vec![0; MAX_MESSAGE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -73,8 +82,8 @@ impl Channel {
             RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
             _ => None,
         });
-        let message = serde_json::from_slice(&bytes[..length]).action("decode a message")?;
-        Ok(Some((message, fd)))
+        bytes.truncate(length);
+        Ok(Some((bytes, fd)))
     }
 
     /// Waits for any short message. Uses only `read`, for the same reason as [`Self::send`].

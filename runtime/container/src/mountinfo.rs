@@ -17,6 +17,8 @@ pub struct MountEntry {
     pub root: PathBuf,
     pub point: PathBuf,
     pub writable: bool,
+    /// The mount's own options, such as `ro,nosuid`.
+    pub flags: String,
     pub kind: String,
     /// The superblock's options.
     pub options: String,
@@ -62,6 +64,7 @@ fn parse(line: &[u8]) -> Option<MountEntry> {
         root: unescape(root),
         point: unescape(point),
         writable: !flags.starts_with(b"ro"),
+        flags: text(flags),
         kind: text(kind),
         options: text(options),
     })

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Linux, LinuxIdMapping, Process, Spec};
 use runtier_container::channel::Channel;
+use runtier_container::criu;
 use runtier_container::spec::SpecExt;
 use runtier_runtime::lifecycle;
 use runtier_runtime::{
@@ -100,6 +101,14 @@ impl Helper {
             no_new_keyring: options.no_new_keyring,
             log: logging::file(),
             restore,
+            // containerd passes no options to a restore. These only permit what the image has.
+            criu: criu::Options {
+                work_path: Some(self.subject.bundle.clone()),
+                tcp_established: true,
+                ext_unix_sk: true,
+                file_locks: true,
+                ..criu::Options::default()
+            },
             ..CreateOptions::default()
         };
         let (_, launched) = lifecycle::create(&self.runtime, id, bundle, floor, &config, options)?;

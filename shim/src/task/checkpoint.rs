@@ -1,12 +1,14 @@
 //! Saving a task. A `Create` that names the image restores it.
 
-use anyhow::{Context, Result};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
 use containerd_shim_protos::api::{CheckpointTaskRequest, Status};
 use containerd_shim_protos::events::task::TaskCheckpointed;
 use containerd_shim_protos::protobuf::Message;
 use containerd_shim_protos::shim::oci::CheckpointOptions;
 use containerd_shim_protos::topics::TASK_CHECKPOINTED_EVENT_TOPIC;
-use runtier_container::criu;
+use runtier_container::criu::{self, CgroupsMode};
 
 use super::Task;
 use crate::helper::Job;
@@ -18,14 +20,7 @@ impl Task {
         let job = Job::Checkpoint(Box::new(runtier_runtime::CheckpointOptions {
             image: request.path.clone().into(),
             leave_running: !options.exit,
-            criu: criu::Options {
-                work_path: (!options.work_path.is_empty()).then(|| options.work_path.into()),
-                tcp_established: options.open_tcp,
-                ext_unix_sk: options.external_unix_sockets,
-                shell_job: options.terminal,
-                file_locks: options.file_locks,
-                ..criu::Options::default()
-            },
+            criu: for_criu(&options, &self.subject.bundle)?,
         }));
         let _turn = self.turn.write().unwrap();
         self.require(&[Status::RUNNING, Status::PAUSED], "checkpoint")?;
@@ -42,4 +37,31 @@ impl Task {
             .publish(TASK_CHECKPOINTED_EVENT_TOPIC, &event);
         Ok(())
     }
+}
+
+/// The log goes in the bundle unless a place is named, which keeps it out of containerd's image.
+fn for_criu(options: &CheckpointOptions, bundle: &Path) -> Result<criu::Options> {
+    let cgroups_mode = match options.cgroups_mode.as_str() {
+        "" => None,
+        "ignore" => Some(CgroupsMode::Ignore),
+        "soft" => Some(CgroupsMode::Soft),
+        "full" => Some(CgroupsMode::Full),
+        "strict" => Some(CgroupsMode::Strict),
+        other => bail!("unknown cgroups mode {other:?}"),
+    };
+    if let Some(other) = options.empty_namespaces.iter().find(|it| *it != "network") {
+        bail!("only the network namespace can be left empty, not {other:?}");
+    }
+    Ok(criu::Options {
+        work_path: Some(match options.work_path.as_str() {
+            "" => bundle.into(),
+            path => path.into(),
+        }),
+        tcp_established: options.open_tcp,
+        ext_unix_sk: options.external_unix_sockets,
+        shell_job: options.terminal,
+        file_locks: options.file_locks,
+        cgroups_mode,
+        ..criu::Options::default()
+    })
 }

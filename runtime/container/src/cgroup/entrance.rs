@@ -38,6 +38,12 @@ impl Cgroup {
         }
     }
 
+    /// Moves a helper that has done its work inside back to the caller's own cgroups.
+    pub(crate) fn let_out(&self, pid: Pid) -> Result<()> {
+        let own = hierarchies_of("self", self.unified)?;
+        (own.iter()).try_for_each(|hierarchy| write(&hierarchy.dir, "cgroup.procs", pid))
+    }
+
     /// For a later process. Each of `sub_cgroups` is `PATH` or `CONTROLLERS:PATH`.
     pub fn later_entrance<'a>(
         &'a self,

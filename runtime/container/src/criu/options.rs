@@ -1,4 +1,4 @@
-//! What a caller may tell CRIU. Each field is one of runc's flags.
+//! What a caller may tell CRIU. The fields follow runc's flags.
 
 use std::path::PathBuf;
 
@@ -25,6 +25,8 @@ pub struct Options {
     pub cgroups_mode: Option<CgroupsMode>,
     pub lsm_profile: Option<String>,
     pub lsm_mount_context: Option<String>,
+    /// It overrides all the others, and can name programs for CRIU to run.
+    pub config_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -42,6 +42,14 @@ impl<'a> Sets<'a> {
         self.members(field).map(bit).collect()
     }
 
+    /// The bits of the bounding set, and of all that the process can ever hold.
+    pub(crate) fn ceilings(&self) -> (u64, u64) {
+        let bounding = self.mask(LinuxCapabilities::bounding);
+        let held =
+            self.mask(LinuxCapabilities::permitted) | self.mask(LinuxCapabilities::inheritable);
+        (bounding.bits(), (bounding | held).bits())
+    }
+
     /// Counts up to the kernel's last capability, so one that is newer than this program goes too.
     pub fn drop_bounding(&self) -> Result<()> {
         let keep = self.mask(LinuxCapabilities::bounding);

@@ -26,7 +26,7 @@ pub(crate) use copy_up::copy_contents;
 pub(crate) use devices::{LINKS as DEVICE_LINKS, devices_of, make_node};
 pub use pivot::pivot_into;
 pub use root::{Node, Root};
-pub(crate) use sysctl::{open_procfs, path_of as sysctl_path};
+pub(crate) use sysctl::{open_procfs, path_of as sysctl_path, write_some as write_sysctls};
 
 use crate::cgroup::Cgroup;
 use crate::spec::SpecExt;

@@ -26,6 +26,10 @@ pub(crate) fn open_procfs() -> Result<OwnedFd> {
 }
 
 pub fn write_all(spec: &Spec) -> Result<()> {
+    write_some(spec, |_| true)
+}
+
+pub(crate) fn write_some(spec: &Spec, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
     let Some(sysctls) = spec
         .linux_field(Linux::sysctl)
         .filter(|sysctls| !sysctls.is_empty())
@@ -35,7 +39,7 @@ pub fn write_all(spec: &Spec) -> Result<()> {
     let proc = open_procfs()?;
     // A mount or link on the way could send the write to core_pattern (CVE-2025-52881).
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
-    for (key, value) in sysctls {
+    for (key, value) in sysctls.iter().filter(|(key, _)| is_wanted(key)) {
         let action = || format!("set sysctl {key}");
         let file = openat2(
             &proc,

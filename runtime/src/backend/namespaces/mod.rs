@@ -1,5 +1,9 @@
 //! The back end of the tiers that share the host's kernel.
 
+mod checkpoint;
+mod held;
+mod terms;
+
 use oci_spec::runtime::{LinuxNamespaceType, LinuxResources};
 use runtier_container::cgroup::Stats;
 use runtier_container::spec::SpecExt;
@@ -21,7 +25,7 @@ impl Backend for Namespaces {
     fn spawn<'a>(&'a self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
         let planned = creation.container;
         if let Some(image) = &creation.admitted.criu_image {
-            return Err(Error::file(&image.dir, "it cannot be restored"));
+            return checkpoint::restore(creation, image, options);
         }
         if planned.cgroup().hierarchies().is_empty()
             && !planned.spec().creates_namespace(LinuxNamespaceType::Pid)
@@ -47,11 +51,18 @@ impl Backend for Namespaces {
     }
 
     fn status(&self, container: &Container) -> Status {
-        host_process::status(container)
+        match host_process::status(container) {
+            Status::Paused if held::is_held(container) => Status::Created,
+            other => other,
+        }
     }
 
     fn start(&self, container: &Container) -> Result<()> {
-        host_process::start(container)
+        match host_process::start(container) {
+            // It has no exec FIFO.
+            Err(_) if held::is_held(container) => held::release(container),
+            other => other,
+        }
     }
 
     fn signal(
@@ -70,6 +81,7 @@ impl Backend for Namespaces {
         first: &ProcessHandle,
         options: ExecOptions,
     ) -> Result<Launched> {
+        held::refuse(container, "exec in")?;
         let request = Exec {
             subject: container.subject(),
             confinement: &container.confinement()?,
@@ -84,6 +96,7 @@ impl Backend for Namespaces {
     }
 
     fn pause(&self, container: &Container) -> Result<()> {
+        held::refuse(container, "pause")?;
         host_process::pause(container)
     }
 
@@ -95,11 +108,8 @@ impl Backend for Namespaces {
         Ok(container.cgroup().set_limits(change)?)
     }
 
-    fn checkpoint(&self, container: &Container, _: &CheckpointOptions) -> Result<()> {
-        Err(Error::Checkpoint(format!(
-            "checkpoint and restore need the gvisor or the vm tier, and this container has the {} tier",
-            container.tier()
-        )))
+    fn checkpoint(&self, container: &Container, options: &CheckpointOptions) -> Result<()> {
+        checkpoint::save(container, options)
     }
 
     fn stats(&self, container: &Container) -> Result<Stats> {

@@ -82,5 +82,14 @@ need_runsc() {
     PATH=${RUNSC%/*}:$PATH
 }
 
+# need_criu: makes CRIU_DIR a folder whose programs/ has a CRIU that works on any recent kernel.
+need_criu() {
+    local entry
+    entry=criu-$(fingerprint "$CHECKOUT/scripts/unpack-criu")
+    [[ -d $CACHE/$entry ]] || need_packages debian-archive-keyring debootstrap xz-utils zstd
+    cached "$entry" "$CHECKOUT/scripts/unpack-criu"
+    export CRIU_DIR=$CACHE/$entry
+}
+
 # shellcheck source=scripts/packages.sh
 source "$CHECKOUT/scripts/packages.sh"

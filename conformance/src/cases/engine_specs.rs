@@ -15,14 +15,14 @@ cases![
     cri_container_runs,
 ];
 
-const DOCKER_28: &str = include_str!("../../fixtures/docker-28.json");
+pub(super) const DOCKER_28: &str = include_str!("../../fixtures/docker-28.json");
 
 fn items(list: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
     list.and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 /// Replaces what existed only on the machine of the recording, and keeps everything else.
-fn recorded<'a>(case: &'a Case, recording: &str, script: &str) -> Bundle<'a> {
+pub(super) fn recorded<'a>(case: &'a Case, recording: &str, script: &str) -> Bundle<'a> {
     let mut spec = parse(recording);
     for mount in items(spec.get_mut("mounts")).filter(|mount| mount["type"] == "bind") {
         let destination = mount["destination"].as_str().unwrap();

@@ -190,7 +190,7 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     refused(bundle().bind(&full, "/extra", "rw"), "/extra");
     refused(
         bundle().set("/annotations/io.runtier.tier", "plain"),
-        "need the gvisor or the vm tier",
+        "and this container has the plain tier",
     );
     for (part, words) in [("memory", "memory"), ("state", "truncated")] {
         let file = open_part(&image, part);

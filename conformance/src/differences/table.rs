@@ -33,7 +33,7 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         cases: "crashes::guest_",
         not_for: &[Runc, Plain, Hardened],
-        reason: "only a guest can be saved",
+        reason: "it saves a guest",
     },
     Difference {
         cases: "slow_crashes::",
@@ -48,7 +48,7 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         cases: "full_disk::guest_",
         not_for: &[Plain, Hardened],
-        reason: "only a guest can be saved",
+        reason: "it saves a guest",
     },
     Difference {
         cases: "hooks::failed_poststop",
@@ -103,7 +103,7 @@ pub const DIFFERENCES: &[Difference] = &[
     Difference {
         cases: "upgrades::guest_",
         not_for: &[Plain, Hardened],
-        reason: "only a guest can be saved",
+        reason: "it saves a guest",
     },
     Difference {
         cases: "shared_data::",
@@ -149,6 +149,16 @@ pub const DIFFERENCES: &[Difference] = &[
         cases: "check::",
         not_for: &[Runc, Hardened, Gvisor, Vm],
         reason: "these cases take KVM or the guest away, and are the same whatever the subject",
+    },
+    Difference {
+        cases: "criu::",
+        not_for: &[Runc, Gvisor, Vm],
+        reason: "a guest is saved without CRIU, and runc's own suite is the reference",
+    },
+    Difference {
+        cases: "criu::hardened_",
+        not_for: &[Plain],
+        reason: "plain restores whatever an image holds, as runc does",
     },
     Difference {
         cases: "guest_",
@@ -309,11 +319,6 @@ pub const DIFFERENCES: &[Difference] = &[
         cases: "policy_choice::",
         not_for: &[Gvisor, Vm],
         reason: "the choice is made before there is a guest",
-    },
-    Difference {
-        cases: "policy_secrets::restored_guest_",
-        not_for: &[Hardened],
-        reason: "only a guest can be saved",
     },
     Difference {
         cases: "policy_escapes::privileged_guest_",

@@ -80,27 +80,15 @@ impl Snapshot {
     }
 }
 
-/// The file appears whole, and only its owner can read it: it holds the sandbox's memory.
 fn export(store: &Snapshots, tenant: &str, name: &str, path: &Path) -> Result<()> {
-    if path == "-" {
-        ensure!(
-            !stdout().is_terminal(),
-            "standard output is a terminal: name a file"
-        );
-        return Ok(store.export(tenant, name, BufWriter::new(stdout().lock()))?);
+    if path != "-" {
+        return Ok(store.export_to(tenant, name, path)?);
     }
-    let action = || format!("write {}", path.display());
     ensure!(
-        path.metadata().map_or(true, |it| it.is_file()),
-        "{} is not a regular file",
-        path.display()
+        !stdout().is_terminal(),
+        "standard output is a terminal: name a file"
     );
-    let folder = std::path::absolute(path).with_action(action)?;
-    let file =
-        tempfile::NamedTempFile::new_in(folder.parent().unwrap_or(&folder)).with_action(action)?;
-    store.export(tenant, name, BufWriter::new(file.as_file()))?;
-    file.as_file().sync_all().with_action(action)?;
-    Ok(file.persist(path).map(drop).with_action(action)?)
+    Ok(store.export(tenant, name, BufWriter::new(stdout().lock()))?)
 }
 
 fn list(snapshots: Vec<ListedSnapshot>, format: Format) -> Result<i32> {

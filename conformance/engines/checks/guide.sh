@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154,SC2034,SC2016 # variables are shared with the harness, and the backticks are Markdown's
-# The `console` blocks of docs/guides/first-sandbox.md, run as they are written, with a local server for GitHub's.
+# The `console` blocks of two guides, run as they are written, with a local server for GitHub's.
 
-GUIDE=/opt/guides/first-sandbox.md
 SERVER=198.51.100.8
 export GITHUB_TOKEN=ghp_0123456789abcdefghijABCDEFGHIJ
 
@@ -73,8 +72,9 @@ types() {
     [[ $2 == 'curl: ('* ]] || same 0 "$status"
 }
 
-guide_works_as_written() {
-    local line command='' shown='' reading=output count=0
+# follow FILE
+follow() {
+    local guide=/opt/guides/$1 line command='' shown='' reading=output count=0
     while IFS= read -r -u 3 line; do
         if [[ $reading == output && $line == @(\$ *|\`\`\`*) ]]; then
             [[ -z $command ]] || { types "$command" "${shown%$'\n'}"; count=$((count + 1)); }
@@ -88,8 +88,16 @@ guide_works_as_written() {
         *"<<'END'") reading=document ;;
         document:END | command:*[!\\]) reading=output ;;
         esac
-    done 3< <(sed -n '/^```console$/,/^```$/p' "$GUIDE" | as_for_tier)
-    same "$(grep -c '^\$ ' "$GUIDE")" "$count"
+    done 3< <(sed -n '/^```console$/,/^```$/p' "$guide" | as_for_tier)
+    same "$(grep -c '^\$ ' "$guide")" "$count"
+}
+
+guide_works_as_written() { follow first-sandbox.md; }
+
+snapshots_guide_works_as_written() {
+    succeeds docker load --input /opt/python/image.tar
+    cd /var
+    follow snapshots.md
 }
 
 # The guide tells a host without KVM to name the other tier.
@@ -98,4 +106,7 @@ as_for_tier() { sed -E "s/(runtier-|check |\")vm/\1$tier/; s/^vm {8}/$(printf '%
 # A policy needs the hardened tier at least.
 # shellcheck disable=SC2034 # harness/main reads it
 not_for='runc plain'
-check_tier() { check guide_works_as_written; }
+check_tier() {
+    check guide_works_as_written
+    [[ $tier != vm ]] || check snapshots_guide_works_as_written
+}

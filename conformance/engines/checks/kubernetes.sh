@@ -6,6 +6,8 @@
 source checks/kubernetes/cluster.sh
 # shellcheck source=conformance/engines/checks/policy.sh
 source checks/policy.sh
+# shellcheck source=conformance/engines/checks/kubernetes/snapshots.sh
+source checks/kubernetes/snapshots.sh
 
 # inside CONTAINER SCRIPT: in the pod "work".
 inside() { kubectl exec work --container "$1" -- sh -ec "$2"; }
@@ -252,6 +254,8 @@ check_tier() {
         check first_pod_of_the_manual_runs
         check_pods
     fi
+    through snapshots
+    check_snapshots
     through cli
     class+=-cli
     check_pods

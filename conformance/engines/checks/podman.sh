@@ -113,4 +113,7 @@ check_tier() {
     # Under gVisor only the pod has a limit, and this one has a member without.
     [[ $tier == gvisor ]] || check pod_member_has_its_own_limit
     check pod_stops_and_starts
+
+    through snapshots
+    [[ $suite == podman-4 ]] || check_snapshots
 }

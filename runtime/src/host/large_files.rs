@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use runtier_changes::{copy_range, data_ranges};
 use runtier_container::rootfs::clone_tree;
 use runtier_container::sys::{MountChange, random};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, fchmod, mkdirat, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, fchmod, linkat, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
 /// A folder whose files a VMM can be given. It could open a descriptor again for writing through
@@ -118,7 +118,7 @@ pub fn unnamed_file(folder: BorrowedFd<'_>) -> io::Result<File> {
     match openat(folder, ".", flags | OFlags::TMPFILE, mode) {
         // NFS, and an overlay before Linux 6.10.
         Err(Errno::OPNOTSUPP) => {
-            let name = format!(".runtier-{:032x}", u128::from_ne_bytes(random()));
+            let name = random_name();
             let file = openat(folder, &name, flags | OFlags::CREATE, mode)?;
             unlinkat(folder, &name, AtFlags::empty())?;
             Ok(file.into())
@@ -127,9 +127,52 @@ pub fn unnamed_file(folder: BorrowedFd<'_>) -> io::Result<File> {
     }
 }
 
+/// A private file that takes its name, in the place of any other, only once it is whole.
+pub struct PendingFile {
+    pub file: File,
+    /// It has this name for a moment, or all along where a file cannot be without one.
+    interim: PathBuf,
+}
+
+impl PendingFile {
+    pub fn beside(path: &Path) -> io::Result<Self> {
+        let interim = std::path::absolute(path)?.with_file_name(random_name());
+        let flags = OFlags::RDWR | OFlags::TMPFILE | OFlags::CLOEXEC;
+        let folder = interim.parent().unwrap_or(path);
+        let file = match openat(CWD, folder, flags, Mode::RUSR | Mode::WUSR) {
+            Err(Errno::OPNOTSUPP) => create_private(&interim)?,
+            other => other?.into(),
+        };
+        Ok(Self { file, interim })
+    }
+
+    pub fn finish(self, path: &Path) -> io::Result<()> {
+        self.file.sync_all()?;
+        if self.file.metadata()?.nlink() == 0 {
+            let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            let link = |to: &Path| linkat(CWD, &own, CWD, to, AtFlags::SYMLINK_FOLLOW);
+            match link(path) {
+                Err(Errno::EXIST) => link(&self.interim)?,
+                other => return Ok(other?),
+            }
+        }
+        fs::rename(&self.interim, path)
+    }
+}
+
+impl Drop for PendingFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.interim);
+    }
+}
+
+fn random_name() -> String {
+    format!(".runtier-{:032x}", u128::from_ne_bytes(random()))
+}
+
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::{FileExt, MetadataExt};
+    use std::os::unix::fs::FileExt;
 
     use super::*;
 

@@ -1,14 +1,17 @@
 //! Moving a snapshot to another host, as a tar archive of its files.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::iter::successors;
+use std::path::Path;
 
 use runtier_container::{Context, describe};
 
 use super::manifest::{FILE, SUM_FILE, is_file_name};
 use super::snapshot::{Snapshot, error};
 use super::store::Store;
-use crate::model::Result;
+use crate::host::large_files::PendingFile;
+use crate::model::{Error, Result};
 
 impl Store {
     /// A damaged one is refused.
@@ -26,6 +29,17 @@ impl Store {
         written
             .action("write the archive")
             .map_err(|it| error(name, it))
+    }
+
+    /// The file appears whole, and only its owner can read it: it holds the sandbox's memory.
+    pub fn export_to(&self, tenant: &str, name: &str, path: &Path) -> Result<()> {
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(Error::file(path, "this is not a regular file"));
+        }
+        let action = || format!("write {}", path.display());
+        let pending = PendingFile::beside(path).with_action(action)?;
+        self.export(tenant, name, BufWriter::new(&pending.file))?;
+        Ok(pending.finish(path).with_action(action)?)
     }
 
     /// Under the name and the tenant that it had, unless others are given. `source` is for messages.
@@ -62,7 +76,7 @@ impl Store {
     }
 }
 
-fn unpack(input: impl Read, dir: &std::path::Path, mut room: u64) -> io::Result<()> {
+fn unpack(input: impl Read, dir: &Path, mut room: u64) -> io::Result<()> {
     let mut archive = tar::Archive::new(input);
     archive.set_mask(0o177);
     archive.set_overwrite(false);
@@ -85,7 +99,13 @@ fn unpack(input: impl Read, dir: &std::path::Path, mut room: u64) -> io::Result<
         room = room
             .checked_sub(stored.max(4096))
             .ok_or(ErrorKind::QuotaExceeded)?;
-        entry.unpack(dir.join(name))?;
+        entry.unpack(dir.join(name)).map_err(first_cause)?;
     }
     Ok(())
+}
+
+/// The crate's own message says only which file it was.
+fn first_cause(error: io::Error) -> io::Error {
+    let causes = successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    io::Error::other(causes.last().unwrap_or(&error).to_string())
 }

@@ -41,7 +41,7 @@ impl Lab {
     fn run(&self, dir: &str, script: &str) -> String {
         let mut shell = Command::new("sh");
         let output = shell
-            .args(["-ec", script])
+            .args(["-ec", &format!("umask 022; {script}")])
             .current_dir(self.path(dir))
             .output()
             .unwrap();
@@ -194,4 +194,25 @@ fn an_index_cannot_name_what_is_outside_the_root() {
         index.write(&file).unwrap();
         assert!(Index::read(&file).is_err(), "{name}");
     }
+}
+
+/// The fixture is a capture of [`WORK`] on an overlay of [`IMAGE`].
+#[test]
+fn format_1_is_restored_and_its_layers_are_known() {
+    let lab = Lab::new("64m");
+    let fixture =
+        |name| File::open(format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let [restored, _] = ["restored", "expected"].map(|it| lab.overlay(it, "redirect_dir=off"));
+    lab.run("expected", WORK);
+    let index = Index::read(&fixture("root-1.files")).unwrap();
+    (Restoration::apply(&restored, &index, &fixture("root-1.data"), true).unwrap()).commit();
+    let [restored, expected] = ["restored", "expected"].map(|name| {
+        lab.run(name, "find . -exec touch -h -d @0 {} +");
+        lab.listing(name)
+    });
+    assert_eq!(restored, expected);
+    assert_eq!(
+        digest(lab.plain("b").root).unwrap(),
+        "deb48cc83487fa5e67237efc18269cac650aaccbed3a5af81aef57a60cdbe11b"
+    );
 }

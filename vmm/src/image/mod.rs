@@ -5,8 +5,6 @@
 //! names, so the types that are saved are the format: to extend it, raise `IMAGE_VERSION`, add a record,
 //! and read that record only from files whose header has the new version.
 
-mod extents;
-mod notes;
 mod reader;
 #[cfg(test)]
 pub mod tests;
@@ -16,8 +14,6 @@ use std::os::fd::OwnedFd;
 
 use vm_memory::ByteValued;
 
-pub use extents::Extents;
-pub use notes::{Changes, Kept, KeptStream, Notes};
 pub use reader::Reader;
 pub use writer::Writer;
 

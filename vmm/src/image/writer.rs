@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt;
 use serde::Serialize;
 use vm_memory::ByteValued;
 
-use super::{HEADER_SIZE, Header, Kept, MAGIC, MAX_RECORD};
+use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD};
 use crate::limits::IMAGE_VERSION;
+use crate::notes::Kept;
 
 /// Takes records, and then plain bytes as [`Write`].
 pub struct Writer<'a> {

@@ -11,9 +11,10 @@ use super::parts::{Parts, devices, vsock};
 use crate::devices::BusState;
 use crate::devices::fs::Fs;
 use crate::error::During;
-use crate::image::{Image, Notes, Reader, damaged};
+use crate::image::{Image, Reader, damaged};
 use crate::limits::IMAGE_VERSION;
 use crate::memory::Ram;
+use crate::notes::Notes;
 use crate::{Config, Error, Resources, arch, probe};
 
 /// Bytes that differ between any two hosts, or versions of this crate, where an image made by one

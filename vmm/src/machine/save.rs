@@ -9,7 +9,8 @@ use super::Machine;
 use super::restore::Sizes;
 use crate::arch;
 use crate::control::Plan;
-use crate::image::{Image, Notes, Writer};
+use crate::image::{Image, Writer};
+use crate::notes::Notes;
 
 impl Machine {
     pub(super) fn save(&mut self, image: Image, plan: Option<Plan>) -> io::Result<()> {

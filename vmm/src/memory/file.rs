@@ -16,7 +16,8 @@ use super::runs::runs;
 use crate::Error;
 use crate::arch::PAGE_SIZE;
 use crate::error::{During, ImageError};
-use crate::image::{Extents, damaged};
+use crate::extents::Extents;
+use crate::image::damaged;
 
 /// How much is examined and written at a time.
 const CHUNK: usize = 16 << 20;

@@ -20,7 +20,7 @@ use vm_memory::{GuestMemory, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap
 pub use self::region::Region;
 
 use crate::error::During;
-use crate::image::Extents;
+use crate::extents::Extents;
 use crate::{Config, Error, arch};
 
 pub struct Ram {

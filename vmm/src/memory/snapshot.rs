@@ -10,7 +10,9 @@ use vm_memory::GuestMemory;
 use super::{Ram, file};
 use crate::Error;
 use crate::error::During;
-use crate::image::{Changes, Extents, Reader, Writer};
+use crate::extents::Extents;
+use crate::image::{Reader, Writer};
+use crate::notes::Changes;
 
 /// A clone often grows at once, but a slot that is added just after the interrupt controllers waits
 /// for several of the host's ticks. So it starts with room to double, within this bound.

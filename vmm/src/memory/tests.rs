@@ -7,8 +7,8 @@ use vm_memory::{Bytes, GuestAddress};
 use super::*;
 use crate::arch::PAGE_SIZE;
 use crate::error::ImageError;
-use crate::image::Changes;
 use crate::image::tests::refusal;
+use crate::notes::Changes;
 use crate::rig::reader_of;
 
 const MIB: usize = 1 << 20;

@@ -14,7 +14,7 @@ use runtier_vmm::Image;
 use super::disk::Disk;
 use super::hardware::Hardware;
 use super::power::{Origin, Storage, power_on};
-use super::runner::Running as RunningVmm;
+use super::running::Running as RunningVmm;
 use super::succession::VmSuccession;
 use super::suspension::new_notes;
 use super::vmm_files::VmmFiles;

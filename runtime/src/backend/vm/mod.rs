@@ -8,6 +8,7 @@ mod power;
 mod resize;
 mod restore;
 mod runner;
+mod running;
 mod settings;
 pub mod snapshot;
 mod succession;

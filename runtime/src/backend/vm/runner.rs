@@ -10,6 +10,7 @@ use runtier_jail::{Ends, Start};
 use runtier_network::{Topology, wake_filter};
 use runtier_vmm::Controller;
 
+use super::running::Running;
 use super::suspension::Suspended;
 use super::vmm::Vmm;
 use super::vmm_files::VmmFiles;
@@ -35,14 +36,6 @@ pub enum State {
     Running(Running),
     Suspended(Arc<Suspended>),
     Ended,
-}
-
-pub struct Running {
-    pub vmm: Vmm,
-    pub controller: Arc<Controller>,
-    /// The file that the memory is mapped from.
-    pub base: Option<OwnedFd>,
-    pub disk: Option<File>,
 }
 
 /// Dropping it ends the guest.
@@ -176,19 +169,6 @@ impl Runner {
                 None
             }
             State::Ended => None,
-        }
-    }
-}
-
-impl Running {
-    /// After that, the image has been restored.
-    pub fn once_it_answers(self) -> Result<Self> {
-        match self.controller.memory() {
-            Ok(_) => Ok(self),
-            Err(_) => {
-                let closed = Error::Agent(runtier_protocol::Error::Closed);
-                Err(Box::new(self.vmm).explain(closed))
-            }
         }
     }
 }

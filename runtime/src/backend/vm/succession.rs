@@ -9,7 +9,8 @@ use runtier_vmm::{Image, Kept};
 use rustix::net::{RecvFlags, recv};
 
 use super::hardware::Hardware;
-use super::runner::{Awake, Running};
+use super::runner::Awake;
+use super::running::Running;
 use super::suspension::new_notes;
 use crate::backend::guest::supervisor::{Monitor, Succession};
 use crate::model::Size;

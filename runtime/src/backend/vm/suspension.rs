@@ -14,7 +14,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::{MemfdFlags, Mode, OFlags, fstatfs, fstatvfs, memfd_create, open};
 use rustix::io::retry_on_intr;
 
-use super::runner::Running;
+use super::running::Running;
 use crate::host::large_files::unnamed_file;
 use crate::model::VmConfig;
 use crate::model::guest_error::{Error, Result};

@@ -136,3 +136,19 @@ impl Manifest {
         self.containers.len() > 1
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_whole() {
+        let json = include_bytes!("../../../fixtures/snapshot-1/snapshot.json");
+        let sum = include_bytes!("../../../fixtures/snapshot-1/snapshot.sum");
+        let read = serde_json::to_value(Manifest::decode(json, sum).unwrap()).unwrap();
+        assert_eq!(
+            read,
+            serde_json::from_slice::<serde_json::Value>(json).unwrap()
+        );
+    }
+}

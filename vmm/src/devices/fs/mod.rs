@@ -14,7 +14,8 @@ use vm_memory::GuestMemoryMmap;
 use super::virtio::{Description, Device, Handler};
 use crate::Error;
 use crate::error::DeviceError;
-use crate::image::{Kept, Reader, Writer};
+use crate::image::{Reader, Writer};
+use crate::notes::Kept;
 
 /// The source to name when mounting the share as `virtiofs`.
 pub const SHARE_TAG: &str = "share";

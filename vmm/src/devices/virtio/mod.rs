@@ -30,7 +30,8 @@ pub use worker::Worker;
 
 use crate::Error;
 use crate::error::DeviceError;
-use crate::image::{Kept, Reader, Writer};
+use crate::image::{Reader, Writer};
+use crate::notes::Kept;
 
 /// The facts about a device that never change.
 pub struct Description {

@@ -30,6 +30,7 @@ use self::packet::{GUEST_CID, Header, Ports, op};
 use self::state::VsockState;
 use super::virtio::{Description, Device, Ring};
 use crate::error::DeviceError;
+use crate::notes::Kept;
 use crate::{Error, image};
 
 const TO_GUEST: usize = 0;
@@ -256,7 +257,7 @@ impl Device for Vsock {
         others.map(|(_, connection)| connection.traffic()).sum()
     }
 
-    fn give_way(&mut self, kept: &mut image::Kept) -> io::Result<()> {
+    fn give_way(&mut self, kept: &mut Kept) -> io::Result<()> {
         self.list_sockets(kept)
     }
 

@@ -9,7 +9,8 @@ use super::state::{ConnectionState, Phase};
 use super::{INBOX, MAX_CONNECTIONS, Vsock};
 use crate::Error;
 use crate::error::During;
-use crate::image::{Kept, KeptStream, Reader, Writer, damaged};
+use crate::image::{Reader, Writer, damaged};
+use crate::notes::{Kept, KeptStream};
 
 impl Vsock {
     pub(super) fn save_connections(&mut self, out: &mut Writer<'_>) -> io::Result<()> {

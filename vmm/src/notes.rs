@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::extents::{Extents, are_pages_in_order};
+use crate::extents::{Extents, are_pages_in_order};
 
 /// Enough for every other page of 16 GiB.
 const MAX_BYTES: u64 = 48 << 20;

@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::extents::{Extents, are_pages_in_order};
+use crate::kept::Kept;
 
 /// Enough for every other page of 16 GiB.
 const MAX_BYTES: u64 = 48 << 20;
@@ -32,27 +32,6 @@ pub struct Changes {
     pub(crate) changed: Vec<Range<usize>>,
     pub(crate) unchanged: Vec<Range<usize>>,
     pub(crate) length: usize,
-}
-
-/// The VMM's own descriptors, by number, that the next one has to get.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Kept {
-    /// Its half of the offers.
-    pub inbox: RawFd,
-    pub streams: Vec<KeptStream>,
-    pub files: Vec<RawFd>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct KeptStream {
-    pub descriptor: RawFd,
-    pub port: u32,
-    /// Absent for an offer that the guest has not taken.
-    pub guest_port: Option<u32>,
-    /// Whether the guest would get on if there were something to read, or room to write, or as it is.
-    pub awaits_input: bool,
-    pub awaits_room: bool,
-    pub has_work: bool,
 }
 
 impl Changes {

@@ -96,7 +96,7 @@ guide_works_as_written() { follow first-sandbox.md; }
 
 snapshots_guide_works_as_written() {
     succeeds docker load --input /opt/python/image.tar
-    cd /var
+    cd /var || return
     follow snapshots.md
 }
 

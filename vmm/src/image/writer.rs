@@ -8,8 +8,8 @@ use serde::Serialize;
 use vm_memory::ByteValued;
 
 use super::{HEADER_SIZE, Header, MAGIC, MAX_RECORD};
+use crate::kept::Kept;
 use crate::limits::IMAGE_VERSION;
-use crate::notes::Kept;
 
 /// Takes records, and then plain bytes as [`Write`].
 pub struct Writer<'a> {

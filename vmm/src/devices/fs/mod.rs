@@ -15,7 +15,7 @@ use super::virtio::{Description, Device, Handler};
 use crate::Error;
 use crate::error::DeviceError;
 use crate::image::{Reader, Writer};
-use crate::notes::Kept;
+use crate::kept::Kept;
 
 /// The source to name when mounting the share as `virtiofs`.
 pub const SHARE_TAG: &str = "share";

@@ -31,7 +31,7 @@ pub use worker::Worker;
 use crate::Error;
 use crate::error::DeviceError;
 use crate::image::{Reader, Writer};
-use crate::notes::Kept;
+use crate::kept::Kept;
 
 /// The facts about a device that never change.
 pub struct Description {

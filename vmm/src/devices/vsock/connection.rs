@@ -14,7 +14,7 @@ use super::packet::{
     Header, MAX_PAYLOAD, NO_MORE_OF_EITHER, NO_MORE_RECEIVING, NO_MORE_SENDING, Ports, op,
 };
 use super::state::{CAPACITY, ConnectionState, MAX_READ_AHEAD, Phase};
-use crate::notes::KeptStream;
+use crate::kept::KeptStream;
 
 pub struct Connection {
     state: ConnectionState,

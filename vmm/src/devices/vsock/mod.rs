@@ -30,7 +30,7 @@ use self::packet::{GUEST_CID, Header, Ports, op};
 use self::state::VsockState;
 use super::virtio::{Description, Device, Ring};
 use crate::error::DeviceError;
-use crate::notes::Kept;
+use crate::kept::Kept;
 use crate::{Error, image};
 
 const TO_GUEST: usize = 0;

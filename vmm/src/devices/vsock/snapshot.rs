@@ -10,7 +10,7 @@ use super::{INBOX, MAX_CONNECTIONS, Vsock};
 use crate::Error;
 use crate::error::During;
 use crate::image::{Reader, Writer, damaged};
-use crate::notes::{Kept, KeptStream};
+use crate::kept::{Kept, KeptStream};
 
 impl Vsock {
     pub(super) fn save_connections(&mut self, out: &mut Writer<'_>) -> io::Result<()> {

@@ -81,7 +81,8 @@ events_of() {
 
 check_tier() {
     run=(ctr run --runtime "$(tier_shim)")
-    ! has_own_kernel || check checkpoint_is_restored_under_another_name killed_vmm_is_a_failure
+    check checkpoint_is_restored_under_another_name checkpoint_to_a_folder_ends_the_task
+    ! has_own_kernel || check killed_vmm_is_a_failure
     [[ $tier == runc ]] || check pod_shares_one_shim
     check run_carries_streams_and_status run_has_a_terminal file_takes_the_log program_takes_the_log \
         bad_programs_fail_in_runcs_words exec_carries_streams_and_status exec_has_a_terminal \
@@ -91,5 +92,5 @@ check_tier() {
     [[ $tier != runc ]] || return 0
     check slow_reader_gets_all_output floors_only_rise
     [[ $suite != containerd-2 ]] || check features_are_reported
-    has_own_kernel || check checkpoint_is_refused
+    has_own_kernel || check checkpoint_without_criu_stops_nothing
 }

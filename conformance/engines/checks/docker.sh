@@ -11,7 +11,7 @@ client=docker resolver=127.0.0.11
 start_engine() {
     # The daemon reads the name once, so the check moves the link.
     ln -s "$(command -v runc)" /tmp/build-runtime
-    DOCKER_BUILDKIT_RUNC_COMMAND=/tmp/build-runtime start_docker --config-file /opt/deploy/docker/daemon.json
+    DOCKER_BUILDKIT_RUNC_COMMAND=/tmp/build-runtime start_docker --experimental --config-file /opt/deploy/docker/daemon.json
     succeeds docker load --input /images/images.tar
     create_networks
 }

@@ -96,7 +96,10 @@ fn paused_container_can_be_saved_and_left(case: &Case) {
     original.apply(&["resume"]).succeeds();
     assert_answers(&mut original, "original", "2 original");
 
-    let mut copy = restore(&case.shell(ECHO), &image);
+    // As containerd's shim for runc calls it.
+    let flags = "restore --empty-ns network --detach -no-subreaper --image-path";
+    let arguments: Vec<_> = flags.split(' ').chain([&*image]).collect();
+    let mut copy = case.shell(ECHO).detach(&arguments);
     assert_answers(&mut copy, "copy", "2 copy");
     copy.assert_status("running");
 }

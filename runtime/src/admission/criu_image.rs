@@ -76,15 +76,15 @@ impl CriuImage {
 }
 
 fn why_not(dir: &Path, tier: Tier) -> Error {
-    if dir.join(INVENTORY).exists() {
-        let reason = format!(
-            "these images have no {FILE}: they are a pre-dump, an unfinished checkpoint or another runtime's"
-        );
-        return Error::file(dir, reason);
-    }
     match Checkpoint::read(dir, tier) {
         // It is a guest's, and the error names both tiers.
         Err(Error::File { path, reason }) if path == dir => Error::File { path, reason },
+        _ if dir.join(INVENTORY).exists() => Error::file(
+            dir,
+            format_args!(
+                "these images have no {FILE}: they are a pre-dump, an unfinished checkpoint or another runtime's"
+            ),
+        ),
         _ => Error::file(dir, "there is no checkpoint here"),
     }
 }

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use protobuf::Message;
 use rust_criu::rust_criu_protobuf::rpc::{Criu_req, Criu_req_type, Criu_resp};
-use rustix::fs::{MemfdFlags, Mode, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use rustix::process::Pid;
@@ -83,8 +83,11 @@ impl Session {
             }
             1
         };
-        // An earlier run's errors are not this one's.
-        let _ = start.log.as_ref().map(std::fs::remove_file);
+        // An earlier run's errors are not this one's. The file stays, since Podman has labelled it.
+        if let Some(log) = &start.log {
+            let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+            let _ = rustix::fs::open(log, flags, Mode::empty());
+        }
         let process = match &start.entrance {
             Some(entrance) => entrance.fork(child)?,
             None => match sys::fork(0).action("fork")? {

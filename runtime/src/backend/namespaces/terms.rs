@@ -51,7 +51,11 @@ pub fn of(tier: Tier, spec: &Spec, confinement: &Confinement) -> Result<Terms> {
     }
     for mount in spec.mount_list() {
         let name = format!("the mount at {}", mount.destination().display());
-        terms.insert(name, without_order(&json!([mount.typ(), mount.options()])));
+        // Podman writes the one at first, and the other when it imports a checkpoint.
+        let options = mount.options().iter().flatten();
+        let options: Vec<_> =
+            (options.filter(|it| *it != "rprivate" && *it != "private")).collect();
+        terms.insert(name, without_order(&json!([mount.typ(), options])));
     }
     let own = json!([
         confinement.base_filter,

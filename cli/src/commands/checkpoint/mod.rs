@@ -1,3 +1,5 @@
+mod engines;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -41,7 +43,11 @@ pub struct Restore {
     lsm_profile: Option<String>,
     /// Give the mounts this SELinux context
     #[arg(long, value_name = "LABEL", help_heading = FOR_CRIU)]
+    #[arg(num_args = 0..=1, default_missing_value = "", value_parser = label)]
     lsm_mount_context: Option<String>,
+    /// runc's shim writes `-no-subreaper`, with one dash. It changes nothing for a detached container
+    #[arg(short = 'n', value_parser = ["o-subreaper"], requires = "detach", hide = true)]
+    _no_subreaper: Option<String>,
     #[command(flatten)]
     run: Run,
 }
@@ -101,6 +107,13 @@ fn endpoint(text: &str) -> Result<(String, u16), &'static str> {
     Ok((host.trim_matches(['[', ']']).into(), port))
 }
 
+/// Podman gives the flag alone, and restores into a pod only if it sees runc's words.
+fn label(text: &str) -> Result<String, &'static str> {
+    (!text.is_empty())
+        .then(|| text.into())
+        .ok_or("flag needs an argument")
+}
+
 impl Image {
     fn for_criu(&self) -> criu::Options {
         criu::Options {
@@ -138,6 +151,7 @@ impl Checkpoint {
             image: self.image.image_path,
         };
         let mut container = globals.container(&self.id)?;
+        engines::prepare(&container, &options)?;
         lifecycle::checkpoint(&mut container, &options)?;
         if !options.leave_running {
             super::create::discard(container);

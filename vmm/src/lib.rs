@@ -10,6 +10,7 @@
 //! [`Controller`] resizes, pauses and saves it. [`Machine::restore`] can then take the place of step 1.
 
 mod arch;
+mod budget;
 mod config;
 mod control;
 mod descriptors;
@@ -29,6 +30,7 @@ mod seccomp;
 mod stop;
 mod vcpu;
 
+pub use budget::Budget;
 pub use config::{Config, Resources};
 pub use control::Controller;
 pub use devices::fs::SHARE_TAG;

@@ -1,5 +1,6 @@
 //! What a VMM says about a save, beside the image. It is never stored, and is not to be believed.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -59,6 +60,10 @@ impl Notes {
             are_pages_in_order(&it.changed, it.length)
                 && are_pages_in_order(&it.unchanged, it.length)
         };
-        self.kept.streams.len() <= MAX_STREAMS && self.changes.as_ref().is_none_or(is_ordered)
+        // With repeats, it could have us open more than it may itself.
+        let files: BTreeSet<_> = self.kept.files.iter().collect();
+        files.len() == self.kept.files.len()
+            && self.kept.streams.len() <= MAX_STREAMS
+            && self.changes.as_ref().is_none_or(is_ordered)
     }
 }

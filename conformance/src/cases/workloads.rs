@@ -29,6 +29,14 @@ pub(super) fn debian<'a>(case: &'a Case, arguments: &[&str]) -> Bundle<'a> {
         .set("/process/env", json!(["PATH=/usr/sbin:/usr/bin"]))
 }
 
+/// Lends Debian's programs to a busybox root. A first snapshot reads the whole image, and Debian's is large.
+pub(super) fn debian_programs<'a>(bundle: Bundle<'a>) -> Bundle<'a> {
+    let cached = std::env::var("RUNTIER_DEBIAN_ROOT").expect("set by conformance/suite");
+    let bind = |bundle: Bundle<'a>, at| bundle.bind(&format!("{cached}{at}"), at, "ro");
+    (["/usr", "/lib", "/lib64"].into_iter().fold(bundle, bind))
+        .set("/process/env", json!(["PATH=/bin:/usr/bin"]))
+}
+
 /// An interpreter whose working directory is the case's folder `volume`.
 pub(super) fn python(case: &Case) -> Bundle<'_> {
     debian(case, &["python3", "-ISc", PYTHON])

@@ -91,6 +91,8 @@ pub enum Request {
     /// The guest has started from a snapshot, and this saved container is now that one. No exec that
     /// was saved has a client any more.
     Adopt(ProcessKey, Identity),
+    /// Gives the host what has been written to its files through mappings.
+    WriteBack,
 }
 
 /// What a container is known by outside its own processes.

@@ -11,7 +11,7 @@ use rustix::fs::{FallocateFlags, FileType, Stat, fallocate};
 
 use crate::attributes::Attributes;
 use crate::contents::{Contents, Stamp};
-use crate::folder::{Folder, at, kind_of};
+use crate::folder::{Folder, at, is_device, kind_of};
 use crate::index::{Entry, Index, SavedFile, SavedFolder};
 use crate::sparse::copy_range;
 use crate::tree::Tree;
@@ -20,6 +20,10 @@ use crate::tree::Tree;
 const BLOCK: u64 = 4096;
 /// About what an entry takes in memory.
 const ENTRY_BYTES: u64 = 256;
+/// A piece is in the index, and among those that were copied.
+const PIECE_BYTES: u64 = 48;
+/// The list is in memory, outside any limit of the sandbox's.
+const MAX_LISTED: u64 = 512 << 20;
 
 pub struct Capture<'a> {
     tree: &'a Tree,
@@ -125,7 +129,12 @@ impl<'a> Capture<'a> {
 
     /// A workload that is running may change anything under us.
     fn unless_raced<T>(&self, path: &Path, outcome: io::Result<T>) -> io::Result<Option<T>> {
-        let is_full = |kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let is_full = |kind| {
+            matches!(
+                kind,
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::OutOfMemory
+            )
+        };
         match outcome {
             Err(error) if !self.is_paused && !is_full(error.kind()) => Ok(None),
             other => other.map(Some).map_err(|error| at(path, error)),
@@ -148,9 +157,9 @@ impl<'a> Capture<'a> {
         Ok(match kind_of(&status) {
             FileType::Directory => Some(Entry::Folder(0)),
             FileType::Symlink => Some(Entry::Link(plain, folder.target(name)?)),
-            FileType::Fifo | FileType::Socket => Some(Entry::Special(plain)),
             FileType::RegularFile => self.file(folder, name)?.map(Entry::File),
-            _ => None,
+            _ if is_device(&status) => None,
+            _ => Some(Entry::Special(plain)),
         })
     }
 
@@ -161,14 +170,16 @@ impl<'a> Capture<'a> {
         if !is_settled && !self.is_paused {
             return Ok(None);
         }
-        let contents = match self.copied.get(&stamp) {
+        // A write sets the change time when it begins, and the size when it ends.
+        let is_whole = |it: &&Contents| it.size == status.st_size.unsigned_abs();
+        let contents = match self.copied.get(&stamp).filter(is_whole) {
             Some(contents) => contents.clone(),
             None => self.copy(&file, &status)?,
         };
         self.used.insert(stamp);
         self.copied.insert(stamp, contents.clone());
         let attributes = Attributes::of(&file)?;
-        self.listed += attributes.size();
+        self.listed += attributes.size() + PIECE_BYTES * contents.pieces.len() as u64;
         Ok(Some(SavedFile {
             attributes,
             contents,
@@ -201,6 +212,13 @@ impl<'a> Capture<'a> {
     }
 
     fn check_room(&self, more: u64) -> io::Result<()> {
+        if self.listed > MAX_LISTED {
+            let reason = format!(
+                "the list of its files would take over {} MiB",
+                MAX_LISTED >> 20
+            );
+            return Err(io::Error::new(ErrorKind::OutOfMemory, reason));
+        }
         if self.size().saturating_add(more) > self.room {
             return Err(ErrorKind::QuotaExceeded.into());
         }

@@ -15,6 +15,8 @@ use crate::sparse::{copy_range, data_ranges};
 const TIME_STEP_SECONDS: u64 = 2;
 /// A larger file is taken to differ, since it may be a hole of terabytes.
 const MAX_COMPARED: u64 = 64 << 20;
+/// A rollback runs within the sandbox's limit on memory.
+const COMPARED_AT_ONCE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Contents {
@@ -86,11 +88,20 @@ impl Contents {
             return Ok(None);
         }
         let index = |offset: u64| usize::try_from(offset).expect("it is within the limit");
-        let [mut wanted, mut found] = [(); 2].map(|()| vec![0; index(self.size)]);
-        for (range, start) in &self.pieces {
-            source.read_exact_at(&mut wanted[index(range.start)..index(range.end)], *start)?;
+        for first in (0..self.size).step_by(index(COMPARED_AT_ONCE)) {
+            let end = self.size.min(first + COMPARED_AT_ONCE);
+            let [mut wanted, mut found] = [(); 2].map(|()| vec![0; index(end - first)]);
+            let pieces = self.pieces.iter();
+            for (range, start) in pieces.filter(|(it, _)| it.start < end && it.end > first) {
+                let (from, to) = (range.start.max(first), range.end.min(end));
+                let part = &mut wanted[index(from - first)..index(to - first)];
+                source.read_exact_at(part, start + (from - range.start))?;
+            }
+            file.read_exact_at(&mut found, first)?;
+            if wanted != found {
+                return Ok(Some(false));
+            }
         }
-        file.read_exact_at(&mut found, 0)?;
-        Ok(Some(wanted == found))
+        Ok(Some(true))
     }
 }

@@ -89,11 +89,10 @@ pub fn kind_of(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
+/// A whiteout is none. An engine in the guest makes those.
 pub fn is_device(status: &Stat) -> bool {
-    matches!(
-        kind_of(status),
-        FileType::BlockDevice | FileType::CharacterDevice
-    )
+    let kind = kind_of(status);
+    kind.is_block_device() || kind.is_char_device() && status.st_rdev != 0
 }
 
 /// The folder that holds `path`, and its name there.

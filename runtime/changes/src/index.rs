@@ -32,7 +32,7 @@ pub enum Entry {
     Folder(usize),
     File(SavedFile),
     Link(Attributes, OsString),
-    /// A FIFO or a socket.
+    /// A FIFO, a socket or a whiteout.
     Special(Attributes),
 }
 
@@ -84,9 +84,9 @@ fn is_name(name: &OsStr) -> bool {
     Path::new(name).file_name() == Some(name)
 }
 
-pub fn is_special(mode: u32) -> bool {
+fn is_special(mode: u32) -> bool {
     matches!(
         FileType::from_raw_mode(mode),
-        FileType::Fifo | FileType::Socket
+        FileType::Fifo | FileType::Socket | FileType::CharacterDevice
     )
 }

@@ -13,7 +13,7 @@ use rustix::process::umask;
 use crate::attributes::Attributes;
 use crate::contents::{Contents, Stamp};
 use crate::folder::{Folder, at, is_device, kind_of, parent_of};
-use crate::index::{Entry, Index, SavedFile, is_special};
+use crate::index::{Entry, Index, SavedFile};
 use crate::journal::Journal;
 use crate::tree::{Tree, Untouched};
 
@@ -191,8 +191,8 @@ impl Restorer<'_> {
                 self.restore_file(present, &file, &source)
             }
             FileType::Symlink => self.restore_node(present, &plain, Some(&image.target(name)?)),
-            _ if is_special(plain.mode) => self.restore_node(present, &plain, None),
-            _ => self.remove(present),
+            _ if is_device(&status) => self.remove(present),
+            _ => self.restore_node(present, &plain, None),
         }
         .map(|()| None)
     }
@@ -258,7 +258,7 @@ impl Restorer<'_> {
         Ok(saved.attributes.apply(&file)?)
     }
 
-    /// A link if it has a `target`, and otherwise a FIFO or a socket.
+    /// A link if it has a `target`, and otherwise a FIFO, a socket or a whiteout.
     fn restore_node(
         &mut self,
         present: &Present<'_>,

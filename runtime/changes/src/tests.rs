@@ -216,3 +216,50 @@ fn format_1_is_restored_and_its_layers_are_known() {
         "deb48cc83487fa5e67237efc18269cac650aaccbed3a5af81aef57a60cdbe11b"
     );
 }
+
+#[test]
+fn whiteouts_go_back_and_devices_stay() {
+    let lab = Lab::new("8m");
+    let (tree, saved) = (lab.plain("a"), lab.listing("a"));
+    let (index, data) = capture(&tree, SystemTime::now());
+    lab.run("a", "mv var/hidden var/other; mknod null c 1 3");
+    Restoration::apply(&tree, &index, &data, false)
+        .unwrap()
+        .commit();
+    lab.run("a", "touch -r . ../time; rm null; touch -r ../time .");
+    assert_eq!(lab.listing("a"), saved);
+}
+
+#[test]
+fn each_name_of_a_file_with_many_holes_counts() {
+    let lab = Lab::new("64m");
+    lab.run(
+        "a",
+        "for i in $(seq 100); do echo | dd of=holes bs=8k seek=$i status=none; done
+        for i in $(seq 300); do ln holes $i; done",
+    );
+    let (tree, data) = (lab.plain("a"), tempfile::tempfile().unwrap());
+    let capture = Capture::begin(&tree, Some(&data), SystemTime::now(), 1 << 20);
+    let error = capture.and_then(|it| it.finish(1 << 20)).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::QuotaExceeded);
+}
+
+#[test]
+fn a_change_is_seen_in_any_part_of_a_large_file() {
+    let lab = Lab::new("64m");
+    lab.run(
+        "a",
+        "echo first >large; truncate -s 1000000 large; seq 400000 >>large; cp -a . ../copy",
+    );
+    let (index, data) = capture(&lab.plain("a"), SystemTime::now());
+    for offset in [0, 500_000, 1 << 20, 3_000_000] {
+        let difference = || first_difference(&lab.plain("copy"), &index, Some(&data)).unwrap();
+        assert_eq!(difference(), None);
+        lab.run(
+            "copy",
+            &format!("printf x | dd of=large bs=1 seek={offset} conv=notrunc"),
+        );
+        assert_eq!(difference(), Some("large".into()));
+        lab.run("", "cp a/large copy/");
+    }
+}

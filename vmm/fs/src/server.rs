@@ -45,14 +45,19 @@ impl FileServer {
     /// succeeds. `out` is not flushed.
     pub fn save(&self, out: &mut dyn Write) -> Result<(), Error> {
         // The decoder keeps only the protocol's version, which changes none of our replies.
-        self.share.save(out, None)
+        self.share.save(out, None, false)
+    }
+
+    /// Like [`Self::save`], if the root is saved too. It reads no file that comes back with that.
+    pub fn snapshot(&self, out: &mut dyn Write) -> Result<(), Error> {
+        self.share.save(out, None, true)
     }
 
     /// Like [`Self::save`], for a guest that is to wake on the very same files. Returns the
     /// descriptors that have to stay open until [`Self::wake`].
     pub fn suspend(&self, out: &mut dyn Write) -> Result<Vec<RawFd>, Error> {
         let mut kept = Vec::new();
-        self.share.save(out, Some(&mut kept)).map(|()| kept)
+        self.share.save(out, Some(&mut kept), true).map(|()| kept)
     }
 
     /// Like [`Self::restore`], after [`Self::suspend`].

@@ -9,9 +9,9 @@ use landlock::{
 use oci_spec::runtime::{Capability, LinuxCapabilities, Process};
 use runtier_container::channel::Channel;
 use runtier_container::rootfs::{Root, clone_tree};
-use runtier_container::{CapabilitySets, Context, Result};
+use runtier_container::{CapabilitySets, Context, Result, sys};
 use runtier_jail::SHARE;
-use rustix::fs::{CWD, FileType, Mode, OFlags, SealFlags, fcntl_get_seals, fstat, inotify, open};
+use rustix::fs::{CWD, Mode, OFlags, inotify, open};
 use rustix::io::Errno;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
@@ -52,6 +52,14 @@ pub fn part_from_supervisor(supervisor: &Channel) -> Result<()> {
     rustix::thread::set_name(c"runtier-vmm").action("name the VMM")?;
     // A crash must not hand the guest's memory to the host's core dump handler.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).action("forbid core dumps")
+}
+
+/// Leaves the supervisor's mount namespace, and returns the share as that has it. A suspended guest's
+/// files outlive their VMM, and the end of a namespace would take the covers off its mounts.
+pub fn open_share() -> Result<Root> {
+    let share = Root::open(SHARE.as_ref())?;
+    sys::unshare(libc::CLONE_NEWNS.cast_unsigned()).action("make a mount namespace")?;
+    Ok(share)
 }
 
 /// `/proc/self/fd` as a mount of its own, so that `..` does not lead to `/proc/self/mem`, and `/proc/self/pagemap`.
@@ -97,9 +105,8 @@ pub fn drop_capabilities() -> Result<()> {
     Ok(())
 }
 
-/// Landlock, as far as the host has it. The files that a suspended guest has `kept` open are on the
-/// mounts of an earlier VMM, which lead nowhere.
-pub fn restrict_to(share: Root, kept: &[OwnedFd]) -> Result<(), RulesetError> {
+/// Landlock, as far as the host has it.
+pub fn restrict_to(share: Root) -> Result<(), RulesetError> {
     const NEWEST: ABI = ABI::V6;
     // Its first version forbids every move between folders, so that one counts as none.
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -107,13 +114,6 @@ pub fn restrict_to(share: Root, kept: &[OwnedFd]) -> Result<(), RulesetError> {
         return Ok(());
     };
     let needless = AccessFs::Execute | AccessFs::MakeBlock | AccessFs::IoctlDev;
-    let has_rules = |file: &&OwnedFd| {
-        fstat(file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
-            // It is a memfd, which Landlock leaves alone and takes no rule for.
-            && !fcntl_get_seals(file).is_ok_and(|seals| seals != SealFlags::SEAL)
-    };
-    let of_a_file = AccessFs::from_file(NEWEST) & !needless;
-    let kept = kept.iter().filter(has_rules);
     ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(NEWEST))?
@@ -124,7 +124,6 @@ pub fn restrict_to(share: Root, kept: &[OwnedFd]) -> Result<(), RulesetError> {
             share,
             AccessFs::from_all(NEWEST) & !needless,
         ))?
-        .add_rules(kept.map(|file| Ok::<_, RulesetError>(PathBeneath::new(file, of_a_file))))?
         .restrict_self()
         .map(drop)
 }

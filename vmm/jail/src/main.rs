@@ -9,8 +9,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context as _, Result, anyhow};
 use runtier_container::Context;
 use runtier_container::channel::Channel;
-use runtier_container::rootfs::Root;
-use runtier_jail::{Greeting, Handover, SHARE, Start, VERSION};
+use runtier_jail::{Greeting, Handover, Start, VERSION};
 use runtier_vmm::{HostFiles, Machine, Resources, Stop};
 
 fn main() -> Result<()> {
@@ -38,8 +37,8 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     let inotify = jail::inotify_of(handover.supervisor).action("create an inotify instance")?;
     jail::part_from_supervisor(supervisor)?;
 
+    let share = jail::open_share()?;
     let [proc_self_fd, pagemap] = jail::open_own_files(handover.oom_score)?;
-    let share = Root::open(SHARE.as_ref())?;
     let resources = Resources {
         kvm: handover.kvm,
         kernel: handover.kernel,
@@ -62,11 +61,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     };
     // First, since an image may be the work of a VMM that was broken.
     jail::drop_capabilities()?;
-    let kept = match &handover.start {
-        Start::Wake(_, suspension) => &suspension.files[..],
-        Start::Boot(_) | Start::Restore(_) => &[],
-    };
-    jail::restrict_to(share, kept).context("apply Landlock")?;
+    jail::restrict_to(share).context("apply Landlock")?;
     let machine = match handover.start {
         Start::Boot(config) => Machine::new(config, resources),
         Start::Restore(image) => Machine::restore(image, resources),

@@ -15,7 +15,7 @@ use super::{
     ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, GIVE_WAY, MAX_EXPLANATION, MESSAGE_SIZE,
     Message, PAST_LIMIT, PAUSE, REBASE, RESUME, SAVE, SET_MEMORY, SNAPSHOT, SUSPEND, TRAFFIC,
 };
-use crate::{Image, Notes, descriptors};
+use crate::{Budget, Image, Notes, descriptors};
 
 /// A healthy VMM answers at once, but it may share a small CPU quota with its guest.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -101,16 +101,15 @@ impl Controller {
         done(self.call(SAVE, 0, &files, SAVE_PATIENCE)?).map(drop)
     }
 
-    /// Like [`Controller::save`]. If at most `most_changes` bytes differ from the file that the memory
-    /// was mapped from, it may write only those. The notes, in an empty file, then say which.
-    pub fn snapshot(&self, image: &Image, notes: &File, most_changes: u64) -> io::Result<Notes> {
-        self.save_with_notes(SNAPSHOT, image, notes, most_changes)
+    /// Like [`Controller::save`]. If it writes only the changes, the notes, in an empty file, say which.
+    pub fn snapshot(&self, image: &Image, notes: &File, budget: Budget) -> io::Result<Notes> {
+        self.save_with_notes(SNAPSHOT, image, notes, budget)
     }
 
     /// The same for [`Machine::wake`](crate::Machine::wake). The notes also list the VMM's
     /// descriptors that have to stay open.
-    pub fn suspend(&self, image: &Image, notes: &File, most_changes: u64) -> io::Result<Notes> {
-        self.save_with_notes(SUSPEND, image, notes, most_changes)
+    pub fn suspend(&self, image: &Image, notes: &File, budget: Budget) -> io::Result<Notes> {
+        self.save_with_notes(SUSPEND, image, notes, budget)
     }
 
     fn save_with_notes(
@@ -118,10 +117,10 @@ impl Controller {
         code: u64,
         image: &Image,
         notes: &File,
-        most_changes: u64,
+        budget: Budget,
     ) -> io::Result<Notes> {
         let files = [image.state.as_fd(), image.memory.as_fd(), notes.as_fd()];
-        done(self.call(code, most_changes, &files, SAVE_PATIENCE)?)?;
+        done(self.call(code, budget.into(), &files, SAVE_PATIENCE)?)?;
         Notes::read(notes)
     }
 

@@ -16,7 +16,7 @@ const PAUSE: u64 = 3;
 /// It carries the state file and the memory file.
 const SAVE: u64 = 4;
 const RESUME: u64 = 5;
-/// These two also carry the file for the notes. The value is the most bytes to save as changes.
+/// These two also carry the file for the notes. The value is a `Budget`.
 const SNAPSHOT: u64 = 6;
 const SUSPEND: u64 = 7;
 const REBASE: u64 = 8;

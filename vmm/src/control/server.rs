@@ -9,7 +9,7 @@ use super::{
     ADD_VCPUS, DONE, EXPLAINED, FAILED, GET_MEMORY, GIVE_WAY, MAX_EXPLANATION, MESSAGE_SIZE,
     Message, PAST_LIMIT, PAUSE, REBASE, RESUME, SAVE, SET_MEMORY, SNAPSHOT, SUSPEND, TRAFFIC,
 };
-use crate::{Image, descriptors};
+use crate::{Budget, Image, descriptors};
 
 #[derive(Debug)]
 pub enum Order {
@@ -28,8 +28,7 @@ pub enum Order {
 #[derive(Debug)]
 pub struct Plan {
     pub notes: OwnedFd,
-    /// With more changed bytes than this, all of the memory is saved.
-    pub most_changes: u64,
+    pub budget: Budget,
     pub suspends: bool,
 }
 
@@ -56,7 +55,7 @@ fn decode(code: u64, value: u64, files: Vec<OwnedFd>) -> io::Result<Order> {
             let (state, memory) = (file()?, file()?);
             let plan = (code != SAVE).then(file).transpose()?.map(|notes| Plan {
                 notes,
-                most_changes: value,
+                budget: value.into(),
                 suspends: code == SUSPEND,
             });
             Order::Save(Image { state, memory }, plan)

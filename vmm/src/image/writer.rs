@@ -16,6 +16,8 @@ pub struct Writer<'a> {
     body: BufWriter<Body<'a>>,
     /// For a suspension, where devices list the descriptors that have to stay open.
     pub kept: Option<&'a mut Kept>,
+    /// Whether the containers' roots come back with the guest.
+    pub has_roots: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -25,7 +27,11 @@ impl<'a> Writer<'a> {
             length: 0,
             checksum: crc32fast::Hasher::new(),
         });
-        Self { body, kept: None }
+        Self {
+            body,
+            kept: None,
+            has_roots: false,
+        }
     }
 
     pub fn put(&mut self, name: &str, value: &impl Serialize) -> io::Result<()> {

@@ -43,17 +43,34 @@ pub fn write(
     parts: &RangeSet<usize>,
     file: &File,
 ) -> io::Result<RangeSet<usize>> {
-    static ZEROS: [u8; PAGE_SIZE] = [0; PAGE_SIZE];
     let mut written = RangeSet::new();
-    for (start, chunk) in chunks(memory, parts) {
-        // SAFETY: it is mapped and accessible, and the guest and its devices are paused.
-        let bytes = unsafe { std::slice::from_raw_parts(start, chunk.len()) };
-        for run in runs(bytes.chunks(PAGE_SIZE).map(|page| page != ZEROS), PAGE_SIZE) {
-            file.write_all_at(&bytes[run.clone()], (chunk.start + run.start) as u64)?;
-            written.insert(shifted(run, chunk.start));
-        }
+    for (range, bytes) in data_in(memory, parts) {
+        file.write_all_at(bytes, range.start as u64)?;
+        written.insert(range);
     }
     Ok(written)
+}
+
+pub fn has_more_data_than(bytes: u64, memory: &GuestMemoryMmap, parts: &RangeSet<usize>) -> bool {
+    let mut total = 0;
+    data_in(memory, parts).any(|(range, _)| {
+        total += range.len() as u64;
+        total > bytes
+    })
+}
+
+/// The runs of pages that are not all zeros.
+fn data_in<'a>(
+    memory: &'a GuestMemoryMmap,
+    parts: &'a RangeSet<usize>,
+) -> impl Iterator<Item = (Range<usize>, &'a [u8])> {
+    static ZEROS: [u8; PAGE_SIZE] = [0; PAGE_SIZE];
+    chunks(memory, parts).flat_map(|(start, chunk)| {
+        // SAFETY: it is mapped and accessible, and the guest and its devices are paused.
+        let bytes = unsafe { std::slice::from_raw_parts(start, chunk.len()) };
+        let data = runs(bytes.chunks(PAGE_SIZE).map(|page| page != ZEROS), PAGE_SIZE);
+        (data.into_iter()).map(move |run| (shifted(run.clone(), chunk.start), &bytes[run]))
+    })
 }
 
 /// Copies these parts of the file into `memory`. One that is not accessible is an error.

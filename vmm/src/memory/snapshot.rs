@@ -9,6 +9,7 @@ use vm_memory::GuestMemory;
 
 use super::{Ram, file};
 use crate::Error;
+use crate::budget::Budget;
 use crate::error::During;
 use crate::extents::Extents;
 use crate::image::{Reader, Writer};
@@ -19,13 +20,15 @@ use crate::notes::Changes;
 const MAX_READY_ROOM_MIB: u64 = 2048;
 
 impl Ram {
-    /// If no more than `most_changes` bytes have changed, and more have not, it writes only the former.
+    /// It writes only the changes if `budget` allows that, and more has not changed. Unless the
+    /// caller `keeps_base`, the file needs room for the rest too.
     pub fn save(
         &mut self,
         out: &mut Writer<'_>,
         file: &File,
         pagemap: &File,
-        most_changes: u64,
+        budget: Budget,
+        keeps_base: bool,
     ) -> io::Result<Option<Changes>> {
         let boot_size = self.at_boot.iter().map(|piece| piece.size()).sum();
         let mut accessible = RangeSet::from([0..boot_size; 1]);
@@ -42,8 +45,17 @@ impl Ram {
         let mapped = &set_of(&self.from_file) & &accessible;
         let unchanged = without(mapped.clone(), &own);
         let size = |set: &RangeSet<usize>| set.iter().map(Range::len).sum::<usize>() as u64;
-        if size(&own) >= size(&unchanged).min(most_changes) {
-            let written = file::write(&self.all, &(&own | &unchanged), file)?;
+        let [changes, room] = [budget.changes_mib, budget.room_mib].map(|it| u64::from(it) << 20);
+        let (is_whole, all) = (
+            size(&own) >= size(&unchanged).min(changes),
+            &own | &unchanged,
+        );
+        let stored = if keeps_base && !is_whole { &own } else { &all };
+        if size(stored) > room && file::has_more_data_than(room, &self.all, stored) {
+            return Err(Budget::exceeded());
+        }
+        if is_whole {
+            let written = file::write(&self.all, &all, file)?;
             let extents = self.saved.insert(Extents::covering(length, written));
             return out.put("extents", extents).map(|()| None);
         }

@@ -6,6 +6,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
 use crate::arch::PAGE_SIZE;
+use crate::budget::Budget;
 use crate::error::ImageError;
 use crate::image::tests::refusal;
 use crate::notes::Changes;
@@ -41,11 +42,15 @@ fn get(ram: &Ram, address: usize) -> u8 {
     ram.all.read_obj(GuestAddress(address as u64)).unwrap()
 }
 
-fn save(ram: &mut Ram, most_changes: u64) -> (crate::image::Reader, File, Option<Changes>) {
+fn save(ram: &mut Ram, changes_mib: u32) -> (crate::image::Reader, File, Option<Changes>) {
     let (file, mut changes) = (tempfile::tempfile().unwrap(), None);
     let pagemap = File::open("/proc/self/pagemap").unwrap();
+    let budget = Budget {
+        changes_mib,
+        ..Budget::WHOLE
+    };
     let input =
-        reader_of(|out| (ram.save(out, &file, &pagemap, most_changes)).map(|it| changes = it));
+        reader_of(|out| (ram.save(out, &file, &pagemap, budget, true)).map(|it| changes = it));
     (input, file, changes)
 }
 
@@ -63,7 +68,7 @@ fn only_the_changes_since_a_rebase_are_saved() {
         .step_by(PAGE_SIZE)
         .flat_map(|it| [it, GROWTH + it]);
     places.clone().for_each(|place| put(&ram, place, 1));
-    let (_, base, changes) = save(&mut ram, u64::MAX);
+    let (_, base, changes) = save(&mut ram, u32::MAX);
     assert!(changes.is_none());
     ram.rebase(&base).unwrap();
     assert!(places.clone().all(|place| get(&ram, place) == 1));
@@ -73,7 +78,7 @@ fn only_the_changes_since_a_rebase_are_saved() {
         .iter()
         .for_each(|&(place, byte)| put(&ram, place, byte));
     let [(mut woken, mut one), (mut filled, mut other)] =
-        [(); 2].map(|()| (new_ram(), save(&mut ram, u64::MAX)));
+        [(); 2].map(|()| (new_ram(), save(&mut ram, u32::MAX)));
     let is_like_it = |copy: &Ram| {
         (places.clone().chain([30 * MIB])).all(|place| get(copy, place) == get(&ram, place))
     };

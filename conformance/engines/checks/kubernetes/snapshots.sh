@@ -18,8 +18,7 @@ start_server() {
 }
 
 address_of() {
-    await "$1" condition=Ready
-    pod_field "$1" '{.status.podIP}'
+    kubectl wait "pod/$1" --for=condition=Ready --timeout "${DEADLINE}s" >&2 && pod_field "$1" '{.status.podIP}'
 }
 
 id_of() { pod_field "$1" '{.status.containerStatuses[0].containerID}' | sed 's,.*//,,'; }

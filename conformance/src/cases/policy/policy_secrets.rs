@@ -6,8 +6,9 @@ use std::path::Path;
 
 use super::{TOKEN, World, apply, assert_recorded, gateway_of, policy};
 use crate::cases::snapshots::{self, snapshot};
+use crate::cases::workloads::debian_programs;
 use crate::differences::saves_everything;
-use crate::harness::{Bundle, Case, Container, IDLE, Launch, json, lines, read};
+use crate::harness::{Case, Container, IDLE, Launch, json, lines, read};
 
 cases![
     server_gets_the_token_and_the_sandbox_never_has_it,
@@ -296,7 +297,7 @@ fn restored_guest_is_authorised_again_and_keeps_its_placeholder(case: &Case) {
     );
 }
 
-fn snapshot_brings_no_policy_back_and_a_fork_gets_its_own_placeholder<'a>(case: &'a Case) {
+fn snapshot_brings_no_policy_back_and_a_fork_gets_its_own_placeholder(case: &Case) {
     let world = World::new(case);
     super::configure(case, &snapshots::settings(case, ""));
     let script = format!("echo ready; while read path; do {CALL}/$path; echo $path; done");
@@ -308,14 +309,7 @@ fn snapshot_brings_no_policy_back_and_a_fork_gets_its_own_placeholder<'a>(case: 
             .iter()
             .any(|it| it.contains(path) && it.contains(TOKEN))
     };
-    // A first snapshot reads the whole image, and Debian's is large.
-    let debian = std::env::var("RUNTIER_DEBIAN_ROOT").unwrap();
-    let bundle = || {
-        let bundle = snapshots::on_overlay(case, world.shell("trusted", &script));
-        let bind = |bundle: Bundle<'a>, at| bundle.bind(&format!("{debian}{at}"), at, "ro");
-        (["/usr", "/lib", "/lib64"].into_iter().fold(bundle, bind))
-            .set("/process/env", json!(["PATH=/bin:/usr/bin"]))
-    };
+    let bundle = || debian_programs(snapshots::on_overlay(case, world.shell("trusted", &script)));
     let mut original = bundle().start();
     let placeholder = original.exec("echo $API_TOKEN").succeeds();
     snapshot(case, "create", &original, "base").succeeds();

@@ -2,12 +2,14 @@
 
 use super::{COUNTER, NAME, ask, configure, counter, is_suspended, on_overlay, snapshot};
 use crate::cases::pods::{member, sandbox};
-use crate::harness::{Bundle, Case, Launch, Network, http_get, read};
+use crate::cases::workloads::debian_programs;
+use crate::harness::{Bundle, Case, Conversation, Launch, Network, PYTHON, http_get, json, read};
 
 cases![
     memory_disk_and_overlay_go_back_and_a_volume_does_not,
     plain_folder_goes_back_too,
     pod_goes_back_as_one,
+    mapped_file_on_a_volume_is_never_taken_back,
     execs_end_and_the_network_goes_on,
 ];
 
@@ -121,4 +123,30 @@ fn execs_end_and_the_network_goes_on(case: &Case) {
     assert_eq!(http_get("10.0.0.2:8080", "/page"), b"saved\n");
     let sleepers = container.exec("ps -o args | grep ^sleep");
     assert_eq!(sleepers.succeeds(), "sleep 1001\n");
+}
+
+fn mapped_file_on_a_volume_is_never_taken_back(case: &Case) {
+    configure(case, "");
+    let file = case.file("volume/mapped", "empty");
+    let bundle = debian_programs(on_overlay(case, case.shell("")))
+        .bind(&case.path("volume"), "/volume", "rw")
+        .set("/process/args", json!(["python3", "-ISc", PYTHON]));
+    let mut python = Conversation::with_python(bundle.launch());
+    let apply = |verb: &[&str], name: &[&str]| {
+        case.runtime(&[verb, &[&bundle.id], name].concat())
+            .succeeds();
+    };
+    python.expect(
+        "m = mmap.mmap(os.open('/volume/mapped', os.O_RDWR), 0); m[:] = b'saved'",
+        "",
+    );
+    apply(&["snapshot", "create"], &["dirty"]);
+    assert_eq!(read(&file), "saved");
+    python.expect("m[:] = b'later'", "");
+    apply(&["suspend"], &[]);
+    assert_eq!(read(&file), "later");
+    apply(&["snapshot", "rollback"], &["dirty"]);
+    python.expect("m[:]", "b'later'");
+    python.process.finish().succeeds();
+    assert_eq!(read(&file), "later");
 }

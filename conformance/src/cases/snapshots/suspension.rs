@@ -8,6 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustix::fs::{FlockOperation, flock};
 
 use super::{COUNTER, ask, configure, counter, is_suspended};
+use crate::cases::guest_jail::vmm_of;
 use crate::cases::pods::{member, sandbox};
 use crate::harness::{
     Case, Census, ConsoleSocket, Container, IDLE, Launch, Network, http_get, parse, read,
@@ -21,6 +22,7 @@ cases![
     open_files_locks_and_a_terminal_are_kept,
     it_can_be_paused_resized_and_killed_asleep,
     failure_leaves_it_running,
+    folder_that_stays_open_keeps_its_covers,
 ];
 
 fn vmms() -> usize {
@@ -224,4 +226,24 @@ fn failure_leaves_it_running(case: &Case) {
         .set("/annotations/io.runtier.tier", "plain");
     (plain.start().apply(&["suspend"])).fails_naming(&["needs the vm tier"]);
     (case.runtime(&["suspend", "no-such-container"])).fails_naming(&["does not exist"]);
+}
+
+fn folder_that_stays_open_keeps_its_covers(case: &Case) {
+    configure(case, "");
+    case.file("volume/key", "secret");
+    let script = format!("exec 3</volume; ls /volume >/dev/null; {COUNTER}");
+    let mut container = (counter(case).script(&script))
+        .bind(&case.path("volume"), "/volume", "rw")
+        .push("/linux/maskedPaths", "/volume/key")
+        .start();
+    suspend(&container);
+    ask(&mut container, "");
+    // What a guest that took the VMM over could read.
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", vmm_of(&container))).unwrap();
+    let seen = descriptors.flat_map(|it| fs::read_to_string(it.unwrap().path().join("key")));
+    let seen: Vec<_> = seen.collect();
+    assert!(
+        !seen.is_empty() && seen.iter().all(String::is_empty),
+        "{seen:?}"
+    );
 }

@@ -2,6 +2,7 @@
 //! the host. That code forks, so here the agent has one thread.
 
 mod container;
+mod mappings;
 mod network;
 mod settings;
 mod share;
@@ -93,6 +94,7 @@ impl Kernel for Linux {
                 return Ok(warnings::answer());
             }
             Request::CountMemory => return Ok(Answer::Memory(system::memory_mib())),
+            Request::WriteBack => mappings::write_back(),
             Request::StartCpus(count) => system::start_cpus(count)?,
             Request::Wake { time, entropy } => {
                 waking::wake(time, entropy)?;

@@ -71,7 +71,9 @@ pub enum Order {
     /// After `Done` the runtime sends the files: state, memory, memory again for reading, and the disk
     /// if there is one. `Census` says that they are written. Then comes `Done`, or `Changes` with two
     /// descriptors: the VMM's notes and the base. The guest waits for a [`Verdict`], as for `Save`.
-    Snapshot,
+    Snapshot {
+        room: u64,
+    },
     /// A [`Replacement`]. After `Done` the runtime sends the state, the memory, the disk if there is one,
     /// and the descriptors of each root.
     Replace(Json),

@@ -186,11 +186,10 @@ impl<K: GuestKind> Backend for Guests<K> {
     }
 }
 
-/// The guest is asked first, so that the last output arrives. It has no way to refuse. One that is
-/// suspended has delivered all that could be.
+/// The guest is asked first, so that the last output arrives. It has no way to refuse.
 fn kill(container: &Container, supervisor: &ProcessHandle) -> Result<()> {
     let ask = || ask(container, Order::Signal(libc::SIGKILL), KILL_GRACE);
-    if !container.is_suspended() && ask().is_ok() && supervisor.exits_within(KILL_GRACE)? {
+    if ask().is_ok() && supervisor.exits_within(KILL_GRACE)? {
         return Ok(());
     }
     host_process::signal(container, Some(supervisor), libc::SIGKILL, true)

@@ -80,6 +80,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
             disk,
             mark: File::create(&mark).with_action(|| format!("create {}", mark.display()))?,
             size,
+            knows_snapshots,
             settings: unsent.is_none().then(settings::of_host),
         },
         host_limits: limits::for_vm_host(&spec.resources().cloned().unwrap_or_default(), size),

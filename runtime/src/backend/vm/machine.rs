@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -9,14 +10,14 @@ use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
 use runtier_network::{Layer, Topology};
 use runtier_protocol::{CONTROL_PORT, Request, receive};
-use runtier_vmm::Image;
+use runtier_vmm::{Budget, Image};
 
 use super::disk::Disk;
 use super::hardware::Hardware;
 use super::power::{Origin, Storage, power_on};
 use super::running::Running as RunningVmm;
 use super::succession::VmSuccession;
-use super::suspension::new_notes;
+use super::suspension::{mib_in, new_notes};
 use super::vmm_files::VmmFiles;
 use crate::backend::footprint::lock;
 use crate::backend::guest::control::{Report, Verdict, receive_descriptor, reply};
@@ -33,6 +34,8 @@ pub struct VmBoot {
     pub disk: Option<Disk>,
     pub mark: File,
     pub size: Size,
+    /// Not if its agent is from the checkpoint of an earlier release.
+    pub knows_snapshots: bool,
     /// The host's sysctls, for a guest that has no container yet.
     pub settings: Option<Vec<(String, String)>>,
 }
@@ -40,6 +43,7 @@ pub struct VmBoot {
 struct VmMachine {
     agent: Arc<Agent>,
     hardware: Hardware,
+    knows_snapshots: bool,
     _disk_quota: Option<File>,
 }
 
@@ -75,6 +79,7 @@ impl Boot for VmBoot {
         let machine = Box::new(VmMachine {
             agent: agent.clone(),
             hardware,
+            knows_snapshots: self.knows_snapshots,
             _disk_quota: quota,
         });
         Ok(Running {
@@ -127,7 +132,7 @@ impl Machine for VmMachine {
     }
 
     fn snapshots(&self) -> Option<&dyn Snapshots> {
-        Some(self)
+        self.knows_snapshots.then_some(self)
     }
 }
 
@@ -150,7 +155,7 @@ impl Snapshots for VmMachine {
         Ok(traffic.action("count the guest's traffic")?)
     }
 
-    fn snapshot(&self, client: &UnixStream, census: &Report) -> Result<()> {
+    fn snapshot(&self, client: &UnixStream, room: u64, census: &Report) -> Result<()> {
         let (mut running, next) = (self.hardware.runner().awake()?, || {
             receive_descriptor(client)
         });
@@ -163,8 +168,22 @@ impl Snapshots for VmMachine {
         );
         let write = || {
             controller.pause().action("pause the guest")?;
-            let most_changes = if running.base.is_some() { u64::MAX } else { 0 };
-            let said = controller.snapshot(&Image { state, memory }, &notes, most_changes);
+            let disk = running
+                .disk
+                .as_ref()
+                .map(|it| it.metadata().map(|it| it.blocks() * 512));
+            let disk = disk.transpose().action("measure the scratch disk")?;
+            let budget = Budget {
+                changes_mib: if running.base.is_some() { u32::MAX } else { 0 },
+                room_mib: mib_in(room.saturating_sub(disk.unwrap_or(0))),
+            };
+            let said = controller.snapshot(&Image { state, memory }, &notes, budget);
+            if said.as_ref().is_err_and(Budget::is_exceeded) {
+                return Err(Error::Reported(format!(
+                    "it does not fit in the {} MiB that vm.max_snapshot_mib and the disk's free space leave; delete some",
+                    room >> 20
+                )));
+            }
             let has_only_changes = said.action("save the guest")?.changes.is_some();
             if !has_only_changes {
                 // Without a base, the next snapshot only takes longer.

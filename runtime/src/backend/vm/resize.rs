@@ -50,19 +50,20 @@ pub fn make_room_for_a_copy(sandbox: &Container) -> Result<()> {
     refit(sandbox, add, || Ok(()))
 }
 
-/// Does `work` while the guest has at least this size, and nothing else resizes it.
+/// Does `work` while the guest has at least this size, its cgroup has `spare_mib` more, and nothing else resizes it.
 pub fn while_at_least(
     sandbox: &Container,
     size: Size,
+    spare_mib: u64,
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let lock = folder(sandbox)?.lock()?;
     let now = size_after(sandbox, Order::Size)?;
-    if now.covering(size) == now {
-        return work();
-    }
-    set_host(sandbox, &Roster::read(sandbox)?, now.covering(size))?;
-    let outcome = size_after(sandbox, Order::Resize(now.covering(size))).and_then(|_| work());
+    let mut on_host = now.covering(size);
+    on_host.memory_mib += spare_mib;
+    set_host(sandbox, &Roster::read(sandbox)?, on_host)?;
+    let grow = || size_after(sandbox, Order::Resize(now.covering(size)));
+    let outcome = ((now.covering(size) != now).then(grow).transpose()).and_then(|_| work());
     drop(lock);
     outcome.and(refit(sandbox, |_| (), || Ok(())))
 }

@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use runtier_container::Context;
 use runtier_jail::Start;
 use runtier_protocol::CONTROL_PORT;
-use runtier_vmm::{Image, KeptStream, Suspension};
+use runtier_vmm::{Budget, Image, KeptStream, Suspension};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::{MemfdFlags, Mode, OFlags, fstatfs, fstatvfs, memfd_create, open};
 use rustix::io::retry_on_intr;
@@ -20,7 +19,7 @@ use crate::model::VmConfig;
 use crate::model::guest_error::{Error, Result};
 
 /// Changes are read back before the guest runs, where a whole image is only mapped.
-const MOST_CHANGES: u64 = 32 << 20;
+const MOST_CHANGES_MIB: u32 = 32;
 
 pub struct Suspended {
     state: File,
@@ -66,15 +65,24 @@ impl Suspended {
             return Ok(None);
         }
         let write = || {
-            let most_changes = if running.base.is_some() {
-                MOST_CHANGES
-            } else {
-                0
+            let system = fstatvfs(&memory)?;
+            let budget = Budget {
+                changes_mib: if running.base.is_some() {
+                    MOST_CHANGES_MIB
+                } else {
+                    0
+                },
+                // Engines do not count these files, and a tenant can ask for one.
+                room_mib: mib_in(system.f_bavail.saturating_mul(system.f_frsize) / 2),
             };
-            let said = controller.suspend(&image_of(&state, &memory)?, &notes, most_changes)?;
+            let said = match controller.suspend(&image_of(&state, &memory)?, &notes, budget) {
+                Err(error) if Budget::is_exceeded(&error) => Err(io::Error::other(
+                    "it would take over half of the disk's free space",
+                )),
+                other => other,
+            }?;
             // Some file systems say only now that they are full.
             state.sync_data().and_then(|()| memory.sync_data())?;
-            check_room(&memory)?;
             let base = running.base.as_ref().filter(|_| said.changes.is_some());
             let take = |number| running.vmm.descriptor(number);
             let stream = |it: KeptStream| take(it.descriptor).map(|socket| (it, socket));
@@ -138,13 +146,6 @@ fn image_of(state: &File, memory: &File) -> io::Result<Image> {
     })
 }
 
-/// Engines do not count these files, and a tenant can ask for one.
-fn check_room(memory: &File) -> io::Result<()> {
-    let system = fstatvfs(memory)?;
-    if memory.metadata()?.blocks() * 512 > system.f_bavail.saturating_mul(system.f_frsize) {
-        return Err(io::Error::other(
-            "it would take over half of the disk's free space",
-        ));
-    }
-    Ok(())
+pub fn mib_in(bytes: u64) -> u32 {
+    (bytes >> 20).try_into().unwrap_or(u32::MAX)
 }

@@ -16,11 +16,9 @@ use crate::backend::guest::supervisor::{Console, Death, LINE_CHARS, Monitor};
 use crate::backend::proxy::FAILURE;
 use crate::model::guest_error::{Error, Result, tamed};
 
-const NAMESPACES: i32 = libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS;
+/// It makes its mount namespace itself.
+const NAMESPACES: i32 =
+    libc::CLONE_NEWPID | libc::CLONE_NEWNET | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
 const PANIC: &str = "Kernel panic - not syncing: ";
 /// How long a VMM whose guest has gone may take to say why.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(10);

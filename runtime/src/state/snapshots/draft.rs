@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use runtier_audit::sha256;
 use runtier_container::Context;
 use runtier_vmm::checksum;
-use rustix::fs::fstatfs;
+use rustix::fs::{fstatfs, fstatvfs};
 
 use super::manifest::{FILE, Manifest, Part, SUM_FILE};
 use super::snapshot::error;
@@ -69,6 +69,10 @@ impl Draft<'_> {
     pub fn room(&self) -> Result<u64> {
         let (used, limit) = self.store.usage(bytes_in(&self.dir))?;
         Ok(limit.saturating_sub(used))
+    }
+
+    pub fn free_space(&self) -> u64 {
+        fstatvfs(&self.lock).map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize))
     }
 
     pub fn create(&self, part: Part) -> io::Result<File> {

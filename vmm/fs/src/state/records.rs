@@ -54,6 +54,8 @@ pub enum Record {
     /// The change time of each file whose pages the guest has cached.
     Cached(Vec<(u64, (i64, u32))>),
     Watched(Vec<u64>),
+    /// In place of `Contents`, for a node whose file comes back with the guest.
+    SameContents(u64),
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]

@@ -110,6 +110,7 @@ impl Device for Fs {
         let saved = match out.kept.take() {
             _ if !used => Ok(()),
             Some(kept) => server.suspend(out).map(|files| kept.files = files),
+            None if out.has_roots => server.snapshot(out),
             None => server.save(out),
         };
         saved.map_err(io::Error::other)

@@ -14,6 +14,8 @@ use crate::model::guest_error::{Error, Result};
 
 const SHORTEST_LOOK: Duration = Duration::from_secs(1);
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
+/// After a failure, which may have paused the guest for long.
+const RETRY: Duration = Duration::from_secs(60);
 /// Containers that use more than this part of one processor are at work.
 const BUSY: u32 = 50;
 
@@ -45,10 +47,12 @@ impl Idle {
                     Some(_) if since.elapsed() < self.after => continue,
                     Some(quiet) => {
                         let outcome = guest.suspend(&self.folder, Some(quiet.activity));
-                        let failure = outcome.err().map(|error| error.to_string());
-                        if let Some(failure) = failure.filter(|it| *it != warned) {
-                            log::warn!("the idle sandbox runs on: {failure}");
+                        if let Err(failure) = outcome.map_err(|error| error.to_string()) {
+                            if failure != warned {
+                                log::warn!("the idle sandbox runs on: {failure}");
+                            }
                             warned = failure;
+                            std::thread::sleep(RETRY);
                         }
                     }
                     None => {}

@@ -96,8 +96,8 @@ pub trait Snapshots {
     fn traffic(&self) -> Result<Option<u64>>;
 
     /// Saves it to the descriptors that the client sends, and reports `census`. The guest goes on
-    /// after the client's verdict, whatever has failed.
-    fn snapshot(&self, client: &UnixStream, census: &Report) -> Result<()>;
+    /// after the client's verdict, whatever has failed. The memory and the disk may take `room` bytes.
+    fn snapshot(&self, client: &UnixStream, room: u64, census: &Report) -> Result<()>;
 
     /// Pauses the guest for the one that the client sends.
     fn give_way(&self, client: &UnixStream) -> Result<Box<dyn Succession + '_>>;

@@ -125,7 +125,7 @@ impl OrderServer {
                 guest.suspend(&receive_descriptor(client)?, None)?;
             }
             Order::Wake => guest.snapshots()?.wake()?,
-            Order::Snapshot => guest.snapshot(client)?,
+            Order::Snapshot { room } => guest.snapshot(client, room)?,
             Order::Replace(how) => {
                 guest.replace(client, how.parse().map_err(Error::Supervisor)?)?
             }

@@ -31,6 +31,9 @@ impl Guest {
     }
 
     fn save_frozen(&self, client: &UnixStream) -> Result<()> {
+        if self.machine.snapshots().is_some() {
+            self.agent.call(Request::WriteBack)?;
+        }
         reply(client, &Report::Done)?;
         let relays = self.relays.get().into_iter().flatten().map(Weak::upgrade);
         let check_alone = || {

@@ -62,13 +62,14 @@ impl Guest {
         containers.retain(|(_, container)| container.waiting.is_none());
         let stats = |(key, _)| Ok((key, stats_in(calls.call(Request::Stats(key))?)?));
         *lock(&self.last_stats) = containers.into_iter().map(stats).collect::<Result<_>>()?;
+        calls.call(Request::WriteBack)?;
         snapshots.suspend(folder, &network.topology(), last.map(|it| it.traffic))?;
         release_free_heap();
         Ok(())
     }
 
     /// The containers are saved frozen, so that a copy runs only once its clock, entropy and network are right.
-    pub fn snapshot(&self, client: &UnixStream) -> Result<()> {
+    pub fn snapshot(&self, client: &UnixStream, room: u64) -> Result<()> {
         let snapshots = self.snapshots()?;
         let _turn = lock(&self.saving);
         let (containers, census) = (self.live_containers(), self.census()?);
@@ -87,8 +88,10 @@ impl Guest {
         let calls = self.agent.hold_calls();
         let freeze = |key: &ProcessKey, frozen| calls.call(Request::Freeze(*key, frozen)).map(drop);
         let saved = (containers.iter().try_for_each(|(key, _)| freeze(key, true)))
-            .and_then(|()| reply(client, &Report::Done))
-            .and_then(|()| snapshots.snapshot(client, &Report::Census(json(&census)?)));
+            // Or each copy would write those pages over whatever its volume has by then.
+            .and_then(|()| calls.call(Request::WriteBack))
+            .and_then(|_| reply(client, &Report::Done))
+            .and_then(|()| snapshots.snapshot(client, room, &Report::Census(json(&census)?)));
         // This also fails if a container was just exiting, and so may not be in the snapshot.
         let thawed = containers.iter().map(|(key, it)| freeze(key, it.is_paused));
         thawed.fold(saved, Result::and)

@@ -108,7 +108,9 @@ fn write(
     let lent = lend(&mut folder, draft, pod.roster.disk_mib().is_some()).action(ACTION)?;
     let memory = File::from(lent[1].try_clone().action("duplicate a descriptor")?);
     let client = Client::connect(sandbox.dir(), None)?;
-    client.give(&Order::Snapshot)?;
+    client.give(&Order::Snapshot {
+        room: room.min(draft.free_space()),
+    })?;
     let taken = take(&client, lent, pod, captures, room);
     let _ = send(client.writer()?, &Verdict::RunOn);
     // After this report the workload is running again.

@@ -15,6 +15,11 @@ use crate::model::{Config, Result, limits};
 use crate::state::Container;
 use crate::state::snapshots::{Part, Shape, Snapshot, Store, tenant_for};
 
+/// What a guest that has just been restored writes to before it answers.
+const SECOND_VMM_MIB: u64 = 64;
+/// How much larger a root's list of files is in memory, with its journal.
+const LIST_GROWTH: u64 = 32;
+
 /// The caller holds the sandbox's lock. After a failure the sandbox is as it was.
 pub fn rollback(sandbox: &Container, name: &str, config: &Config) -> Result<()> {
     let snapshot = Store::of(config).open(&tenant_for(sandbox.spec(), config)?, name)?;
@@ -78,7 +83,7 @@ pub(super) fn replace(
     if bounds.disk_mib.is_some() {
         files.push(disk::copy_of(&config.vm, &snapshot.part(Part::Disk)?)?.into());
     }
-    let mut successors = Vec::new();
+    let (mut successors, mut spare_mib) = (Vec::new(), SECOND_VMM_MIB);
     for (
         Member {
             container, layout, ..
@@ -99,7 +104,11 @@ pub(super) fn replace(
         });
         if !root.is_read_only {
             let [list, data] = [Part::Files, Part::Data].map(|part| snapshot.part(part(place)));
-            files.extend([root.tree.root, list?.into(), data?.into()]);
+            let list = list?;
+            spare_mib += list
+                .metadata()
+                .map_or(0, |it| (it.len() * LIST_GROWTH) >> 20);
+            files.extend([root.tree.root, list.into(), data?.into()]);
             files.extend(
                 root.tree
                     .layers
@@ -113,7 +122,7 @@ pub(super) fn replace(
         counters: manifest.counters,
         successors,
     })?);
-    resize::while_at_least(sandbox, manifest.size, || {
+    resize::while_at_least(sandbox, manifest.size, spare_mib, || {
         let client = Client::connect(sandbox.dir(), None)?;
         client.give(&order)?;
         // If the supervisor has given up, its reason is the better one.

@@ -61,6 +61,8 @@ impl Share {
                     locked.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;
                 }
                 Record::Contents(saved) => self.check_contents(nodes, &saved)?,
+                Record::SameContents(node) => Self::keep_contents(nodes, node)
+                    .map_err(|errno| cannot_reopen(nodes.describe(node), errno))?,
                 Record::LockOwner { node, is_writable } => {
                     let owner = self.locks.owner(node);
                     let owner = owner.map_err(|errno| cannot_lock(nodes.describe(node), errno))?;

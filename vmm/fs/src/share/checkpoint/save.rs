@@ -26,6 +26,7 @@ impl Share {
         &self,
         out: &mut dyn Write,
         mut kept: Option<&mut Vec<RawFd>>,
+        has_root: bool,
     ) -> Result<(), Error> {
         let nodes = &*self.nodes();
         let handles = lock(&self.handles);
@@ -85,9 +86,11 @@ impl Share {
             }
             if kept.is_none()
                 && !survey.nameless.contains(&node)
-                && let Some(contents) = self.contents(nodes, node, &survey).map_err(Error::Save)?
+                && let Some(record) = self
+                    .contents(nodes, node, &survey, has_root)
+                    .map_err(Error::Save)?
             {
-                out.put(&Record::Contents(contents))?;
+                out.put(&record)?;
             }
         }
         if kept.is_some() {

@@ -66,9 +66,15 @@ impl Globals {
         Ok(self.runtime()?.load(id)?)
     }
 
-    /// By the start of its ID, and under any root unless one is named.
-    pub fn find(&self, id: &str) -> Result<Container> {
-        Ok(self.runtime()?.find(id, self.root.is_none())?)
+    /// Also by the start of its ID or its pod's name, and under any root unless one is named.
+    pub fn find(&self, word: &str) -> Result<Container> {
+        let found = self.runtime()?.find(word, self.root.is_none());
+        found.with_context(|| format!("find {word:?}"))
+    }
+
+    /// Under any root, unless one is named.
+    pub fn containers(&self) -> Result<Vec<Container>> {
+        Ok(self.runtime()?.list_all(self.root.is_none())?)
     }
 
     pub fn config(&self) -> Result<Config> {

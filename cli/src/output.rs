@@ -21,6 +21,14 @@ pub fn print(text: impl Display) -> Result<i32> {
     }
 }
 
+/// Text that a tenant may have chosen, as one word that cannot steer a terminal.
+pub fn cell(text: Option<String>) -> String {
+    let escaped = text.map(|it| format!("{it:.256}").escape_default().to_string());
+    escaped
+        .filter(|it| !it.is_empty())
+        .map_or("-".into(), |it| it.replace(' ', "\\u{20}"))
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = [header.map(String::from)].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {

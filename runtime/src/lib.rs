@@ -19,7 +19,7 @@ mod state;
 pub use admission::Bundle;
 pub use backend::OomEvents;
 pub use backend::vm::{Template, Templates};
-pub use egress::{PolicyFile, apply_policy};
+pub use egress::{PolicyFile, allow_destination, apply_policy, reload_policy};
 pub use host::{executable, is_unprivileged, load_config, read_json, relay};
 pub use model::{
     CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, CheckpointOptions, Choice, Config, CreateOptions,

@@ -1,6 +1,7 @@
 //! One file for each command. Each returns the program's exit status.
 
 mod audit;
+mod audit_logs;
 mod check;
 mod checkpoint;
 mod create;
@@ -9,9 +10,11 @@ mod exec;
 mod explain;
 mod kill;
 mod list;
+mod metrics;
 mod policy;
 mod ps;
 mod run;
+mod sandboxes;
 mod setup;
 mod snapshot;
 mod spec;
@@ -30,7 +33,7 @@ use start::start;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show or verify a container's audit log
+    /// Show or verify a container's audit log, or list and prune them all
     Audit(audit::Audit),
     /// Show which tiers this host can run, and why not
     Check(check::Check),
@@ -60,9 +63,11 @@ pub enum Command {
     Kill(kill::Kill),
     /// List the containers under the state root
     List(list::List),
+    /// Print the sandboxes and their traffic, for Prometheus
+    Metrics,
     /// Freeze all of a container's processes
     Pause { id: String },
-    /// Check an egress policy, or apply one to a running sandbox
+    /// Check or suggest an egress policy, or change a running sandbox's
     #[command(subcommand)]
     Policy(policy::Policy),
     /// List a container's processes
@@ -73,6 +78,8 @@ pub enum Command {
     Resume { id: String },
     /// Create and start a container
     Run(run::Run),
+    /// List the sandboxes of every engine on this host
+    Sandboxes(sandboxes::Sandboxes),
     /// Register runtier with an engine, or install the guest's files
     #[command(subcommand, arg_required_else_help = false)]
     Setup(setup::Setup),
@@ -138,6 +145,7 @@ impl Command {
             }
             Self::Kill(kill) => kill.run(globals)?,
             Self::List(list) => return list.run(globals),
+            Self::Metrics => return metrics::run(globals),
             Self::Pause { id } => lifecycle::pause(&mut globals.container(&id)?)?,
             Self::Policy(policy) => return policy.run(globals),
             Self::Ps(ps) => return ps.run(globals),
@@ -148,6 +156,7 @@ impl Command {
                     .run(globals, None)
                     .with_context(|| format!("{} run failed", program_name()));
             }
+            Self::Sandboxes(sandboxes) => return sandboxes.run(globals),
             Self::Setup(setup) => return setup.run(),
             Self::Snapshot(snapshot) => return snapshot.run(globals),
             Self::Spec(spec) => spec.run()?,

@@ -8,7 +8,7 @@ use runtier_container::Context;
 use runtier_runtime::{ListedSnapshot, Snapshots, lifecycle};
 
 use crate::globals::Globals;
-use crate::output::{Format, print, table};
+use crate::output::{Format, cell, print, table};
 
 #[derive(Subcommand)]
 pub enum Snapshot {
@@ -94,18 +94,14 @@ fn export(store: &Snapshots, tenant: &str, name: &str, path: &Path) -> Result<()
 fn list(snapshots: Vec<ListedSnapshot>, format: Format) -> Result<i32> {
     let row = |it: ListedSnapshot| {
         (it.problem.iter()).for_each(|problem| log::warn!("{problem}"));
-        let of = it
-            .containers
-            .first()
-            .map(|id| format!("{:.12}", id.escape_debug().to_string()));
+        let of = it.containers.first().map(|id| format!("{id:.12}"));
         [
             it.name,
-            it.tenant.escape_debug().to_string(),
-            of.unwrap_or("-".into()),
+            cell(Some(it.tenant)),
+            cell(of),
             it.containers.len().to_string(),
             format!("{} MiB", it.disk_bytes.div_ceil(1 << 20)),
-            it.created
-                .map_or("-".into(), |it| it.escape_debug().to_string()),
+            cell(it.created),
         ]
     };
     match format {

@@ -75,8 +75,9 @@ use hardened::{
 };
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
-    policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_replies,
-    policy_secrets, policy_switches, policy_trust, slow_policy_floods, slow_policy_trust,
+    policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_operator,
+    policy_replies, policy_secrets, policy_switches, policy_trust, slow_policy_floods,
+    slow_policy_trust,
 };
 
 use snapshots::{
@@ -143,6 +144,7 @@ pub fn all() -> Vec<Definition> {
         policy_gateway,
         policy_switches,
         policy_audit,
+        policy_operator,
         policy_escapes,
         engine_specs,
         workloads,

@@ -9,6 +9,11 @@ use serde::Serialize;
 pub enum Event {
     Create {
         tier: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tenant: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        image: Option<String>,
+        args: Vec<String>,
         #[serde(flatten)]
         policy: Option<PolicyInForce>,
         /// The container whose log has the network's records, if it is another.
@@ -51,6 +56,10 @@ pub enum Event {
     },
     Delete,
     Policy(PolicyInForce),
+    /// One more rule for this sandbox alone.
+    Grant {
+        target: String,
+    },
     Dns {
         #[serde(flatten)]
         decision: Decision,

@@ -94,6 +94,11 @@ impl Policy {
         self.allows_encrypted_hello || self.rules.iter().any(is_for_all)
     }
 
+    /// Whether `target` could be one more entry of `allow`.
+    pub fn check_grant(&self, target: &str) -> Result<(), String> {
+        Rule::parse(target).map(drop)
+    }
+
     /// Whether it plainly gives nothing that `other` does not.
     pub fn is_within(&self, other: &Self) -> bool {
         let is_covered = |rule: &Rule| other.rules.iter().any(|it| it.covers(rule));

@@ -6,6 +6,7 @@
 mod commands;
 mod enforcement;
 mod gateway;
+mod grants;
 mod identity;
 mod owner;
 mod policy_file;
@@ -21,4 +22,4 @@ pub use owner::live_owner;
 pub use policy_file::PolicyFile;
 pub use policy_state::PolicyState;
 pub use seal::{Sealed, Unsealed};
-pub use switch::apply_policy;
+pub use switch::{allow_destination, apply_policy, reload_policy};

@@ -20,13 +20,13 @@ const MAX_NAME: usize = 63;
 #[derive(Debug)]
 pub struct PolicyFile {
     pub(crate) name: String,
-    pub(crate) text: Vec<u8>,
+    pub text: Vec<u8>,
     pub(crate) rules: Policy,
 }
 
 impl PolicyFile {
     /// A tenant chooses the name.
-    pub(crate) fn named(name: &str, config: &Config) -> Result<Self> {
+    pub fn named(name: &str, config: &Config) -> Result<Self> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
         if !starts_well || name.len() > MAX_NAME || !name.chars().all(is_allowed) {
@@ -54,6 +54,11 @@ impl PolicyFile {
             .to_string_lossy()
             .into();
         Ok(Self { name, text, rules })
+    }
+
+    pub(super) fn with_text(&self, text: Vec<u8>) -> Result<Self> {
+        let name = self.name.clone();
+        Self::of(name.as_ref(), text).map(|policy| Self { name, ..policy })
     }
 
     /// The SHA-256 of the file, as the audit log gives it.

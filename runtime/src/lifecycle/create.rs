@@ -13,10 +13,10 @@ use super::delete::destroy;
 use crate::admission::{Admitted, Bundle, Request};
 use crate::backend::Creation;
 use crate::egress::{self, Enforcement, Unsealed};
-use crate::model::{Choice, Config, CreateOptions, Result};
+use crate::model::{Choice, Config, CreateOptions, Result, image_name, tenant_of};
 use crate::state::{
     CONFINEMENT_FILE, Container, FORMAT_VERSION, Folder, NOTIFY_DIR, NOTIFY_NAME, Record,
-    SPEC_FILE, StateRoot, audit_log_of, index, read_only_bind,
+    SPEC_FILE, StateRoot, audit_log_of, index, logged_args, read_only_bind,
 };
 
 /// Creates a container in the tier that the bundle asks for, or at `floor` if that is higher.
@@ -68,6 +68,7 @@ pub fn create(
         sandbox: admitted.role.sandbox_id().map(str::to_owned),
         policy: (admitted.policy.as_ref()).map(|it| it.link(folder.path(), &bundle.spec)),
         audit,
+        tenant: tenant_of(&bundle.spec, config).ok().flatten(),
         complete: false,
     };
     let mut container = Container {
@@ -116,6 +117,11 @@ fn prepare(
     index::enter(container)?;
     container.audit(&Event::Create {
         tier: container.tier().to_string(),
+        tenant: container.record.tenant.clone(),
+        image: image_name(container.spec()).map(|it| format!("{it:.512}")),
+        args: (container.spec().process().iter())
+            .flat_map(logged_args)
+            .collect(),
         policy: policy.map(Enforcement::in_force),
         network: policy.and_then(Enforcement::joins).map(str::to_owned),
         restored: options.restore.is_some(),

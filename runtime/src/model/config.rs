@@ -71,6 +71,10 @@ impl Default for GvisorConfig {
 }
 
 impl Config {
+    pub fn audit_dir(&self) -> &Path {
+        &self.audit.dir
+    }
+
     /// Those that hold tenants' memory, files and traffic.
     pub(crate) fn private_folders(&self) -> [PathBuf; 3] {
         [

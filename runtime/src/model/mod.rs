@@ -24,7 +24,7 @@ pub use error::{Error, Problem, Result};
 pub use guest_error::Error as GuestError;
 pub use layout::{Counters, Layout};
 pub use options::{CheckpointOptions, CreateOptions, ExecOptions};
-pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim, name_in_pod};
+pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim, image_name, name_in_pod, pod_name};
 pub use rule::{Finding, Rule};
 pub use size::Size;
 pub use status::{State, Status};

@@ -43,6 +43,33 @@ pub fn name_in_pod(spec: &Spec) -> Option<&str> {
     NAMES.into_iter().find_map(|key| spec.annotation(key))
 }
 
+/// As `NAMESPACE/NAME`, by the same two engines' word. A tenant may be able to forge it.
+pub fn pod_name(spec: &Spec) -> Option<String> {
+    let keys = [
+        [
+            "io.kubernetes.cri.sandbox-namespace",
+            "io.kubernetes.cri.sandbox-name",
+        ],
+        ["io.kubernetes.pod.namespace", "io.kubernetes.pod.name"],
+    ];
+    keys.into_iter().find_map(|[namespace, name]| {
+        Some(format!(
+            "{}/{}",
+            spec.annotation(namespace)?,
+            spec.annotation(name)?
+        ))
+    })
+}
+
+/// Likewise. Docker and Podman do not say.
+pub fn image_name(spec: &Spec) -> Option<&str> {
+    let keys = [
+        "io.kubernetes.cri.image-name",
+        "io.kubernetes.cri-o.ImageName",
+    ];
+    keys.into_iter().find_map(|key| spec.annotation(key))
+}
+
 /// The annotations for a container's kind and for its sandbox's ID.
 type Keys = [&'static str; 2];
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use oci_spec::runtime::Process;
 use runtier_audit::{Event, Log, sha256};
 use runtier_container::Context;
 
@@ -44,8 +45,13 @@ impl Container {
     }
 }
 
+pub fn exec_event(process: &Process) -> Event {
+    let (args, uid) = (logged_args(process), process.user().uid());
+    Event::Exec { args, uid }
+}
+
 /// The environment is left out, since that is where people put what must not be logged.
-pub fn exec_event(process: &oci_spec::runtime::Process) -> Event {
+pub fn logged_args(process: &Process) -> Vec<String> {
     let (mut room, mut args) = (MAX_ARGUMENTS, Vec::new());
     for argument in process.args().iter().flatten() {
         args.push(argument[..argument.floor_char_boundary(room)].to_owned());
@@ -55,8 +61,7 @@ pub fn exec_event(process: &oci_spec::runtime::Process) -> Event {
         };
         room = left;
     }
-    let uid = process.user().uid();
-    Event::Exec { args, uid }
+    args
 }
 
 fn open(path: &Path) -> Result<File> {

@@ -127,7 +127,7 @@ impl Container {
         self.record.policy.as_ref()
     }
 
-    pub(crate) fn audit_path(&self) -> Option<&Path> {
+    pub fn audit_path(&self) -> Option<&Path> {
         self.record.audit.as_deref()
     }
 

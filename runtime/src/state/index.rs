@@ -1,4 +1,4 @@
-//! The host's containers that can have snapshots, whatever their state root: a link to each one's folder.
+//! The host's containers, whatever their state root: a link to each one's folder.
 
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -9,67 +9,82 @@ use runtier_audit::sha256;
 use runtier_container::Context;
 
 use super::container::Container;
+use crate::host::is_unprivileged;
 use crate::host::paths::INDEX_DIR as DIR;
-use crate::model::{Error, Result};
+use crate::model::{Claim, Error, Result, pod_name};
+
+const MAX_SHOWN: usize = 3;
 
 pub fn enter(container: &Container) -> Result<()> {
-    if !container.tier().has_snapshots() {
+    if is_unprivileged() {
         return Ok(());
     }
     let (dir, entry) = entry(container);
-    let made = (DirBuilder::new().recursive(true).mode(0o700).create(DIR))
-        .and_then(|()| symlink(dir, &entry));
+    let link = || symlink(&dir, &entry);
+    let made = link().or_else(|_| {
+        (DirBuilder::new().recursive(true).mode(0o700).create(DIR)).and_then(|()| link())
+    });
     match made {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        // runc needs nothing of /run, so one that only stands in for it goes unlisted.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists || !container.tier().isolates() => {
+            Ok(())
+        }
         other => Ok(other.with_action(|| format!("create {}", entry.display()))?),
     }
 }
 
 pub fn leave(container: &Container) {
-    if container.tier().has_snapshots() {
-        let _ = fs::remove_file(entry(container).1);
-    }
+    let _ = fs::remove_file(entry(container).1);
 }
 
-/// Those that can be read.
+/// By ID. One whose state cannot be read is left out with a warning.
 pub fn all() -> Result<Vec<Container>> {
-    Ok(folders()?
-        .iter()
-        .flat_map(|it| Container::in_dir(it))
-        .collect())
+    let readable = |dir: &PathBuf| match Container::in_dir(dir) {
+        Err(Error::NotFound) => None,
+        other => (other.inspect_err(|error| log::warn!("load {}: {error}", dir.display()))).ok(),
+    };
+    let mut all: Vec<_> = folders()?.iter().filter_map(readable).collect();
+    all.sort_by(|one, other| one.id().cmp(other.id()));
+    Ok(all)
 }
 
-/// `exact` is the container of that very ID under `root`, which comes first.
-pub(super) fn find(
-    prefix: &str,
-    root: &Path,
-    exact: Result<Container>,
-    anywhere: bool,
-) -> Result<Container> {
-    let own = root.canonicalize().ok();
-    let has_id = |dir: &Path, test: &dyn Fn(&str) -> bool| {
-        dir.file_name().and_then(|it| it.to_str()).is_some_and(test)
-    };
-    let mut found = folders()?;
-    found.retain(|dir| (anywhere || dir.parent() == own.as_deref()) && dir.exists());
-    found.retain(|dir| !prefix.is_empty() && has_id(dir, &|id| id.starts_with(prefix)));
-    if found.iter().any(|dir| has_id(dir, &|id| id == prefix)) {
-        found.retain(|dir| has_id(dir, &|id| id == prefix));
+/// The one with this ID, or else with an ID that starts so or a pod of this name. With `root`, only there.
+pub fn find(word: &str, root: Option<&Path>) -> Result<Container> {
+    let mut found = all()?;
+    if let Some(root) = root {
+        let root = root.canonicalize().ok();
+        found.retain(|it| it.dir().parent() == root.as_deref());
     }
-    match (exact, &found[..]) {
-        (Err(Error::NotFound), []) => Err(Error::WrongState(format!(
-            "container does not exist: none in the vm tier has an ID that starts with {prefix:?}"
-        ))),
-        (Err(Error::NotFound), [only]) => Container::in_dir(only),
-        (Err(Error::NotFound), _) => Err(Error::WrongState(format!(
-            "{prefix:?} could be any of {found:?}: give more of the ID, or --root"
-        ))),
-        (exact, _) => exact,
+    let is_pod = |it: &Container| {
+        let is_named =
+            |pod: String| pod == word || pod.split_once('/').is_some_and(|it| it.1 == word);
+        Claim::of(it.spec(), None) == Claim::Sandbox && pod_name(it.spec()).is_some_and(is_named)
+    };
+    found.retain(|it| !word.is_empty() && it.id().starts_with(word) || is_pod(it));
+    if found.iter().any(|it| it.id() == word) {
+        found.retain(|it| it.id() == word);
+    }
+    // The kubelet keeps a pod's earlier sandbox for a while.
+    let is_former = |it: &Container| is_pod(it) && matches!(it.process(), Ok(None));
+    if found.iter().any(|it| is_pod(it) && !is_former(it)) {
+        found.retain(|it| !is_former(it));
+    }
+    match <[_; 1]>::try_from(found) {
+        Ok([only]) => Ok(only),
+        Err(found) if found.is_empty() => Err(Error::NotFound),
+        Err(found) => {
+            let dirs: Vec<_> = found.iter().take(MAX_SHOWN).map(Container::dir).collect();
+            Err(Error::WrongState(format!(
+                "{word:?} could be any of {} containers, such as {dirs:?}: give more of the ID, the pod's namespace, or --root",
+                found.len()
+            )))
+        }
     }
 }
 
 fn folders() -> Result<Vec<PathBuf>> {
     let entries = match Path::new(DIR).read_dir() {
+        _ if is_unprivileged() => return Ok(Vec::new()),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         other => other.with_action(|| format!("list {DIR}"))?,
     };

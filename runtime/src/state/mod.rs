@@ -12,7 +12,7 @@ mod root;
 pub mod roster;
 pub mod snapshots;
 
-pub use audit::{audit_log_of, exec_event};
+pub use audit::{audit_log_of, exec_event, logged_args};
 pub use container::{Container, NOTIFY_DIR, NOTIFY_NAME, SUSPENDED_FILE, read_only_bind};
 pub use folder::{CONFINEMENT_FILE, Folder, Lock, SPEC_FILE};
 pub use manifest::Checkpoint;

@@ -34,6 +34,8 @@ pub struct Record {
     /// Its audit log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audit: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// Whether `create` ran to its end.
     pub complete: bool,
 }

@@ -31,9 +31,26 @@ impl StateRoot {
         Container::load(Folder::of(&self.root, id)?)
     }
 
-    /// The container whose ID is or starts with `prefix`: here, or else under any root if `anywhere`.
-    pub fn find(&self, prefix: &str, anywhere: bool) -> Result<Container> {
-        index::find(prefix, &self.root, self.load(prefix), anywhere)
+    /// By its ID, the start of that, or its pod's name. `anywhere` means under any other root too.
+    pub fn find(&self, word: &str, anywhere: bool) -> Result<Container> {
+        match self.load(word) {
+            Err(error) if !self.root.join(word).exists() || word.contains('/') => {
+                log::debug!("no container has the ID {word:?}: {error}");
+                index::find(word, (!anywhere).then_some(&self.root))
+            }
+            other => other,
+        }
+    }
+
+    /// Its own, and with `anywhere` those under any other root.
+    pub fn list_all(&self, anywhere: bool) -> Result<Vec<Container>> {
+        let (mut all, own) = (self.list()?, self.root.canonicalize().ok());
+        if anywhere {
+            all.extend(
+                (index::all()?.into_iter()).filter(|it| it.dir().parent() != own.as_deref()),
+            );
+        }
+        Ok(all)
     }
 
     /// Every container, by ID. One whose state cannot be read is left out with a warning.

@@ -5,6 +5,7 @@ pub mod policy_choice;
 pub mod policy_egress;
 pub mod policy_escapes;
 pub mod policy_gateway;
+pub mod policy_operator;
 pub mod policy_replies;
 pub mod policy_secrets;
 pub mod policy_switches;

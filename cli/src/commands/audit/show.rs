@@ -1,5 +1,7 @@
+//! One container's log.
+
 use std::fs::{File, Metadata};
-use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +13,7 @@ use runtier_audit::{Chain, ascii};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde_json::{Map, Value};
 
+use crate::commands::audit_logs::{self, Log};
 use crate::globals::Globals;
 use crate::output::{Format, print};
 
@@ -26,36 +29,31 @@ const LEADING: [&str; 6] = [
 const BOOKKEEPING: [&str; 5] = ["version", "seq", "container", "previous", "hash"];
 
 #[derive(Args)]
-pub struct Audit {
+pub struct Show {
     /// Print records as they come, until the container is deleted
     #[arg(short, long)]
     follow: bool,
     /// Check the chain of hashes, and print only the result
     #[arg(long, conflicts_with = "follow")]
     verify: bool,
+    /// Print only what was refused
+    #[arg(long, conflicts_with = "verify")]
+    denied: bool,
     /// The output's format
     #[arg(long, default_value = "table")]
     format: Format,
-    id: String,
+    /// Or its start, or a pod's name
+    #[arg(required = true)]
+    id: Option<String>,
 }
 
-impl Audit {
+impl Show {
     pub fn run(self, globals: &Globals) -> Result<i32> {
-        let path = runtier_runtime::audit_log_of(&self.id, &globals.config()?)?;
-        let mut log = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!(
-                    "container {} has no audit log at {}",
-                    self.id,
-                    path.display()
-                )
-            }
-            other => BufReader::new(other.with_context(|| format!("open {}", path.display()))?),
-        };
+        let Log { id, path } = audit_logs::find(self.id.as_deref().unwrap_or_default(), globals)?;
+        let mut log =
+            BufReader::new(File::open(&path).with_context(|| format!("open {}", path.display()))?);
         if self.verify {
-            return self
-                .verify(&mut log)
-                .with_context(|| path.display().to_string());
+            return Self::verify(&id, &mut log).with_context(|| path.display().to_string());
         }
         let changes = self.follow.then(|| watch(&path)).transpose();
         let (changes, mut is_deleted) = (changes.context("watch the log")?, false);
@@ -66,6 +64,9 @@ impl Audit {
                     .as_ref()
                     .and_then(|it| it.get("event"))
                     .is_some_and(|it| it == "delete");
+                if self.denied && !record.as_ref().is_some_and(is_denial) {
+                    continue;
+                }
                 let text = match (self.format, record) {
                     (Format::Table, Some(record)) => row(record),
                     _ => ascii(line.trim_end()),
@@ -89,7 +90,7 @@ impl Audit {
         }
     }
 
-    fn verify(&self, log: &mut BufReader<File>) -> Result<i32> {
+    fn verify(id: &str, log: &mut BufReader<File>) -> Result<i32> {
         // No writer is in the middle of a record at this length.
         log.get_ref().lock_shared()?;
         let length = log.get_ref().metadata()?.len();
@@ -102,7 +103,7 @@ impl Audit {
         while log.read_until(b'\n', &mut line)? > 0 {
             let number = chain.length + 1;
             chain
-                .follow(&self.id, &line)
+                .follow(id, &line)
                 .with_context(|| format!("line {number}"))?;
             line.clear();
         }
@@ -114,6 +115,12 @@ impl Audit {
             chain.length, chain.hash
         ))
     }
+}
+
+/// Or a count of denials that got no record of their own.
+fn is_denial(record: &Map<String, Value>) -> bool {
+    record.get("decision").is_some_and(|it| it == "denied")
+        || record.get("denied").is_some_and(|it| it != 0)
 }
 
 fn watch(path: &Path) -> rustix::io::Result<OwnedFd> {

@@ -81,7 +81,9 @@ events_of() {
 
 check_tier() {
     run=(ctr run --runtime "$(tier_shim)")
-    check checkpoint_is_restored_under_another_name checkpoint_to_a_folder_ends_the_task
+    check checkpoint_is_restored_under_another_name
+    # The older ones ask only runc's shim to end the task.
+    [[ $suite != containerd-2 ]] || check checkpoint_to_a_folder_ends_the_task
     ! has_own_kernel || check killed_vmm_is_a_failure
     [[ $tier == runc ]] || check pod_shares_one_shim
     check run_carries_streams_and_status run_has_a_terminal file_takes_the_log program_takes_the_log \

@@ -9,7 +9,7 @@ use super::engine_specs::{DOCKER_28, recorded};
 use super::guest_checkpoints::{ECHO, assert_answers, restore};
 use super::workloads::debian;
 use crate::harness::{
-    Bundle, Case, Container, Launch, Network, Outcome, Shim, cgroups, ip, json, parse, read,
+    Bundle, Case, Container, IDLE, Launch, Network, Outcome, Shim, cgroups, ip, json, parse, read,
     wait_until,
 };
 
@@ -21,6 +21,7 @@ cases![
     output_goes_to_the_new_file,
     volume_keeps_the_mounts_below_it,
     user_namespace_comes_back,
+    member_rejoins_the_namespaces_of_its_pod,
     dockers_confinement_comes_back_with_the_new_limits,
     shim_holds_a_restored_task_until_start,
     missing_criu_is_named_and_stops_nothing,
@@ -28,6 +29,7 @@ cases![
     hardened_refuses_an_image_with_other_terms,
     hardened_checks_the_threads_before_they_run,
     hardened_refuses_what_would_loosen_it,
+    hardened_keeps_a_policy_that_the_bundle_omits,
 ];
 
 /// CRIU tries out the kernel's TCP over it.
@@ -186,6 +188,22 @@ fn user_namespace_comes_back(case: &Case) {
     let mut restored = restore(&bundle, &image_of(case, &bundle, "image"));
     assert_answers(&mut restored, "after", "2 after");
     assert!(read(&format!("/proc/{}/status", restored.pid)).contains("Uid:\t200000\t"));
+}
+
+fn member_rejoins_the_namespaces_of_its_pod(case: &Case) {
+    let sandbox = case.shell(IDLE).start();
+    let kinds = [("network", "net"), ("ipc", "ipc"), ("uts", "uts")];
+    let path = |pid: i32, name: &str| format!("/proc/{pid}/ns/{name}");
+    let bundle = (kinds.iter()).fold(
+        case.shell(ECHO).without("/hostname"),
+        |bundle, (kind, name)| bundle.joining(kind, &path(sandbox.pid, name)),
+    );
+    let mut restored = restore(&bundle, &image_of(case, &bundle, "image"));
+    assert_answers(&mut restored, "after", "2 after");
+    for (_, name) in kinds {
+        let [own, pods] = [restored.pid, sandbox.pid].map(|pid| fs::read_link(path(pid, name)));
+        assert_eq!(own.unwrap(), pods.unwrap());
+    }
 }
 
 fn dockers_confinement_comes_back_with_the_new_limits(case: &Case) {
@@ -381,4 +399,21 @@ fn hardened_refuses_what_would_loosen_it(case: &Case) {
     let mut container = annotated.start();
     save(&container, &image, &[]).fails_naming(&["org.criu.config"]);
     assert_answers(&mut container, "still", "1 still");
+}
+
+fn hardened_keeps_a_policy_that_the_bundle_omits(case: &Case) {
+    super::policy::configure(case, "");
+    let (network, image) = (Network::new(), case.path("image"));
+    network.plug(0);
+    let bundle = || (case.shell(ECHO)).joining("network", &network.path());
+    let owner = (bundle().set("/annotations/io.runtier.policy", "offline")).start();
+    save(&bundle().start(), &image, &[]).fails_naming(&["policy of another container"]);
+    save(&owner, &image, &[]).succeeds();
+
+    let restored = restore(&as_plain(bundle()), &image);
+    let state = restored.state();
+    assert_eq!([&state["tier"], &state["policy"]], ["hardened", "offline"]);
+    let _listener = TcpListener::bind("10.0.0.1:7000").unwrap();
+    let outcome = restored.exec("wget -qO- http://10.0.0.1:7000/");
+    outcome.fails_naming(&["refused"]);
 }

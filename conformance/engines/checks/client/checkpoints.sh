@@ -38,7 +38,7 @@ told' docker logs keeper
 
 docker_resumes_a_checkpoint_through_the_shim() {
     start_keeper docker run --runtime "$(tier_shim)"
-    # containerd passes the request to exit only to runc's shim.
+    # Only runc's shim is asked to end the container.
     succeeds docker checkpoint create --leave-running keeper first
     succeeds docker stop keeper
     docker_resumes

@@ -24,14 +24,15 @@ checkpoint_without_criu_stops_nothing() {
 }
 
 checkpoint_is_restored_under_another_name() {
-    start_keeper saved
-    # containerd 1.x leaves out a layer that it already has.
-    succeeds inside saved "echo $tier >/note"
-    succeeds ctr containers checkpoint --task --rw saved "localhost/saved:$tier"
-    task_is RUNNING saved
-    eventually matches 'paused checkpointed resumed$' events_of saved
-    prints "$secret" inside saved "$ASK"
-    remove saved
+    # containerd 1.x makes a broken checkpoint of a container whose spec it has saved before.
+    local saved=saved-$tier
+    start_keeper "$saved"
+    succeeds inside "$saved" "echo $tier >/note"
+    succeeds ctr containers checkpoint --task --rw "$saved" "localhost/saved:$tier"
+    task_is RUNNING "$saved"
+    eventually matches 'paused checkpointed resumed$' events_of "$saved"
+    prints "$secret" inside "$saved" "$ASK"
+    remove "$saved"
     succeeds ctr containers restore --live --rw restored "localhost/saved:$tier"
     prints "$secret"$'\n'"$tier" inside restored "$ASK; cat /note"
     is_in "$tier" ctr tasks exec --exec-id tier restored

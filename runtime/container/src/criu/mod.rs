@@ -5,9 +5,9 @@
 
 mod confined;
 mod dump;
+mod find;
 mod mounts;
 mod options;
-mod program;
 mod request;
 mod restore;
 mod session;
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use dump::Dump;
 pub use options::{CgroupsMode, Options};
-pub use program::Criu;
 pub use restore::{Restore, Restoring};
+pub use session::Criu;
 
 /// What a restore has to know besides CRIU's images.
 #[derive(Clone, Debug, Serialize, Deserialize)]

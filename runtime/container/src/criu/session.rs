@@ -14,13 +14,18 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use rustix::process::Pid;
 
-use super::Criu;
 use crate::cgroup::Entrance;
 use crate::channel::Channel;
 use crate::{Child, Context, Error, Result, sys};
 
 const MAX_ERRORS: usize = 4;
 const MAX_ERROR_CHARS: usize = 300;
+
+/// The program, and the PATH that it gets.
+pub struct Criu {
+    pub(super) program: PathBuf,
+    pub(super) search_path: String,
+}
 
 #[derive(Default)]
 pub struct Start<'a> {

@@ -1,21 +1,14 @@
 //! Finding a CRIU that will do.
 
-use std::path::PathBuf;
-
 use rust_criu::rust_criu_protobuf::rpc::{Criu_features, Criu_req, Criu_req_type, Criu_resp};
 use rustix::fs::{Access, access};
 
-use super::session::{Session, Start};
+use super::session::{Criu, Session, Start};
 use crate::{Error, Result};
 
 /// An engine's PATH may lack these, and CRIU itself calls tar and iptables.
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const OLDEST: (i32, i32) = (3, 19);
-
-pub struct Criu {
-    pub(super) program: PathBuf,
-    pub(super) search_path: String,
-}
 
 fn unusable(cause: impl std::fmt::Display) -> Error {
     let (major, minor) = OLDEST;

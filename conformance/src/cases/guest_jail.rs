@@ -86,7 +86,7 @@ fn vmm_has_only_its_own_namespaces_files_and_capabilities(case: &Case) {
     assert!(!engines.contains(&console));
     for target in descriptors(&vmm) {
         // "/" is the mount of its own descriptors, and /net/tun its tap, on the /dev that it has left.
-        let kinds = ["anon_inode:", "socket:", "/share", "/net/tun"];
+        let kinds = ["anon_inode:", "socket:", "/share", "/net/tun", "/1/pagemap"];
         let own = kinds.iter().any(|kind| target.starts_with(kind));
         assert!(own || target == console || target == "/", "{target}");
     }

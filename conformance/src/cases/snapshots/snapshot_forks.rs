@@ -132,7 +132,9 @@ fn restart_keeps_the_forks_own_root(case: &Case) {
     assert_eq!(ask(&mut first, "echo own >>/note"), "<2>");
     drop(first);
     case.runtime(&["snapshot", "delete", "base"]).succeeds();
-    assert_eq!(ask(&mut bundle.start(), "cat /note"), "saved\nown\n<1>");
+    let again = bundle.script("cat /note").run();
+    assert!(again.stderr.contains("runs its command"), "{again:?}");
+    assert_eq!(again.succeeds(), "saved\nown\n");
 }
 
 fn pod_is_forked_after_its_init_container(case: &Case) {

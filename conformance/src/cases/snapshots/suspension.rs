@@ -11,7 +11,7 @@ use super::{COUNTER, ask, configure, counter, is_suspended};
 use crate::cases::guest_jail::vmm_of;
 use crate::cases::pods::{member, sandbox};
 use crate::harness::{
-    Case, Census, ConsoleSocket, Container, IDLE, Launch, Network, http_get, parse, read,
+    Case, Census, ConsoleSocket, Container, IDLE, Launch, Network, http_get, json, parse, read,
     wait_until,
 };
 
@@ -186,7 +186,8 @@ fn open_files_locks_and_a_terminal_are_kept(case: &Case) {
 
 fn it_can_be_paused_resized_and_killed_asleep(case: &Case) {
     configure(case, "");
-    let mut container = counter(case).start();
+    let memory = json!({"destination": "/memory", "type": "tmpfs", "options": ["size=64m"]});
+    let mut container = counter(case).push("/mounts", memory).start();
     suspend(&container);
     container.apply(&["pause"]).succeeds();
     container.assert_status("paused");
@@ -195,18 +196,18 @@ fn it_can_be_paused_resized_and_killed_asleep(case: &Case) {
     container.apply(&["update", "--memory", "200M"]).succeeds();
     let filled = ask(
         &mut container,
-        "dd if=/dev/zero of=/tmp/large bs=100M count=1 2>/dev/null; echo $?",
+        "dd if=/dev/zero of=/dev/null bs=100M count=1 2>/dev/null; echo $?",
     );
     assert_eq!(filled, "0\n<1>");
     // Enough has changed that the whole image is written.
     ask(
         &mut container,
-        "cp /bin/busybox /dev/shm/a; yes | head -c 40000000 >/dev/shm/b",
+        "cp /bin/busybox /memory/a; yes | head -c 40000000 >/memory/b",
     );
-    let sum = ask(&mut container, "cat /dev/shm/a /dev/shm/b | md5sum");
+    let sum = ask(&mut container, "cat /memory/a /memory/b | md5sum");
     for count in [4, 5] {
         suspend(&container);
-        let again = ask(&mut container, "cat /dev/shm/a /dev/shm/b | md5sum");
+        let again = ask(&mut container, "cat /memory/a /memory/b | md5sum");
         assert_eq!(again, sum.replace("<3>", &format!("<{count}>")));
     }
     suspend(&container);

@@ -77,10 +77,14 @@ fn exported_one_forks_from_another_store(case: &Case) {
         import(&["bad.tar"]).fails_naming(&["bad.tar"]);
         assert_eq!(names_in(&case.path("snapshots")), [""; 0]);
     }
+    case.busybox(&["sh", "-c", "head -c 100000 one.tar | gzip >bad.tar"]);
+    import(&["bad.tar"]).fails_naming(&["decompress"]);
     assert_eq!(import(&[&file, "two"]).succeeds(), "two\n");
     assert!(listed(case)[0]["diskBytes"].as_u64().unwrap() < size + (1 << 20));
     assert_eq!(ask(&mut fork(bundle(), "two"), "cat /note"), "moved\n<2>");
 
+    let again = ["-C", &case.path("snapshots"), "-Scf", &file, "./two@local"];
+    Command::new("tar").args(again).finish().succeeds();
     import(&["--tenant", "kubernetes/team", &file, "two"]).succeeds();
     case.runtime(&["snapshot", "delete", "two"])
         .fails_naming(&["--tenant"]);

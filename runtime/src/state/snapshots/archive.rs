@@ -80,12 +80,24 @@ fn unpack(input: impl Read, dir: &Path, mut room: u64) -> io::Result<()> {
     let mut archive = tar::Archive::new(input);
     archive.set_mask(0o177);
     archive.set_overwrite(false);
-    for entry in archive.entries()? {
-        let mut entry = entry?;
-        let (name, kind) = (
-            String::from_utf8_lossy(&entry.path_bytes()).into_owned(),
-            entry.header().entry_type(),
-        );
+    for (place, entry) in archive.entries()?.enumerate() {
+        let mut entry = entry.map_err(|error| match error.raw_os_error() {
+            Some(_) => error,
+            None if place == 0 => {
+                io::Error::other("it is no tar archive: if it is compressed, decompress it first")
+            }
+            None => io::Error::other("it is damaged or cut short"),
+        })?;
+        let (path, kind) = (entry.path()?, entry.header().entry_type());
+        // One that has been packed again has a folder around its files.
+        if kind.is_dir() {
+            continue;
+        }
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         if !is_file_name(&name) || !kind.is_file() && !kind.is_gnu_sparse() {
             return Err(io::Error::other(format!(
                 "no snapshot has a file like {name:.100?}"

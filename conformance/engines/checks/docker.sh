@@ -91,4 +91,8 @@ check_tier() {
     check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart published_ports_answer
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
     check update_moves_limits oom_kill_is_reported policy_holds
+
+    through snapshots
+    run=(docker run --pull never --runtime "$(tier_program)")
+    check_snapshots
 }

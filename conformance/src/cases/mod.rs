@@ -81,7 +81,7 @@ use policy::{
 };
 
 use snapshots::{
-    slow_snapshot_crashes, snapshot_crashes, snapshot_forks, snapshot_rollbacks, snapshot_store,
+    slow_crashes_snapshots, snapshot_crashes, snapshot_forks, snapshot_rollbacks, snapshot_store,
     suspension,
 };
 
@@ -119,7 +119,7 @@ pub fn all() -> Vec<Definition> {
         snapshot_forks,
         snapshot_store,
         snapshot_crashes,
-        slow_snapshot_crashes,
+        slow_crashes_snapshots,
         guest_faults,
         guest_jail,
         guest_hostile,

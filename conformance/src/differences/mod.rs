@@ -34,9 +34,6 @@ pub fn applies(case: &str, subject: Subject) -> bool {
     if NEED_CGROUP_V2.contains(&case) && subject != Vm && !cgroups::is_unified() {
         return false;
     }
-    if subject != Vm && (case.starts_with("suspension::") || case.contains("snapshot")) {
-        return false;
-    }
     let is_escape = ESCAPES.iter().any(|start| case.starts_with(start));
     if is_escape && std::env::var_os("RUNTIER_TESTBED").is_none() {
         return false;

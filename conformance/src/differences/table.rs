@@ -440,4 +440,24 @@ pub const DIFFERENCES: &[Difference] = &[
         not_for: &[Runc],
         reason: "runc sees READY=1 only at the very start of a message",
     },
+    Difference {
+        cases: "suspension::",
+        not_for: &[Runc, Plain, Hardened, Gvisor],
+        reason: "only the vm tier has it",
+    },
+    Difference {
+        cases: "snapshot_",
+        not_for: &[Runc, Plain, Hardened, Gvisor],
+        reason: "only the vm tier has snapshots",
+    },
+    Difference {
+        cases: "slow_crashes_snapshots::",
+        not_for: &[Runc, Plain, Hardened, Gvisor],
+        reason: "only the vm tier has snapshots",
+    },
+    Difference {
+        cases: "policy_secrets::snapshot_",
+        not_for: &[Runc, Plain, Hardened, Gvisor],
+        reason: "only the vm tier has snapshots",
+    },
 ];

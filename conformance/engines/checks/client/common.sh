@@ -3,7 +3,7 @@
 # Docker and Podman have one command line, so they share the checks in this folder. The suite sets
 # $client to the program, and $run to its `run` command for the tier.
 
-for topic in process files resources network checkpoints; do
+for topic in process files resources network checkpoints snapshots; do
     # shellcheck source=/dev/null
     source "checks/client/$topic.sh"
 done

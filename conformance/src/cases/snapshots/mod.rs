@@ -1,6 +1,6 @@
 //! Suspension, snapshots, rollbacks and forks.
 
-pub mod slow_snapshot_crashes;
+pub mod slow_crashes_snapshots;
 pub mod snapshot_crashes;
 pub mod snapshot_forks;
 pub mod snapshot_rollbacks;

@@ -1,4 +1,4 @@
-//! A SIGKILL or a full disk in the middle of a command. `slow_snapshot_crashes` has the long run.
+//! A SIGKILL or a full disk in the middle of a command. `slow_crashes_snapshots` has the long run.
 
 use std::fs;
 use std::os::fd::AsFd;

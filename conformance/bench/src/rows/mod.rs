@@ -22,13 +22,14 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 13] = [
+pub const ALL: [(&str, Measure, &[&str]); 14] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
     ("policy", policy::hardened, &[]),
     ("gvisor", gvisor::measure, &["runsc"]),
     ("tiers", tiers::without_kvm, &["runsc"]),
+    ("vm-run", start::vm_beside_runc, &["runc"]),
     ("vm-tiers", tiers::vm, &[]),
     ("vm-start", start::vm, VMMS),
     ("vm-crowd", crowd::vms, &[]),

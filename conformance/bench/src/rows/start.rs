@@ -1,12 +1,13 @@
 //! How long it takes to run /bin/true.
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use crate::figure::Figure;
 use crate::figure::Unit::Milliseconds;
 use crate::host::repeat;
 use crate::oci::{Container, Runtime};
-use crate::peers::{firecracker, qemu};
+use crate::peers::{MEMORY_MIB, firecracker, qemu};
 use crate::race::{Race, timed};
 
 pub const TRUE: &str = "/bin/true";
@@ -72,4 +73,26 @@ pub fn vm() -> Result<Vec<Figure>> {
     let work = "A VM's whole `run`; a peer's launch to init";
     let reference = Some(qemu::NAME);
     Ok(vec![Figure::new(work, Milliseconds, reference, &elapsed)])
+}
+
+/// As `docker run -m 256m`, on a host with one processor and on one with two.
+pub fn vm_beside_runc() -> Result<Vec<Figure>> {
+    let vm = |name, config| Runtime::tier(name, "vm").with_flags(&["--config", config]);
+    let limit = |spec: &mut Value| {
+        spec["linux"]["resources"]["memory"]["limit"] = json!(MEMORY_MIB << 20);
+    };
+    let mut race = Race::default();
+    // The warm-up makes the templates.
+    for runtime in [
+        vm("runtier vm, one vCPU", "cpus-1.toml"),
+        vm("runtier vm, two vCPUs", "cpus-2.toml"),
+        Runtime::peer("runc"),
+    ] {
+        let container = runtime.container_with(&[TRUE], limit);
+        race.enter(runtime.name, container, |each| Ok([each.run()?[0]]));
+    }
+    let [elapsed] = race.run(2, repeat(100, 20))?;
+    let work = "`run` of /bin/true from a template, with a limit of 256 MiB";
+    let figure = Figure::new(work, Milliseconds, Some("runc"), &elapsed);
+    Ok(vec![figure])
 }

@@ -12,9 +12,13 @@ pub enum Test {
     HasBits(u32),
 }
 
-fn instruction(code: u32, if_true: u8, if_false: u8, operand: u32) -> Program {
+pub(super) fn encode(code: u32, if_true: u8, if_false: u8, operand: u32) -> u64 {
     let jumps = u64::from(if_true) << 16 | u64::from(if_false) << 24;
-    vec![u64::from(code) | jumps | u64::from(operand) << 32]
+    u64::from(code) | jumps | u64::from(operand) << 32
+}
+
+fn instruction(code: u32, if_true: u8, if_false: u8, operand: u32) -> Program {
+    vec![encode(code, if_true, if_false, operand)]
 }
 
 fn load(offset: u32) -> Program {

@@ -14,6 +14,8 @@ use oci_spec::runtime::{
 };
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::assembler::Program;
+use super::shorten::shorten;
 use super::{
     CACHE_DIR, FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, cache, enosys,
     flag_bit,
@@ -25,32 +27,38 @@ impl Filter {
         let flags = flags(profile)?;
         log::debug!("seccomp filter flags: {flags}");
         let program = cache::fetch(CACHE_DIR.as_ref(), profile, || program(profile))?;
-        let instructions = program.as_chunks().0.iter().copied();
         Ok(Self {
-            instructions: instructions.map(u64::from_ne_bytes).collect(),
+            instructions: instructions_in(&program),
             flags,
         })
     }
 }
 
+fn instructions_in(bytes: &[u8]) -> Program {
+    let instructions = bytes.as_chunks().0.iter().copied();
+    instructions.map(u64::from_ne_bytes).collect()
+}
+
 fn program(profile: &LinuxSeccomp) -> Result<Vec<u8>> {
+    let own = shorten(by_libseccomp(profile)?);
+    let default = action(profile.default_action(), profile.default_errno_ret())?;
+    let rules = profile.syscalls().as_deref().unwrap_or_default();
+    let prologue =
+        (!lets_through(default)).then(|| enosys::prologue(rules, &architectures(profile)));
+    let all = prologue.into_iter().flatten().chain(own);
+    Ok(all.flat_map(u64::to_ne_bytes).collect())
+}
+
+pub(super) fn by_libseccomp(profile: &LinuxSeccomp) -> Result<Program> {
     let default = action(profile.default_action(), profile.default_errno_ret())?;
     let mut context = ScmpFilterContext::new(default).map_err(failed)?;
-    let architectures = architectures(profile);
-    for architecture in &architectures {
-        context.add_arch(*architecture).map_err(failed)?;
+    for architecture in architectures(profile) {
+        context.add_arch(architecture).map_err(failed)?;
     }
-    let rules = profile.syscalls().as_deref().unwrap_or_default();
-    for rule in rules {
+    for rule in profile.syscalls().iter().flatten() {
         add_rule(&mut context, rule, default)?;
     }
-    let mut program = Vec::new();
-    if !lets_through(default) {
-        let prologue = enosys::prologue(rules, &architectures);
-        program.extend(prologue.into_iter().flat_map(u64::to_ne_bytes));
-    }
-    program.extend(export(&context)?);
-    Ok(program)
+    export(&context).map(|bytes| instructions_in(&bytes))
 }
 
 fn failed(error: SeccompError) -> Error {

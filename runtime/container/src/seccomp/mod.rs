@@ -4,6 +4,9 @@ pub mod assembler;
 mod cache;
 mod compile;
 mod enosys;
+mod shorten;
+#[cfg(test)]
+mod shorten_tests;
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;

@@ -20,10 +20,8 @@ pub enum Width {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add = 0x00,
-    Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,
-    ShiftRight = 0x70,
     Set = 0xb0,
 }
 

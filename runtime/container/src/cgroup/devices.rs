@@ -1,7 +1,9 @@
 //! Device rules: a controller's files on v1, and an eBPF program on v2.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
 
 use oci_spec::runtime::LinuxDeviceCgroup;
 use rustix::io::Errno;
@@ -24,6 +26,26 @@ const ALWAYS_ALLOWED: [(u32, u32); 8] = [
     (10, 200),
 ];
 const PTS_MAJOR: u32 = 136;
+
+/// A filter's instructions, and the program that the kernel has made of them.
+static KEPT_FILTER: OnceLock<(Vec<u64>, OwnedFd)> = OnceLock::new();
+
+/// Loads the filter that most specs come to, for all of the caller's later containers. The caller
+/// must never close descriptors that it does not own.
+pub fn keep_usual_device_filter() -> Result<()> {
+    let program = compile(&effective_rules(&[])?);
+    let filter = bpf::load(bpf::Kind::DeviceFilter, &program).action("load the device filter")?;
+    KEPT_FILTER.get_or_init(|| (program, filter));
+    Ok(())
+}
+
+fn load_filter(rules: &[Rule]) -> io::Result<OwnedFd> {
+    let program = compile(rules);
+    match KEPT_FILTER.get() {
+        Some((kept, filter)) if *kept == program => filter.try_clone(),
+        _ => bpf::load(bpf::Kind::DeviceFilter, &program),
+    }
+}
 
 /// Whether every container may open this character device. `None` is any minor.
 pub fn is_always_allowed(major: i64, minor: Option<i64>) -> bool {
@@ -82,7 +104,7 @@ impl Cgroup {
     fn enforce(&self, rules: &[Rule]) -> Result<()> {
         let dir = self.required_dir("devices")?;
         if self.unified {
-            return bpf::load(bpf::Kind::DeviceFilter, &compile(rules))
+            return load_filter(rules)
                 .and_then(|filter| bpf::attach_to_cgroup(filter.as_fd(), File::open(dir)?.as_fd()))
                 .action("attach the device filter");
         }
@@ -142,6 +164,17 @@ mod tests {
     fn rules(json: &str) -> Vec<Rule> {
         effective_rules(&crate::spec::parse::<Vec<LinuxDeviceCgroup>>(json.as_bytes()).unwrap())
             .unwrap()
+    }
+
+    #[test]
+    fn dockers_rules_come_to_the_usual_filter() {
+        let null = r#"{"allow":true,"type":"c","major":1,"minor":3,"access":"rwm"}"#;
+        let fuse = |allow| {
+            format!(r#"{{"allow":{allow},"type":"c","major":10,"minor":229,"access":"rwm"}}"#)
+        };
+        let filter = |last| compile(&rules(&format!(r#"[{{"allow":false}},{null},{last}]"#)));
+        assert_eq!(filter(fuse(false)), compile(&rules("[]")));
+        assert_ne!(filter(fuse(true)), compile(&rules("[]")));
     }
 
     #[test]

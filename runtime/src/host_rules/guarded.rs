@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use runtier_container::{Context, Result, seccomp};
 
 use super::mount_table::{Inode, MountTable, Place};
+use super::places::Places;
 use crate::host::paths;
 use crate::model::{Config, Rule};
 
@@ -80,6 +81,7 @@ pub fn locate(
     config: &Config,
     secret_files: &[PathBuf],
 ) -> Result<Vec<Guarded>> {
+    let places = &mut Places::new(table);
     let sockets = (ENGINE_SOCKETS.map(PathBuf::from).into_iter())
         .chain(
             config
@@ -107,7 +109,7 @@ pub fn locate(
     private.push(paths::IDENTITIES_DIR.into());
     // A read-only /etc is granted until the operator keeps secrets there.
     let of_policy = config.hardened.secret_files.as_ref();
-    let has_secrets = table.place_of(SECRETS.as_ref())?.1.is_some();
+    let has_secrets = places.of(SECRETS.as_ref())?.1.is_some();
     private.extend((of_policy.is_some() || has_secrets).then(|| SECRETS.into()));
     private.extend(of_policy.into_iter().flatten().chain(secret_files).cloned());
     private.sort();
@@ -128,21 +130,21 @@ pub fn locate(
         (Rule::Secrets, fixed(&ENGINE_FOLDERS), false),
         (Rule::Secrets, private, true),
     ];
-    let mut all = user_sockets(table)?;
+    let mut all = user_sockets(places)?;
     for (rule, names, with_parts) in groups {
-        all.extend(each(table, rule, names, with_parts)?);
+        all.extend(each(places, rule, names, with_parts)?);
     }
     Ok(all)
 }
 
 pub fn each(
-    table: &MountTable,
+    places: &mut Places<'_>,
     rule: Rule,
     names: Vec<PathBuf>,
     with_parts: bool,
 ) -> Result<Vec<Guarded>> {
     let guarded = |name: PathBuf| {
-        let (place, inode) = table.place_of(&name)?;
+        let (place, inode) = places.of(&name)?;
         Ok(Guarded {
             rule,
             name,
@@ -155,14 +157,14 @@ pub fn each(
 }
 
 /// Nothing below a user's folder is looked up: a link there could get every container refused.
-fn user_sockets(table: &MountTable) -> Result<Vec<Guarded>> {
+fn user_sockets(places: &mut Places<'_>) -> Result<Vec<Guarded>> {
     let mut all = Vec::new();
     let users = match Path::new("/run/user").read_dir() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(all),
         other => other.and_then(Iterator::collect::<io::Result<Vec<_>>>),
     };
     for user in users.action("list /run/user")? {
-        let (folder, _) = table.place_of(&user.path())?;
+        let (folder, _) = places.of(&user.path())?;
         all.extend(USER_SOCKETS.map(|name| Guarded {
             rule: Rule::EngineSockets,
             name: user.path().join(name),

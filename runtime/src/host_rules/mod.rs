@@ -8,6 +8,7 @@ mod facts;
 mod guarded;
 mod mount_table;
 mod namespaces;
+mod places;
 mod verify;
 
 pub use exposure::source_field;

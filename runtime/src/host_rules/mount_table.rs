@@ -109,21 +109,6 @@ impl MountTable {
         Ok((mount, inode))
     }
 
-    /// The place of `path`, or the one that it will have once it exists.
-    pub fn place_of(&self, path: &Path) -> Result<(Place, Option<Inode>)> {
-        match (self.find(path), path.parent().zip(path.file_name())) {
-            (Ok(Some((mount, inode))), _) => Ok((mount.place, Some(inode))),
-            // Another user's folder is closed to a rootless runtime, and so to its containers.
-            (Err(error), _) if !error.is(Errno::ACCESS) => Err(error),
-            (_, Some((parent, name))) => {
-                let (mut place, _) = self.place_of(parent)?;
-                place.path.push(name);
-                Ok((place, None))
-            }
-            (_, None) => Err(Errno::NOENT).with_action(|| format!("locate {}", path.display())),
-        }
-    }
-
     /// The mounts that a recursive bind of `top` takes along.
     pub fn below(&self, top: &Mounted) -> Vec<&Mounted> {
         let first = self.mounts.partition_point(|mount| mount.point < top.point);

@@ -16,6 +16,7 @@ use runtier_container::{Context, ProcessHandle};
 use super::exposure::{self, View};
 use super::facts::{Facts, NAMESPACES, is_host_namespace};
 use super::mount_table::{MountTable, Mounted};
+use super::places::Places;
 use super::{guarded, namespaces};
 use crate::model::{Error, Finding, HardenedConfig, Result, Rule};
 use crate::state::Container;
@@ -25,7 +26,7 @@ pub fn verify(container: &Container, facts: &Facts, settings: &HardenedConfig) -
     let mut refusals = joined_namespaces(container, &process, settings)?;
 
     // The runtime binds the folder of the notify socket and the trusted certificates from here.
-    let (own_folder, _) = facts.host_mounts.place_of(container.dir())?;
+    let (own_folder, _) = Places::new(&facts.host_mounts).of(container.dir())?;
     let mounts = MountTable::of(process.pid())?.mounts.into_iter();
     let judged = (facts.views.iter()).map(|it| (&*it.place.device, &*it.place.path, it.writable));
     let judged: HashSet<_> = judged.collect();
@@ -49,7 +50,8 @@ pub fn keeps_secrets(container: &Container, files: &[PathBuf]) -> Result<()> {
     let Some(process) = container.process()? else {
         return Ok(());
     };
-    let guarded = guarded::each(&MountTable::of("self")?, Rule::Secrets, files.into(), true)?;
+    let table = MountTable::of("self")?;
+    let guarded = guarded::each(&mut Places::new(&table), Rule::Secrets, files.into(), true)?;
     let views: Vec<_> = MountTable::of(process.pid())?
         .mounts
         .into_iter()

@@ -17,6 +17,8 @@ use serde::de::DeserializeOwned;
 use crate::{Context, Error, Result};
 
 const MAX_MESSAGE: usize = 64 * 1024;
+/// Most messages are shorter, and to clear room for the longest takes longer than to look first.
+const SHORT_MESSAGE: usize = 512;
 
 #[derive(Debug)]
 pub struct Channel(OwnedFd);
@@ -60,21 +62,16 @@ impl Channel {
 
     /// The same for a peer that does not speak JSON.
     pub(crate) fn receive_bytes(&self) -> Result<Option<(Vec<u8>, Option<OwnedFd>)>> {
-        let mut bytes = vec![0; MAX_MESSAGE];
+        let mut bytes = vec![0; SHORT_MESSAGE];
+        let none = &mut RecvAncillaryBuffer::default();
+        match self.fill(&mut bytes, none, RecvFlags::PEEK)? {
+            0 => return Ok(None),
+            SHORT_MESSAGE => bytes.resize(MAX_MESSAGE, 0),
+            _ => {}
+        }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let received = retry_on_intr(|| {
-            recvmsg(
-                &self.0,
-                &mut [IoSliceMut::new(&mut bytes)],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )
-        });
-        let length = match received {
-            Err(Errno::CONNRESET) => 0,
-            other => other.action("receive a message")?.bytes,
-        };
+        let length = self.fill(&mut bytes, &mut control, RecvFlags::CMSG_CLOEXEC)?;
         if length == 0 {
             return Ok(None);
         }
@@ -84,6 +81,18 @@ impl Channel {
         });
         bytes.truncate(length);
         Ok(Some((bytes, fd)))
+    }
+
+    fn fill(
+        &self,
+        bytes: &mut [u8],
+        control: &mut RecvAncillaryBuffer<'_>,
+        flags: RecvFlags,
+    ) -> Result<usize> {
+        match retry_on_intr(|| recvmsg(&self.0, &mut [IoSliceMut::new(bytes)], control, flags)) {
+            Err(Errno::CONNRESET) => Ok(0),
+            other => Ok(other.action("receive a message")?.bytes),
+        }
     }
 
     /// Waits for any short message. Uses only `read`, for the same reason as [`Self::send`].

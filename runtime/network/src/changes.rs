@@ -41,6 +41,11 @@ impl Changes {
     pub fn wait(&self) {
         let mut polled: Vec<_> = (self.0.iter().map(|it| PollFd::new(it, PollFlags::IN))).collect();
         let _ = retry_on_intr(|| poll(&mut polled, None));
+        self.forget();
+    }
+
+    /// Takes all that are waiting, for a caller that is about to look for itself.
+    pub fn forget(&self) {
         for socket in &self.0 {
             while let Ok(_) | Err(Errno::NOBUFS) = recv(socket, &mut [0_u8; 1], RecvFlags::DONTWAIT)
             {

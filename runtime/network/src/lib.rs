@@ -35,7 +35,7 @@ use std::os::fd::OwnedFd;
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 
 pub use changes::Changes;
-pub use loopback::Loopback;
+pub use loopback::{Incoming, Loopback};
 pub use mirror::Mirror;
 pub use settings::Settings;
 pub use splice::{Spliced, splice};

@@ -24,6 +24,8 @@ pub struct Mirror {
     namespace: Namespace,
     inner: Netlink,
     sysctls: Sysctls,
+    /// The sysctls of the new namespace, until the host's are known.
+    at_first: BTreeMap<String, String>,
     built: Topology,
     /// The guest's index for each of the host's.
     indexes: BTreeMap<u32, u32>,
@@ -33,12 +35,15 @@ impl Mirror {
     /// The caller is in the trunk's namespace, and visits the container's in each call.
     pub fn open(namespace: Namespace) -> Result<(Self, Loopback)> {
         let open_netlink = || Netlink::open().action("open a netlink socket");
-        let (inner, loopback) = namespace.visit(|| {
+        let sysctls = Sysctls::open().action("open /proc/sys/net")?;
+        let (inner, loopback, at_first) = namespace.visit(|| {
             let inner = open_netlink()?;
-            Loopback::open(&inner, None, None).map(|loopback| (inner, loopback))
+            let loopback = Loopback::open(&inner, None, None)?;
+            Ok((inner, loopback, sysctls.of_namespace()))
         })?;
         let outer = open_netlink()?;
-        let trunk = outer.index_of(TRUNK).action("find the virtio-net device")?;
+        let trunk = outer.index_of(TRUNK).or_else(|_| outer.index_of(tap::NAME));
+        let trunk = trunk.action("find the virtio-net device")?;
         // A new link's name must be free here too, and no link of the host's has the tap's.
         (outer.rename(trunk, tap::NAME))
             .and_then(|()| outer.set_mtu(trunk, TRUNK_MTU))
@@ -49,16 +54,26 @@ impl Mirror {
             trunk,
             namespace,
             inner,
-            sysctls: Sysctls::open().action("open /proc/sys/net")?,
+            sysctls,
+            at_first,
             built: Topology::default(),
             indexes: BTreeMap::from([(LO, LO)]),
         };
         Ok((mirror, loopback))
     }
 
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
     /// After a failure, the next call tries what is missing again.
     pub fn follow(&mut self, wanted: Topology) -> Result<()> {
         self.remove_all_but(&wanted);
+        // Only up to the first difference, since to set one may change others.
+        let at_first = std::mem::take(&mut self.at_first).into_iter();
+        let is_right =
+            |it: &(String, String)| wanted.sysctls.get(&it.0).is_none_or(|now| *now == it.1);
+        self.built.sysctls.extend(at_first.take_while(is_right));
         self.inside(|| self.sysctls.follow(&self.built.sysctls, &wanted.sysctls))?;
         self.built.sysctls = wanted.sysctls;
         // One link that cannot be made must not keep the others from their addresses.
@@ -133,7 +148,7 @@ impl Mirror {
         found.unwrap_or(i32::MAX.cast_unsigned())
     }
 
-    fn inside(&self, work: impl FnOnce()) -> Result<()> {
+    pub fn inside(&self, work: impl FnOnce()) -> Result<()> {
         self.namespace.visit(|| {
             work();
             Ok(())

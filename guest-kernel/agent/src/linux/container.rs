@@ -34,6 +34,7 @@ pub struct Container {
     oom: OomWatch,
     /// Those of shared memory come last.
     volumes: Vec<Rc<Volume>>,
+    ends_the_guest: bool,
 }
 
 impl Container {
@@ -57,7 +58,12 @@ impl Container {
             oom: cgroup.watch_oom()?,
             cgroup,
             volumes,
+            ends_the_guest: key == ProcessKey::FIRST,
         })
+    }
+
+    pub fn spec_mut(&mut self) -> &mut Spec {
+        &mut self.spec
     }
 
     /// `forked` runs once the namespaces exist, and before the spec's sysctls are set in them.
@@ -204,6 +210,10 @@ impl Drop for Container {
     fn drop(&mut self) {
         // In a shared pid namespace, the others do not end with the first process.
         let _ = self.cgroup.signal_all(libc::SIGKILL);
+        if self.ends_the_guest {
+            // Its files were written when they were closed, and to empty their caches takes time.
+            return std::mem::forget(std::mem::take(&mut self.volumes));
+        }
         // What stays behind goes with the guest, and must not stop the other containers.
         let _ = self.cgroup.remove();
         let _ = fs::remove_dir_all(&self.dir);

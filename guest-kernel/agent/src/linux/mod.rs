@@ -1,6 +1,7 @@
 //! The agent on Linux under KVM. It starts containers with the code that the namespace tiers use on
 //! the host. That code forks, so here the agent has one thread.
 
+mod carrier;
 mod container;
 mod mappings;
 mod network;
@@ -48,12 +49,16 @@ fn last_words(text: &str) {
 fn run() -> Result<Infallible> {
     system::prepare()?;
     settings::apply()?;
+    system::prepare_cgroups()?;
+    let linux = Linux {
+        network: Network::prepare()?,
+        volumes: Volumes::default(),
+    };
     // Up to the greeting, every guest is alike: it has seen no bundle, no shared file and no boot_id.
     let host = File::from(vsock::connect(CONTROL_PORT)?);
-    crate::serve::serve(Linux::default(), &host)
+    crate::serve::serve(linux, &host)
 }
 
-#[derive(Default)]
 struct Linux {
     network: Network,
     volumes: Volumes,
@@ -73,7 +78,8 @@ impl Kernel for Linux {
         io: Io,
         _: &[&Container],
     ) -> Result<(Container, Launched<Process>)> {
-        let container = Container::prepare(key, new, &mut self.volumes)?;
+        let mut container = Container::prepare(key, new, &mut self.volumes)?;
+        self.network.offer(container.spec_mut());
         let launched = container.create(io, |pid| self.network.attach(pid))?;
         container.publish(launched.child.pid())?;
         Ok((container, (Process(launched.child), launched.terminal)))
@@ -90,7 +96,9 @@ impl Kernel for Linux {
                 return Ok(warnings::answer());
             }
             Request::Settings(values) => {
-                settings::inherit(&values);
+                settings::inherit(&values, "");
+                // It has only copies of these, which it took when it was made.
+                (self.network).amend(|| settings::inherit(&values, "net/ipv4/"))?;
                 return Ok(warnings::answer());
             }
             Request::CountMemory => return Ok(Answer::Memory(system::memory_mib())),

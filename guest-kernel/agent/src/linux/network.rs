@@ -1,87 +1,106 @@
-//! The sandbox's network namespace, which its first container makes and the others join.
+//! The sandbox's network namespace, which all of its containers are in.
+//!
+//! To build one is a third of the work of creating a container, so it is done at boot, and a
+//! template has it. Only a first container with a user namespace makes its own, which that must own.
 
-use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Context, Result};
-use oci_spec::runtime::LinuxNamespaceType;
+use anyhow::Result;
+use oci_spec::runtime::{LinuxNamespaceType as Kind, Spec};
 use runtier_container::namespaces::Namespace;
-use runtier_container::{Child, sys};
+use runtier_container::spec::SpecExt;
+use runtier_container::{Context, sys};
 use runtier_network::{Loopback, Mirror, Topology};
-use runtier_protocol::LOOPBACK_PORT;
 use rustix::process::Pid;
 
-use super::vsock;
+use super::carrier::Carrier;
 
-pub enum Network {
-    /// There is no namespace yet.
-    Planned(Topology),
-    Attached(Box<Attached>),
+pub struct Network {
+    /// Until the first container is there.
+    planned: Option<Topology>,
+    built: Option<Built>,
 }
 
-pub struct Attached {
+struct Built {
     mirror: Mirror,
     loopback: Loopback,
-    carrier: Option<Child>,
-}
-
-impl Default for Network {
-    fn default() -> Self {
-        Self::Planned(Topology::default())
-    }
+    carrier: Option<Carrier>,
 }
 
 impl Network {
+    pub fn prepare() -> Result<Self> {
+        let own = || Namespace::open(Kind::Network, "/proc/self/ns/net".as_ref());
+        let namespace = own()?.visit(|| {
+            sys::unshare(libc::CLONE_NEWNET.cast_unsigned()).action("create a namespace")?;
+            own()
+        })?;
+        Ok(Self {
+            planned: Some(Topology::default()),
+            built: Some(Built::in_namespace(namespace)?),
+        })
+    }
+
+    /// Does `work` in the namespace that no container has yet.
+    pub fn amend(&self, work: impl FnOnce()) -> Result<()> {
+        let unused = self.built.as_ref().filter(|_| self.planned.is_some());
+        Ok(unused.map_or(Ok(()), |it| it.mirror.inside(work))?)
+    }
+
     pub fn follow(&mut self, topology: Topology) -> Result<()> {
-        match self {
-            Self::Planned(planned) => *planned = topology,
-            Self::Attached(attached) => {
-                if attached.carrier.is_none() {
-                    let host = vsock::connect(LOOPBACK_PORT)?.into();
-                    attached.carrier = Some(carry(&attached.loopback, &host)?);
-                }
-                attached.mirror.follow(topology)?;
-            }
+        match (&mut self.planned, &mut self.built) {
+            (None, Some(built)) => return built.follow(topology),
+            (planned, _) => *planned = Some(topology),
         }
         Ok(())
     }
 
     /// A restored guest's stream may have been cut within a packet. The next topology brings a new one.
     pub fn disconnect(&mut self) {
-        if let Self::Attached(attached) = self {
-            attached.carrier = None;
+        if let Some(built) = &mut self.built {
+            built.carrier.take_if(|it| it.is_connected());
         }
     }
 
-    /// Takes the namespace of process `pid`, unless there is one already.
-    pub fn attach(&mut self, pid: Pid) -> Result<()> {
-        let Self::Planned(topology) = self else {
-            return Ok(());
+    /// Has the first container join the namespace, if it can.
+    pub fn offer(&mut self, spec: &mut Spec) {
+        let Some(built) = self.built.as_ref().filter(|_| self.planned.is_some()) else {
+            return;
         };
-        let topology = std::mem::take(topology);
-        let (mirror, loopback) = Mirror::open(Namespace::of(pid, LinuxNamespaceType::Network)?)?;
-        *self = Self::Attached(Box::new(Attached {
-            mirror,
-            loopback,
-            carrier: None,
-        }));
-        self.follow(topology)
+        if spec.namespace(Kind::User).is_some() || !spec.creates_namespace(Kind::Network) {
+            self.built = None;
+            return;
+        }
+        let number = built.mirror.namespace().as_fd().as_raw_fd();
+        let namespaces = spec.linux_mut().iter_mut();
+        let namespaces = namespaces.flat_map(|it| it.namespaces_mut().iter_mut().flatten());
+        for namespace in namespaces.filter(|it| it.typ() == Kind::Network) {
+            namespace.set_path(Some(format!("/proc/self/fd/{number}").into()));
+        }
+    }
+
+    /// If process `pid` is the first container's, makes its namespace like the host's.
+    pub fn attach(&mut self, pid: Pid) -> Result<()> {
+        if self.built.is_none() {
+            self.built = Some(Built::in_namespace(Namespace::of(pid, Kind::Network)?)?);
+        }
+        (self.planned.take()).map_or(Ok(()), |topology| self.follow(topology))
     }
 }
 
-/// In a process of its own, since the agent may be waiting for a hook that is waiting for a packet.
-fn carry(loopback: &Loopback, host: &File) -> Result<Child> {
-    if let Some(pid) = sys::fork(0).context("fork")? {
-        return Ok(Child::adopt(pid)?);
+impl Built {
+    fn in_namespace(namespace: Namespace) -> Result<Self> {
+        let (mirror, loopback) = Mirror::open(namespace)?;
+        Ok(Self {
+            carrier: Some(Carrier::fork(&loopback)?),
+            mirror,
+            loopback,
+        })
     }
-    let keep = loopback.descriptors().map(AsFd::as_fd);
-    let keep: Vec<_> = keep.chain([host.as_fd()]).collect();
-    // SAFETY: this forked child never returns to the owners of the others.
-    let _ = unsafe { sys::close_from(3, &keep) };
-    let _ = fs::write("/proc/self/oom_score_adj", "-1000");
-    std::thread::scope(|scope| {
-        scope.spawn(|| loopback.send(host));
-        let _ = loopback.receive(host);
-        sys::exit(1)
-    })
+
+    fn follow(&mut self, topology: Topology) -> Result<()> {
+        let carrier = self.carrier.take();
+        let carrier = carrier.map_or_else(|| Carrier::fork(&self.loopback), Ok)?;
+        self.carrier.insert(carrier).connect()?;
+        Ok(self.mirror.follow(topology)?)
+    }
 }

@@ -47,14 +47,16 @@ pub fn apply() -> Result<()> {
     Ok(())
 }
 
-/// Takes over the host's values, but lowers none of the limits above.
-pub fn inherit(values: &[(String, String)]) {
-    for (name, value) in values {
+/// Takes over the host's values below `folder`, but lowers none of the limits above.
+pub fn inherit(values: &[(String, String)], folder: &str) {
+    for (name, value) in values.iter().filter(|it| it.0.starts_with(folder)) {
         let number = |text: &str| text.parse::<u64>().ok();
         let own = SYSCTLS.iter().find(|own| own.0 == name);
-        if own.and_then(|own| number(own.1)) > number(value) {
-            continue;
-        }
+        // Ours is written again, since a template may have a higher one that the host had then.
+        let own = own
+            .map(|own| own.1)
+            .filter(|own| number(own) > number(value));
+        let value = own.unwrap_or(value);
         if let Err(error) = fs::write(format!("/proc/sys/{name}"), value) {
             log::warn!("the guest cannot take the host's {name} of {value}: {error}");
         }

@@ -3,7 +3,8 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use runtier_container::cgroup::CGROUP_ROOT;
+use oci_spec::runtime::Spec;
+use runtier_container::cgroup::{CGROUP_ROOT, Cgroup, Placement, keep_usual_device_filter};
 use rustix::mount::mount_move;
 use rustix::process::{chdir, chroot};
 
@@ -21,6 +22,16 @@ pub fn prepare() -> Result<()> {
     mount_new("proc", "proc", "/proc", "")?;
     mount_new("sysfs", "sysfs", "/sys", "")?;
     mount_new("cgroup", "cgroup2", CGROUP_ROOT, "nsdelegate")
+}
+
+/// Linux rewrites its own code for the first cgroup with each controller, and for the first device
+/// filter. With this empty one, a template has done that for all of its clones.
+pub fn prepare_cgroups() -> Result<()> {
+    keep_usual_device_filter()?;
+    let mut spec = Spec::default();
+    let cgroup = Cgroup::plan(spec.set_linux(None), "unused", Placement::default())?;
+    cgroup.create()?;
+    Ok(cgroup.restrict_devices(&[])?)
 }
 
 pub fn memory_mib() -> u64 {

@@ -34,7 +34,7 @@ impl Loopback {
         let (mut ports, mut buffer) = (Vec::<Forwarded>::new(), vec![0; MAX_PACKET]);
         loop {
             let mut waits = vec![
-                PollFd::new(&self.diverted, PollFlags::IN),
+                PollFd::new(&self.outgoing.0, PollFlags::IN),
                 PollFd::new(stop, PollFlags::IN),
             ];
             waits.extend((ports.iter()).map(|port| PollFd::new(&port.listener, PollFlags::IN)));
@@ -48,7 +48,7 @@ impl Loopback {
             if !ready[0] {
                 continue;
             }
-            let packet = match read(&self.diverted, &mut buffer[..]) {
+            let packet = match read(&self.outgoing.0, &mut buffer[..]) {
                 Err(Errno::NETDOWN | Errno::INTR) => continue,
                 other => &mut buffer[..other?],
             };
@@ -59,7 +59,7 @@ impl Loopback {
             }
             // Sent again, it finds the new listener, or is refused as usual.
             if !packet::is_refusal(packet) {
-                self.deliver(packet);
+                self.incoming.deliver(packet);
             }
         }
     }

@@ -7,14 +7,15 @@ mod forward;
 mod packet;
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, PipeReader, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use runtier_container::bpf::InterfaceMap;
 use runtier_container::{Context, Result};
-use rustix::io::retry_on_intr;
-use rustix::net::{AddressFamily, SendFlags, SocketType, ipproto, sockopt};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, ipproto, recv, sockopt};
 
 use crate::netlink::Netlink;
 use crate::netlink::tc::Direction;
@@ -27,7 +28,14 @@ const LENGTH_BYTES: usize = 4;
 const BACKLOG_BYTES: usize = 4 << 20;
 
 pub struct Loopback {
-    diverted: OwnedFd,
+    pub outgoing: Outgoing,
+    pub incoming: Incoming,
+}
+
+/// To close it waits for RCU.
+pub struct Outgoing(OwnedFd);
+
+pub struct Incoming {
     v4: OwnedFd,
     v6: Option<OwnedFd>,
 }
@@ -40,46 +48,67 @@ impl Loopback {
         flows: Option<&steering::Flows>,
     ) -> Result<Self> {
         let raw = |family| socket(family, SocketType::RAW, Some(ipproto::RAW));
-        let ends = Self {
-            diverted: capture().action("open a packet socket")?,
+        let outgoing = Outgoing(capture().action("open a packet socket")?);
+        let incoming = Incoming {
             v4: raw(AddressFamily::INET).action("open a raw socket")?,
             v6: raw(AddressFamily::INET6).ok(),
         };
-        let cookies = [&ends.v4].into_iter().chain(&ends.v6);
+        let cookies = [&incoming.v4].into_iter().chain(&incoming.v6);
         let cookies = cookies.map(|socket| Ok(sockopt::socket_cookie(socket)?));
         (cookies.collect::<io::Result<Vec<_>>>())
             .and_then(|cookies| steering::loopback(map, flows, &cookies))
             .and_then(|program| netlink.attach(LO, Direction::Out, program.as_fd()))
             .and_then(|()| netlink.set_up(LO))
             .action("attach a tc program to lo")?;
-        Ok(ends)
+        Ok(Self { outgoing, incoming })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = &OwnedFd> {
-        [&self.diverted, &self.v4].into_iter().chain(&self.v6)
+        let Incoming { v4, v6 } = &self.incoming;
+        [&self.outgoing.0, v4].into_iter().chain(v6)
+    }
+}
+
+impl Outgoing {
+    /// Writes this side's packets to `stream` until that fails, or until `stop` is closed.
+    pub fn send(&self, mut stream: impl Write, stop: Option<&PipeReader>) -> io::Result<()> {
+        let sources = [self.0.as_fd()].into_iter().chain(stop.map(AsFd::as_fd));
+        let mut waits =
+            Vec::from_iter(sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
+        // Most sandboxes never have a packet.
+        let mut frame = Vec::new();
+        loop {
+            retry_on_intr(|| poll(&mut waits, None))?;
+            if waits.get(1).is_some_and(|it| !it.revents().is_empty()) {
+                return Ok(());
+            }
+            frame.resize(LENGTH_BYTES + MAX_PACKET, 0);
+            self.send_waiting(&mut stream, &mut frame)?;
+        }
     }
 
-    /// Writes this side's packets to `stream` until that fails.
-    pub fn send(&self, mut stream: impl Write) -> io::Result<()> {
-        let mut frame = vec![0; LENGTH_BYTES + MAX_PACKET];
+    fn send_waiting(&self, stream: &mut impl Write, frame: &mut [u8]) -> io::Result<()> {
         loop {
-            let packet = &mut frame[LENGTH_BYTES..];
-            let length = match retry_on_intr(|| rustix::io::read(&self.diverted, &mut *packet)) {
+            let length = match recv(&self.0, &mut frame[LENGTH_BYTES..], RecvFlags::DONTWAIT) {
+                Err(Errno::AGAIN) => return Ok(()),
                 // Reported once for each time that `lo` was down.
-                Err(rustix::io::Errno::NETDOWN) => continue,
-                other => other?,
+                Err(Errno::NETDOWN) => continue,
+                other => other?.0,
             };
             frame[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes()[..LENGTH_BYTES]);
             stream.write_all(&frame[..LENGTH_BYTES + length])?;
         }
     }
+}
 
+impl Incoming {
     /// Delivers the packets from `stream` until it ends, or claims an impossible length.
     pub fn receive(&self, stream: &File) -> io::Result<()> {
-        let (mut stream, mut buffer) = (BufReader::new(stream), vec![0; MAX_PACKET]);
+        let (mut stream, mut buffer) = (BufReader::new(stream), Vec::new());
         loop {
             let mut length = [0; LENGTH_BYTES];
             stream.read_exact(&mut length)?;
+            buffer.resize(MAX_PACKET, 0);
             let packet = buffer.get_mut(..u32::from_le_bytes(length) as usize);
             let packet = packet.ok_or(io::ErrorKind::InvalidData)?;
             stream.read_exact(packet)?;

@@ -54,6 +54,10 @@ pub fn outbound(
 ) -> io::Result<OwnedFd> {
     let mut program = begin();
     let [stray] = program.labels();
+    // As in every new sandbox, nothing could pass. The verifier need not find that out.
+    if identity.is_some_and(|it| it.macs.is_empty()) {
+        return end(program, stray, DROP);
+    }
     program.load(VLAN, Width::Word, PACKET, VLAN_TAG);
     program.apply(VLAN, And, Value(0xfff));
     program.jump_if(VLAN, Equal, Value(TAP.cast_signed()), stray);

@@ -1,13 +1,15 @@
 //! Keeps the guest's network like the namespace that the engine sees.
 
 use std::fs::File;
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use runtier_container::Context;
-use runtier_network::{Changes, Layer, Loopback, Restraint, Settings, Topology, Uplink, resolver};
+use runtier_network::{
+    Changes, Incoming, Layer, Loopback, Restraint, Settings, Topology, Uplink, resolver,
+};
 use runtier_protocol::{DIAL_PORT, LOOPBACK_PORT, Request};
 
 use super::agent::Agent;
@@ -31,14 +33,14 @@ pub struct Network {
     agent: Arc<Agent>,
     /// With what the guest was last told. Held while it is told, so that it hears things in order.
     uplink: Mutex<(Uplink, Option<Topology>)>,
-    /// Ports are forwarded for as long as this is open.
+    /// Ports are forwarded, or packets carried, for as long as this is open.
     forwarding: Mutex<Option<PipeWriter>>,
     carrier: Option<Arc<Carrier>>,
 }
 
 /// Carries the packets between the two loopback interfaces, over a stream that can be replaced.
 struct Carrier {
-    loopback: Loopback,
+    incoming: Incoming,
     stream: Mutex<Arc<File>>,
 }
 
@@ -57,16 +59,19 @@ impl Tapped {
     }
 
     pub fn connect(self, agent: Arc<Agent>) -> Result<Arc<Network>> {
-        let (carrier, forwarding) = match self.layer {
-            Layer::Ethernet => (Some(Carrier::start(self.loopback, &agent)?), None),
-            Layer::Ip => (None, Some(forward_ports(self.loopback, agent.clone())?)),
+        let (stop, forwarding) = io::pipe().action("create a pipe")?;
+        let carrier = match self.layer {
+            Layer::Ethernet => Some(Carrier::start(self.loopback, stop, &agent)?),
+            Layer::Ip => forward_ports(self.loopback, stop, agent.clone()).map(|()| None)?,
         };
         let network = Arc::new(Network {
             agent,
             uplink: Mutex::new((self.uplink, None)),
-            forwarding: Mutex::new(forwarding),
+            forwarding: Mutex::new(Some(forwarding)),
             carrier,
         });
+        // Setting up the tap has made some.
+        self.changes.forget();
         network.catch_up()?;
         let watcher = network.clone();
         spawn_thread(move || {
@@ -144,11 +149,12 @@ impl HeldNetwork<'_> {
 }
 
 impl Carrier {
-    fn start(loopback: Loopback, agent: &Agent) -> Result<Arc<Self>> {
+    fn start(loopback: Loopback, stop: PipeReader, agent: &Agent) -> Result<Arc<Self>> {
+        let Loopback { outgoing, incoming } = loopback;
         let stream = Self::offer(agent)?.into();
-        let carrier = Arc::new(Self { loopback, stream });
+        let carrier = Arc::new(Self { incoming, stream });
         let sender = carrier.clone();
-        spawn_thread(move || sender.loopback.send(&*sender))?;
+        spawn_thread(move || outgoing.send(&*sender, Some(&stop)))?;
         carrier.receive().map(|()| carrier)
     }
 
@@ -160,7 +166,7 @@ impl Carrier {
     /// Until the present stream ends.
     fn receive(self: &Arc<Self>) -> Result<()> {
         let (carrier, stream) = (self.clone(), lock(&self.stream).clone());
-        spawn_thread(move || carrier.loopback.receive(&stream)).map(drop)
+        spawn_thread(move || carrier.incoming.receive(&stream)).map(drop)
     }
 }
 
@@ -177,10 +183,8 @@ impl Write for &Carrier {
     }
 }
 
-fn forward_ports(loopback: Loopback, agent: Arc<Agent>) -> Result<PipeWriter> {
-    let (stop, forwarding) = std::io::pipe().action("create a pipe")?;
-    spawn_thread(move || loopback.forward(&stop, |address| dial(&agent, address)))?;
-    Ok(forwarding)
+fn forward_ports(loopback: Loopback, stop: PipeReader, agent: Arc<Agent>) -> Result<()> {
+    spawn_thread(move || loopback.forward(&stop, |address| dial(&agent, address))).map(drop)
 }
 
 fn dial(agent: &Agent, address: SocketAddr) -> Option<OwnedFd> {

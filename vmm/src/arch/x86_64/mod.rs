@@ -32,8 +32,9 @@ pub const SECCOMP_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86
 /// `reboot=` is explained in [`reset`]. Virtio needs no bounce buffers, which would take 64 MiB.
 /// A search for performance counters would put a line in an AMD host's log at each boot.
 /// A restore sets the TSC and kvmclock a moment apart, which the watchdog would hold against the TSC.
+/// Patched for one processor, the kernel would rewrite a thousand pages of its code to gain another.
 pub const CMDLINE: &str = "console=ttyS0 reboot=triple,panic_warm swiotlb=noforce tsc=nowatchdog \
-    initcall_blacklist=init_hw_perf_events";
+    initcall_blacklist=init_hw_perf_events noreplace-smp";
 
 pub const REQUIRED_CAPABILITIES: [Cap; 8] = [
     Cap::UserMemory,

@@ -1,4 +1,4 @@
-//! What a VMM says about a save, beside the image. It is never stored, and is not to be believed.
+//! What a VMM says about a save, beside the image. No other release reads it, and it is not to be believed.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -11,6 +11,7 @@ cases![
     clones_of_one_template_have_nothing_in_common,
     templates_are_per_tenant_bounded_and_rebuilt,
     guest_boots_when_templates_are_off_or_unsafe,
+    clone_has_the_hosts_settings_of_today,
 ];
 
 /// A configuration with a store of the case's own.
@@ -133,4 +134,18 @@ fn guest_boots_when_templates_are_off_or_unsafe(case: &Case) {
         .command(&["--config", &operator.config, "run"])
         .finish();
     refused.fails_naming(&[&store]);
+}
+
+fn clone_has_the_hosts_settings_of_today(case: &Case) {
+    // It is the case's own network namespace that has this one.
+    const SETTING: &str = "/proc/sys/net/ipv4/tcp_rmem";
+    let operator = Operator::new(case, "max_cpus = 2");
+    for value in ["4096\t65536\t1000000\n", "8192\t32768\t2000000\n"] {
+        fs::write(SETTING, value).unwrap();
+        let mut run = (case.shell(&format!("nproc; cat {SETTING}")))
+            .set("/linux/resources/memory/limit", 64 << 20)
+            .command(&["--config", &operator.config, "run"]);
+        assert_eq!(run.finish().succeeds(), format!("2\n{value}"));
+    }
+    assert_eq!(operator.listed("vcpus"), [2]);
 }

@@ -52,10 +52,7 @@ pub fn fork_into_cgroup(cgroup: BorrowedFd<'_>) -> io::Result<Option<Pid>> {
 /// # Safety
 /// The child must not exit, be killed or execute a program while it holds a lock, or has data half
 /// changed, that the caller's process will use.
-pub(crate) unsafe fn vfork(
-    flags: i32,
-    mut work: &mut dyn FnMut() -> i32,
-) -> rustix::io::Result<Pid> {
+pub unsafe fn vfork(flags: i32, mut work: &mut dyn FnMut() -> i32) -> rustix::io::Result<Pid> {
     extern "C" fn enter(work: *mut libc::c_void) -> i32 {
         // SAFETY: it points into the frame of the suspended caller.
         unsafe { (*work.cast::<&mut dyn FnMut() -> i32>())() }

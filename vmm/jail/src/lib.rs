@@ -1,6 +1,6 @@
 //! What a supervisor and `runtier-vmm` say to each other, on the VMM's standard input.
 //!
-//! The VMM sends a [`Greeting`], and gets a [`Handover`]. It sends an empty message once it is sure
+//! The VMM sends a [`Greeting`] with an unbound socket, and gets a [`Handover`]. It sends an empty message once it is sure
 //! to die with the supervisor, and at the end the reason why the guest stopped.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The two programs are installed together, so each knows only its own.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// In the root that the VMM is started in, the folder that the guest mounts.
 pub const SHARE: &str = "/share";
 
@@ -39,6 +39,8 @@ pub struct Handover {
 pub enum Start {
     Boot(Config),
     Restore(Image),
+    /// With the notes on an earlier copy.
+    Repeat(Image, OwnedFd),
     Wake(Image, Suspension),
 }
 
@@ -64,6 +66,7 @@ struct Header {
 enum Kind {
     Boot(Config),
     Restore,
+    Repeat,
     Wake {
         has_base: bool,
         streams: usize,
@@ -73,17 +76,18 @@ enum Kind {
 
 impl Start {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let (image, suspension) = match self {
-            Self::Boot(_) => (None, None),
-            Self::Restore(image) => (Some(image), None),
-            Self::Wake(image, suspension) => (Some(image), Some(suspension)),
+        let (image, notes, suspension) = match self {
+            Self::Boot(_) => (None, None, None),
+            Self::Restore(image) => (Some(image), None, None),
+            Self::Repeat(image, notes) => (Some(image), Some(notes), None),
+            Self::Wake(image, suspension) => (Some(image), None, Some(suspension)),
         };
         let image = image.into_iter().flat_map(|it| [&it.state, &it.memory]);
         let kept = suspension.into_iter().flat_map(|it| {
             let first = [&it.notes].into_iter().chain(&it.base);
             first.chain(&it.streams).chain(&it.files)
         });
-        image.chain(kept).map(AsFd::as_fd)
+        image.chain(notes).chain(kept).map(AsFd::as_fd)
     }
 }
 
@@ -97,6 +101,7 @@ impl Handover {
             start: match &self.start {
                 Start::Boot(config) => Kind::Boot(config.clone()),
                 Start::Restore(_) => Kind::Restore,
+                Start::Repeat(..) => Kind::Repeat,
                 Start::Wake(_, suspension) => Kind::Wake {
                     has_base: suspension.base.is_some(),
                     streams: suspension.streams.len(),
@@ -141,6 +146,7 @@ impl Handover {
             start: match header.start {
                 Kind::Boot(config) => Start::Boot(config),
                 Kind::Restore => Start::Restore(image()?),
+                Kind::Repeat => Start::Repeat(image()?, next()?),
                 Kind::Wake {
                     has_base,
                     streams,

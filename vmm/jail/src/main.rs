@@ -1,10 +1,15 @@
 //! `runtier-vmm`. A supervisor executes it in new namespaces, in a root that has only the guest's
 //! files. It gives up the rest itself, so whoever breaks it can reach only what the guest already could.
 
+// Rust's own `main` would have each thread map a second stack, only to report an overflow of the first.
+#![cfg_attr(not(test), no_main)]
+
 mod jail;
 
+use std::convert::Infallible;
 use std::io::{stdin, stdout};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
 
 use anyhow::{Context as _, Result, anyhow};
 use runtier_container::Context;
@@ -12,17 +17,29 @@ use runtier_container::channel::Channel;
 use runtier_jail::{Greeting, Handover, Start, VERSION};
 use runtier_vmm::{HostFiles, Machine, Resources, Stop};
 
-fn main() -> Result<()> {
+// SAFETY: with `no_main`, nothing else has this name.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> i32 {
+    let Err(error) = serve();
+    eprintln!("Error: {error:#}");
+    1
+}
+
+fn serve() -> Result<Infallible> {
     // Anywhere else, it would change the mounts of a real system.
     anyhow::ensure!(
         rustix::process::getpid().is_init(),
         "runtier starts this program itself. The runtime for the vm tier is runtier-vm"
     );
-    // Each thread would otherwise map and touch an arena of its own.
-    // SAFETY: it only changes how later allocations are served.
-    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    // SAFETY: these only change how later allocations are served, and install no handler.
+    unsafe {
+        // Each thread would otherwise map and touch an arena of its own.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+    }
     let supervisor = Channel::from(stdin().as_fd().try_clone_to_owned()?);
-    supervisor.send(&Greeting::Ok(VERSION))?;
+    supervisor.send_with(&Greeting::Ok(VERSION), UnixDatagram::unbound()?.as_fd())?;
     let reason = match run(&supervisor) {
         Ok(stop) => stop.to_string(),
         Err(error) => format!("{error:#}"),
@@ -65,6 +82,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     let machine = match handover.start {
         Start::Boot(config) => Machine::new(config, resources),
         Start::Restore(image) => Machine::restore(image, resources),
+        Start::Repeat(image, notes) => Machine::repeat(image, resources, notes),
         Start::Wake(image, suspension) => Machine::wake(image, resources, suspension),
     };
     let machine = machine.map_err(failed)?;

@@ -1,6 +1,7 @@
 //! Makes a machine from an image.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 
 use runtier_fs::HostFiles;
@@ -111,19 +112,29 @@ impl Machine {
     /// mapping of the memory file. Each saved vsock connection takes the offer that has been made
     /// for its port by now, or else is reset. All of the image's descriptors are closed.
     pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
-        Self::carry_on(image, resources, None)
+        Self::carry_on(image, resources, None, &[])
+    }
+
+    /// The same for a guest that will do much as an earlier copy did, whose
+    /// [`Controller::snapshot`](crate::Controller::snapshot) left `notes`. The pages that changed
+    /// there are made ready at once. Notes that tell nothing cost only time.
+    pub fn repeat(image: Image, resources: Resources, notes: OwnedFd) -> Result<Self, Error> {
+        let changes = Notes::read(&notes.into()).ok().and_then(|it| it.changes);
+        let busy = changes.map(|it| it.changed).unwrap_or_default();
+        Self::carry_on(image, resources, None, &busy)
     }
 
     /// The same after [`Controller::suspend`](crate::Controller::suspend). The guest keeps its
     /// streams and open files, and its clocks make up for the time that has passed.
     pub fn wake(image: Image, resources: Resources, suspension: Suspension) -> Result<Self, Error> {
-        Self::carry_on(image, resources, Some(suspension))
+        Self::carry_on(image, resources, Some(suspension), &[])
     }
 
     fn carry_on(
         image: Image,
         resources: Resources,
         suspension: Option<Suspension>,
+        busy: &[Range<usize>],
     ) -> Result<Self, Error> {
         // They may be on a writable mount, so they go before anything untrusted is read.
         drop((resources.kernel, resources.initrd));
@@ -142,9 +153,11 @@ impl Machine {
         let since = notes.as_ref().and_then(|notes| notes.time);
         let suspended = notes.zip(suspension);
         let saved = Saved::read(input, image.memory.into(), host, ends, suspended)?;
+        saved.parts.ram.copy_ahead(busy);
         let links = [resources.console, resources.control, resources.pagemap];
         (saved.parts).assemble(&kvm, links, |blank| {
             (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor, since)?;
+            blank.ram.map_ahead(&blank.vcpus[0], busy);
             // After the interrupt controllers, which would forget what the devices raise.
             blank.bus.restore(saved.bus)
         })

@@ -132,7 +132,7 @@ fn chunks<'a>(
 }
 
 /// For each piece of RAM that holds a part of this range of the file: its address, and that part.
-fn on_host<'a>(
+pub fn on_host<'a>(
     memory: &'a GuestMemoryMmap,
     range: &'a Range<usize>,
 ) -> impl Iterator<Item = (&'a GuestRegionMmap, *mut u8, Range<usize>)> {

@@ -3,6 +3,7 @@
 mod file;
 mod pagemap;
 mod plugs;
+mod prefault;
 mod region;
 mod runs;
 mod snapshot;

@@ -70,6 +70,9 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
         .or(from_template)
         .unwrap_or_else(|| Origin::kernel(size, bounds.most, &config.vm));
 
+    let settings = unsent.is_none().then(settings::of_host);
+    let settings = settings.filter(|now| origin.settings.as_ref() != Some(now));
+
     let idle = |after| suspension::folder(&config.vm).map(|folder| Idle { after, folder });
     let mark = planned.dir().join(SUSPENDED_FILE);
     let new = NewGuest {
@@ -81,7 +84,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
             mark: File::create(&mark).with_action(|| format!("create {}", mark.display()))?,
             size,
             knows_snapshots,
-            settings: unsent.is_none().then(settings::of_host),
+            settings,
         },
         host_limits: limits::for_vm_host(&spec.resources().cloned().unwrap_or_default(), size),
         unsent,

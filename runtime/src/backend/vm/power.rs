@@ -10,6 +10,7 @@ use runtier_vmm::{Config, Image};
 
 use super::hardware::Hardware;
 use super::runner::{Owner, Runner};
+use super::settings::Settings;
 use super::vmm_files::VmmFiles;
 use crate::backend::guest::supervisor::{Agent, Monitor, Sockets, wake_request};
 use crate::model::guest_error::{Error, Result};
@@ -23,6 +24,8 @@ pub struct Origin {
     pub start: Start,
     /// What the guest has at first, or will be made to grow to.
     size: Size,
+    /// The host's sysctls that it is known to have.
+    pub settings: Option<Settings>,
     boot_seconds: u64,
 }
 
@@ -41,10 +44,11 @@ impl Origin {
         Self::new(Start::Restore(image), size, config)
     }
 
-    fn new(start: Start, size: Size, config: &VmConfig) -> Self {
+    pub fn new(start: Start, size: Size, config: &VmConfig) -> Self {
         Self {
             start,
             size,
+            settings: None,
             boot_seconds: (config.boot_timeout_seconds.unwrap_or(DEFAULT_BOOT_SECONDS)).max(1),
         }
     }

@@ -1,6 +1,7 @@
 //! The host kernel's settings that a container would live under, and so a guest takes over.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 
 /// No namespace has its own, or a new one starts with the host's.
 const INHERITED: [&str; 24] = [
@@ -30,10 +31,16 @@ const INHERITED: [&str; 24] = [
     "vm/max_map_count",
 ];
 
+/// Values, by their paths below /proc/sys.
+pub type Settings = Vec<(String, String)>;
+
 /// Those that this host has.
-pub fn of_host() -> Vec<(String, String)> {
+pub fn of_host() -> Settings {
     let read = |name: &str| {
-        let value = fs::read_to_string(format!("/proc/sys/{name}")).ok()?;
+        let (mut file, mut value) = (File::open(format!("/proc/sys/{name}")).ok()?, [0; 128]);
+        // Each is a few numbers, which come in one piece.
+        let length = file.read(&mut value).ok()?;
+        let value = str::from_utf8(&value[..length]).ok()?;
         Some((name.into(), value.trim_end().into()))
     };
     INHERITED.into_iter().filter_map(read).collect()

@@ -28,6 +28,9 @@ pub struct Vmm {
     child: Child,
     channel: Channel,
     console: Console,
+    /// A socket in its network namespace, which so outlives it. The kernel removes one behind an
+    /// RCU barrier, and KVM's own, for which the VMM's exit waits, would queue behind that.
+    _namespace: Option<OwnedFd>,
 }
 
 impl Vmm {
@@ -43,15 +46,17 @@ impl Vmm {
         let ((tell, forked), program) = (mpsc::channel(), files.program.fd);
         // The VMM dies with the thread that forked it, and the caller's may end first.
         let console = Console::read_after(reader, move || {
-            let pid = sys::fork(NAMESPACES.cast_unsigned());
-            let _ = tell
-                .send(pid.map(|pid| pid.unwrap_or_else(|| execute(&program, &theirs, &writer))));
+            // SAFETY: the child takes no lock, and changes only its own stack.
+            let pid =
+                unsafe { sys::vfork(NAMESPACES, &mut || execute(&program, &theirs, &writer)) };
+            let _ = tell.send(pid);
         })?;
         let pid = (forked.recv().expect("a panic ends the process")).action("start the VMM")?;
         let child = Child::adopt(pid)?;
         let path = files.program.path.display();
         let failed = |reason| Err(Error::Reported(reason));
-        match channel.receive::<Greeting>()?.map(|(greeting, _)| greeting) {
+        let (greeting, namespace) = channel.receive::<Greeting>()?.unzip();
+        match greeting {
             Some(Ok(VERSION)) => {}
             Some(Ok(_)) => {
                 return failed(format!("{path} is of another release than this runtier"));
@@ -80,6 +85,7 @@ impl Vmm {
             child,
             channel,
             console,
+            _namespace: namespace.flatten(),
         })
     }
 
@@ -134,7 +140,7 @@ impl Monitor for Vmm {
     }
 }
 
-/// Runs in a fork of a process that has threads, so it must not allocate. The VMM gets no environment,
+/// Runs in the memory of a process that has threads, so it must not allocate. The VMM gets no environment,
 /// no other descriptor and none of our memory, which has the spec.
 fn execute(program: &OwnedFd, channel: &Channel, console: &PipeWriter) -> ! {
     // If the VMM panics, its message joins the guest's last words.

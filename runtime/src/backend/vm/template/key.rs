@@ -26,7 +26,7 @@ pub struct Platform {
     release: String,
     kernel: Stamp,
     initrd: Stamp,
-    processor: Vec<u8>,
+    processor: u64,
     /// The same processor may come back with another clock rate, microcode or KVM.
     host_boot: String,
     pub most: Size,
@@ -53,7 +53,7 @@ impl Platform {
             release: env!("CARGO_PKG_VERSION").into(),
             kernel: stamp(&vmm_files.kernel).action("inspect the guest's kernel")?,
             initrd: stamp(&vmm_files.initrd).action("inspect the guest's initrd")?,
-            processor: processor
+            processor: (processor.map(hash))
                 .map_err(std::io::Error::other)
                 .action("identify the processor")?,
             host_boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
@@ -66,12 +66,15 @@ impl Platform {
 impl Key {
     /// For a guest of `wanted` size. Growing a guest writes a 64th of what it adds, which clones
     /// cannot share. So the usual size has a template of its own, and so has each power of two.
+    /// To start a vCPU takes a third as long as all the rest, so the usual number has its own too.
     pub fn new(tenant: String, wanted: Size, operators: &Bounds, platform: Platform) -> Self {
         let size = if wanted == operators.usual {
             wanted
         } else {
             Size {
-                vcpus: 1,
+                vcpus: Some(operators.usual.vcpus)
+                    .filter(|&usual| usual <= wanted.vcpus)
+                    .unwrap_or(1),
                 memory_mib: 1 << wanted.memory_mib.min(LARGEST_MIB).ilog2(),
             }
         };
@@ -84,8 +87,12 @@ impl Key {
 
     /// Only a name: a template is used if its whole key is equal.
     pub fn name(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        self.hash(&mut hasher);
-        format!("{:016x}", hasher.finish())
+        format!("{:016x}", hash(self))
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

@@ -2,11 +2,12 @@
 
 mod build;
 mod key;
+mod rehearsal;
 mod store;
 
 use oci_spec::runtime::Spec;
 use runtier_container::{Context, describe};
-use runtier_vmm::Image;
+use runtier_jail::Start;
 use serde::Serialize;
 
 use super::power::Origin;
@@ -15,7 +16,7 @@ use crate::host::host_size;
 use crate::model::{Bounds, Config, Error, GuestError, LOCAL_TENANT, Result, Size, VmConfig};
 use build::{Failure, TemplateBuilder};
 use key::{Key, Platform};
-use store::{Entry, Store};
+use store::{Entry, Found, Store};
 
 /// The host's templates. Building one forks, so the caller must have one thread.
 pub struct Templates<'a> {
@@ -56,7 +57,7 @@ impl<'a> Templates<'a> {
         let wanted = memory_mib.map_or(self.operators.usual, |memory_mib| {
             let (least, most) = (self.operators.least, self.operators.most);
             Size {
-                vcpus: 1,
+                vcpus: self.operators.usual.vcpus,
                 memory_mib,
             }
             .covering(least)
@@ -119,7 +120,12 @@ impl<'a> Templates<'a> {
     ) -> Result<Option<(Origin, String)>> {
         let key = self.key(vmm_files, tenant, wanted)?;
         Ok(match self.obtain(vmm_files, &key)? {
-            Ok(image) => Some((Origin::image(image, key.size, self.config), key.name())),
+            Ok(Found { parts, settings }) => {
+                let start = Start::Repeat(parts.image, parts.notes.into());
+                let mut origin = Origin::new(start, key.size, self.config);
+                origin.settings = settings;
+                Some((origin, key.name()))
+            }
             Err(reason) => {
                 let dir = self.store.dir().display();
                 log::warn!("the guest boots without a template: {dir}: {reason}");
@@ -139,7 +145,7 @@ impl<'a> Templates<'a> {
     }
 
     /// The inner error says why there is no template, although a guest can boot.
-    fn obtain(&self, vmm_files: &VmmFiles, key: &Key) -> Result<Result<Image, String>> {
+    fn obtain(&self, vmm_files: &VmmFiles, key: &Key) -> Result<Result<Found, String>> {
         let find = || self.store.find(key);
         let described = |error: std::io::Error| describe(&error);
         if let Some(found) = find() {
@@ -163,17 +169,22 @@ impl<'a> Templates<'a> {
             key,
             dir: &dir,
         };
-        match builder.build(&draft)? {
+        let settings = match builder.build(&draft.image)? {
             Err(Failure::Start(reason)) => return Err(GuestError::Reported(reason).into()),
             Err(Failure::Save(reason)) => return Ok(Err(reason)),
-            Ok(()) => {}
-        }
+            Ok(settings) => settings,
+        };
         // A host that cannot restore a guest must not lose the tier, nor find that out at each start.
-        let flaw = builder.try_out(store.read_draft().action("open the new template")?)?;
+        let image = store.read_draft().action("open the new template")?;
+        let flaw = builder.try_out(image, &draft.notes)?;
         let flaw = flaw
             .err()
             .map(|(Failure::Start(reason) | Failure::Save(reason))| reason);
-        let published = store.publish(key, draft, flaw).map_err(described);
+        let made = Found {
+            parts: draft,
+            settings,
+        };
+        let published = store.publish(key, made, flaw).map_err(described);
         Ok(published.and_then(|()| find().unwrap_or(Err("it has changed".into()))))
     }
 }

@@ -11,11 +11,12 @@ use runtier_vmm::Image;
 use serde::{Deserialize, Serialize};
 
 use super::key::{Key, Stamp};
+use crate::backend::vm::settings::Settings;
 use crate::host::large_files::{ReadOnlyFolder, create_private};
 use crate::model::VmConfig;
 
 const DEFAULT_LIMIT_MIB: u64 = 1024;
-const PARTS: [&str; 2] = ["state", "memory"];
+const PARTS: [&str; 3] = ["state", "memory", "notes"];
 /// Its modification time is when the template was last used.
 const RECORD: &str = "template.json";
 const DRAFT: &str = "draft";
@@ -29,9 +30,22 @@ pub struct Store {
 struct Record {
     key: Key,
     /// Reading the parts to check them would take longer than a boot.
-    stamps: [Stamp; 2],
+    stamps: [Stamp; 3],
     /// Why no guest would start from it.
     flaw: Option<String>,
+    settings: Option<Settings>,
+}
+
+pub struct Parts {
+    pub image: Image,
+    /// On the clone that tried it out.
+    pub notes: File,
+}
+
+pub struct Found {
+    pub parts: Parts,
+    /// The host's sysctls that its guest has taken.
+    pub settings: Option<Settings>,
 }
 
 pub struct Entry {
@@ -61,22 +75,23 @@ impl Store {
         &self.dir
     }
 
-    pub fn find(&self, key: &Key) -> Option<Result<Image, String>> {
+    pub fn find(&self, key: &Key) -> Option<Result<Found, String>> {
         self.check_private().ok()?;
-        let (found, image) = self.open(&key.name()).ok()?;
+        let (found, parts) = self.open(&key.name()).ok()?;
         let record = File::open(self.dir.join(key.name()).join(RECORD));
         let _ = record.and_then(|record| record.set_modified(SystemTime::now()));
-        (found.key == *key).then(|| found.flaw.map_or(Ok(image), Err))
+        let settings = found.settings;
+        (found.key == *key).then(|| found.flaw.map_or(Ok(Found { parts, settings }), Err))
     }
 
-    fn open(&self, name: &str) -> io::Result<(Record, Image)> {
+    fn open(&self, name: &str) -> io::Result<(Record, Parts)> {
         let folder = ReadOnlyFolder::open(&self.dir.join(name))?;
         let record: Record = serde_json::from_str(&io::read_to_string(folder.file(RECORD)?)?)?;
         let files = open_parts(&folder)?;
         if stamps(&files)? != record.stamps {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Ok((record, image_of(files)))
+        Ok((record, parts_of(files)))
     }
 
     /// The most recently used first.
@@ -130,26 +145,37 @@ impl Store {
 
 impl Locked<'_> {
     /// Empty files to save a guest to, in a folder that is also free to mount on.
-    pub fn draft(&self) -> io::Result<(PathBuf, Image)> {
+    pub fn draft(&self) -> io::Result<(PathBuf, Parts)> {
         self.discard_draft();
         let dir = self.store.dir.join(DRAFT);
         DirBuilder::new().mode(0o700).create(&dir)?;
-        let [state, memory] = PARTS.map(|part| create_private(&dir.join(part)));
-        Ok((dir, image_of([state?, memory?])))
+        let [state, memory, notes] = PARTS.map(|part| create_private(&dir.join(part)));
+        Ok((dir, parts_of([state?, memory?, notes?])))
     }
 
     pub fn read_draft(&self) -> io::Result<Image> {
-        open_parts(&ReadOnlyFolder::open(&self.store.dir.join(DRAFT))?).map(image_of)
+        open_parts(&ReadOnlyFolder::open(&self.store.dir.join(DRAFT))?)
+            .map(|files| parts_of(files).image)
     }
 
     /// Makes the draft the template for `key`, and removes those used longest ago to make room.
-    pub fn publish(&self, key: &Key, image: Image, flaw: Option<String>) -> io::Result<()> {
-        let files = [image.state, image.memory].map(File::from);
+    pub fn publish(
+        &self,
+        key: &Key,
+        Found { parts, settings }: Found,
+        flaw: Option<String>,
+    ) -> io::Result<()> {
+        let files = [
+            parts.image.state.into(),
+            parts.image.memory.into(),
+            parts.notes,
+        ];
         files.iter().try_for_each(File::sync_all)?;
         let record = Record {
             key: key.clone(),
             stamps: stamps(&files)?,
             flaw,
+            settings,
         };
         let (dir, name) = (&self.store.dir, key.name());
         fs::write(dir.join(DRAFT).join(RECORD), serde_json::to_vec(&record)?)?;
@@ -191,20 +217,18 @@ impl Drop for Locked<'_> {
     }
 }
 
-fn open_parts(folder: &ReadOnlyFolder) -> io::Result<[File; 2]> {
-    let [state, memory] = PARTS.map(|part| folder.file(part));
-    Ok([state?, memory?])
+fn open_parts(folder: &ReadOnlyFolder) -> io::Result<[File; 3]> {
+    let [state, memory, notes] = PARTS.map(|part| folder.file(part));
+    Ok([state?, memory?, notes?])
 }
 
-fn stamps([state, memory]: &[File; 2]) -> io::Result<[Stamp; 2]> {
-    Ok([state.metadata()?, memory.metadata()?]
-        .each_ref()
-        .map(Stamp::of))
+fn stamps(files: &[File; 3]) -> io::Result<[Stamp; 3]> {
+    let [state, memory, notes] = files.each_ref().map(File::metadata);
+    Ok([state?, memory?, notes?].each_ref().map(Stamp::of))
 }
 
-fn image_of([state, memory]: [File; 2]) -> Image {
-    Image {
-        state: state.into(),
-        memory: memory.into(),
-    }
+fn parts_of([state, memory, notes]: [File; 3]) -> Parts {
+    let (state, memory) = (state.into(), memory.into());
+    let image = Image { state, memory };
+    Parts { image, notes }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::Spec;
-use runtier_container::cgroup::{CGROUP_ROOT, Cgroup, Placement, keep_usual_device_filter};
+use runtier_container::cgroup::{CGROUP_ROOT, Cgroup, Placement, keep_usual_device_filters};
 use rustix::mount::mount_move;
 use rustix::process::{chdir, chroot};
 
@@ -27,7 +27,7 @@ pub fn prepare() -> Result<()> {
 /// Linux rewrites its own code for the first cgroup with each controller, and for the first device
 /// filter. With this empty one, a template has done that for all of its clones.
 pub fn prepare_cgroups() -> Result<()> {
-    keep_usual_device_filter()?;
+    keep_usual_device_filters()?;
     let mut spec = Spec::default();
     let cgroup = Cgroup::plan(spec.set_linux(None), "unused", Placement::default())?;
     cgroup.create()?;

@@ -26,24 +26,39 @@ const ALWAYS_ALLOWED: [(u32, u32); 8] = [
     (10, 200),
 ];
 const PTS_MAJOR: u32 = 136;
+/// What Docker's rules add to those: /dev/console, and no /dev/fuse.
+const DOCKERS_OWN: &str = r#"[{"allow":true,"type":"c","major":5,"minor":1,"access":"rwm"},
+    {"allow":false,"type":"c","major":10,"minor":229,"access":"rwm"}]"#;
 
-/// A filter's instructions, and the program that the kernel has made of them.
-static KEPT_FILTER: OnceLock<(Vec<u64>, OwnedFd)> = OnceLock::new();
+/// The instructions of filters, with the programs that the kernel has made of them.
+static KEPT_FILTERS: OnceLock<Vec<(Vec<u64>, OwnedFd)>> = OnceLock::new();
 
-/// Loads the filter that most specs come to, for all of the caller's later containers. The caller
+/// Loads the filters that most specs come to, for all of the caller's later containers. The caller
 /// must never close descriptors that it does not own.
-pub fn keep_usual_device_filter() -> Result<()> {
-    let program = compile(&effective_rules(&[])?);
-    let filter = bpf::load(bpf::Kind::DeviceFilter, &program).action("load the device filter")?;
-    KEPT_FILTER.get_or_init(|| (program, filter));
+pub fn keep_usual_device_filters() -> Result<()> {
+    let load = |given: &[LinuxDeviceCgroup]| {
+        let program = compile(&effective_rules(given)?);
+        let filter = bpf::load(bpf::Kind::DeviceFilter, &program);
+        Ok((program, filter.action("load a device filter")?))
+    };
+    let dockers: Vec<_> = crate::spec::parse(DOCKERS_OWN.as_bytes())?;
+    let filters = [load(&[]), load(&dockers)]
+        .into_iter()
+        .collect::<Result<_>>()?;
+    KEPT_FILTERS.get_or_init(|| filters);
     Ok(())
 }
 
 fn load_filter(rules: &[Rule]) -> io::Result<OwnedFd> {
     let program = compile(rules);
-    match KEPT_FILTER.get() {
-        Some((kept, filter)) if *kept == program => filter.try_clone(),
-        _ => bpf::load(bpf::Kind::DeviceFilter, &program),
+    match KEPT_FILTERS
+        .get()
+        .into_iter()
+        .flatten()
+        .find(|kept| kept.0 == program)
+    {
+        Some((_, filter)) => filter.try_clone(),
+        None => bpf::load(bpf::Kind::DeviceFilter, &program),
     }
 }
 
@@ -160,6 +175,7 @@ fn check_expressible_on_v1(rules: &[Rule]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spec::SpecExt;
 
     fn rules(json: &str) -> Vec<Rule> {
         effective_rules(&crate::spec::parse::<Vec<LinuxDeviceCgroup>>(json.as_bytes()).unwrap())
@@ -167,14 +183,13 @@ mod tests {
     }
 
     #[test]
-    fn dockers_rules_come_to_the_usual_filter() {
-        let null = r#"{"allow":true,"type":"c","major":1,"minor":3,"access":"rwm"}"#;
-        let fuse = |allow| {
-            format!(r#"{{"allow":{allow},"type":"c","major":10,"minor":229,"access":"rwm"}}"#)
-        };
-        let filter = |last| compile(&rules(&format!(r#"[{{"allow":false}},{null},{last}]"#)));
-        assert_eq!(filter(fuse(false)), compile(&rules("[]")));
-        assert_ne!(filter(fuse(true)), compile(&rules("[]")));
+    fn dockers_rules_come_to_a_filter_that_is_kept() {
+        let json = include_bytes!("../../../../conformance/fixtures/docker-28.json");
+        let spec: oci_spec::runtime::Spec = crate::spec::parse(json).unwrap();
+        let given = spec.resources().unwrap().devices().as_ref().unwrap();
+        let filter = compile(&effective_rules(given).unwrap());
+        assert_eq!(filter, compile(&rules(DOCKERS_OWN)));
+        assert_ne!(filter, compile(&rules("[]")));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-pub use devices::{is_always_allowed, keep_usual_device_filter};
+pub use devices::{is_always_allowed, keep_usual_device_filters};
 pub use entrance::Entrance;
 pub use figures::Stats;
 pub use host::{CGROUP_ROOT, host_is_unified};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
+    SeccompFilter, SeccompRule, sock_filter,
 };
 
 use crate::{Error, arch};
@@ -80,16 +80,28 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
 /// and sets `no_new_privs`. Any other system call kills the process with `SIGSYS`.
 ///
 /// Call it after [`Machine::new`], as the last step of locking down. Writing to an open descriptor
-/// and exiting stay possible.
+/// and exiting stay possible. `shorten` may rewrite each program, which is classic BPF, as one
+/// that gives the same answers: the kernel's time to load it goes by its length.
 ///
 /// [`Machine::new`]: crate::Machine::new
 /// [`Machine::run`]: crate::Machine::run
-pub fn confine() -> Result<(), Error> {
+pub fn confine(shorten: impl Fn(Vec<u64>) -> Vec<u64>) -> Result<(), Error> {
     let programs = compile().map_err(|error| Error::Seccomp(error.into()))?;
-    programs
-        .iter()
-        .try_for_each(|program| seccompiler::apply_filter(program))
-        .map_err(Error::Seccomp)
+    let load = |program: BpfProgram| {
+        let short = shorten(program.iter().map(pack).collect());
+        seccompiler::apply_filter(&Vec::from_iter(short.into_iter().map(unpack)))
+    };
+    (programs.into_iter().try_for_each(load)).map_err(Error::Seccomp)
+}
+
+fn pack(it: &sock_filter) -> u64 {
+    u64::from(it.code) | u64::from(it.jt) << 16 | u64::from(it.jf) << 24 | u64::from(it.k) << 32
+}
+
+fn unpack(instruction: u64) -> sock_filter {
+    let [low, high, jt, jf, k @ ..] = instruction.to_le_bytes();
+    let (code, k) = (u16::from_le_bytes([low, high]), u32::from_le_bytes(k));
+    sock_filter { code, jt, jf, k }
 }
 
 fn compile() -> Result<[BpfProgram; 2], BackendError> {

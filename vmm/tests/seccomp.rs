@@ -16,7 +16,7 @@ const SURVIVED: i32 = 42;
 fn confined<T>(action: impl FnOnce() -> T) -> ExitStatus {
     if env::var_os(IN_CHILD).is_some() {
         set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
-        runtier_vmm::confine().unwrap();
+        runtier_vmm::confine(runtier_container::seccomp::shorten).unwrap();
         action();
         std::process::exit(SURVIVED);
     }

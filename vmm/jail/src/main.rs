@@ -86,6 +86,6 @@ fn run(supervisor: &Channel) -> Result<Stop> {
         Start::Wake(image, suspension) => Machine::wake(image, resources, suspension),
     };
     let machine = machine.map_err(failed)?;
-    runtier_vmm::confine().map_err(failed)?;
+    runtier_vmm::confine(runtier_container::seccomp::shorten).map_err(failed)?;
     machine.run().map_err(failed)
 }

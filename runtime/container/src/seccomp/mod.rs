@@ -18,6 +18,7 @@ use serde_json::json;
 
 pub use cache::CACHE_DIR;
 pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
+pub use shorten::shorten;
 
 use crate::channel::send_descriptor;
 use crate::hooks::State;

@@ -1,6 +1,6 @@
 //! What a sandbox's processes on the host hold in memory.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::oci::Container;
 
@@ -24,6 +24,19 @@ pub fn pss_of_each(sandboxes: &[Container]) -> Result<Vec<f64>> {
     std::thread::sleep(std::time::Duration::from_secs(2));
     let of = |sandbox: &Container| Ok(Footprint::of(&sandbox.cgroups_pids()?)?.pss);
     sandboxes.iter().map(of).collect()
+}
+
+/// In MiB, all that its cgroup is charged for, the kernel's own memory too, but for the caches of files.
+pub fn without_page_cache(sandbox: &Container) -> Result<f64> {
+    let path = format!("/sys/fs/cgroup/runtier-{}/memory.stat", sandbox.id);
+    let stat = std::fs::read_to_string(path).context("it needs cgroup v2")?;
+    let bytes = |(name, value): (&str, &str)| match name {
+        "anon" | "shmem" | "sock" | "kernel" => value.parse::<f64>().ok(),
+        "slab_reclaimable" => value.parse().ok().map(|bytes: f64| -bytes),
+        _ => None,
+    };
+    let all = stat.lines().filter_map(|line| bytes(line.split_once(' ')?));
+    Ok(all.sum::<f64>() / f64::from(1 << 20))
 }
 
 impl Footprint {

@@ -126,11 +126,11 @@ pub struct Container {
     runtime: Runtime,
     program: PathBuf,
     dir: PathBuf,
-    id: String,
+    pub id: String,
 }
 
 impl Container {
-    fn command(&self, args: &[&str]) -> Command {
+    pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         let root = format!("/run/bench/{}", self.runtime.program);
         command.args(["--root", &root]);

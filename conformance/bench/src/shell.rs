@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::race::timed;
 
@@ -31,6 +31,9 @@ pub struct Shell {
 }
 
 impl Shell {
+    /// A command whose output ends the wait of [`Self::booted`].
+    pub const GREETING: [&str; 2] = ["/bin/echo", "@@ 0"];
+
     pub fn spawn(mut command: Command, companion: impl Send + 'static) -> Result<Self> {
         let (output, theirs) = pipe()?;
         command.stdout(theirs.try_clone()?).stderr(theirs);
@@ -51,6 +54,13 @@ impl Shell {
     pub fn booted(self) -> Result<Self> {
         self.await_success(BOOT_LIMIT).context("boot")?;
         Ok(self)
+    }
+
+    /// Waits for the program to end by itself.
+    pub fn finish(mut self) -> Result<()> {
+        let status = self.process.0.wait()?;
+        ensure!(status.success(), "{status}");
+        Ok(())
     }
 
     /// How long the script takes by the host's clock, in milliseconds.

@@ -3,6 +3,7 @@
 mod crowd;
 mod gvisor;
 mod policy;
+mod snapshots;
 mod start;
 mod tiers;
 mod work;
@@ -22,7 +23,7 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 14] = [
+pub const ALL: [(&str, Measure, &[&str]); 15] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
@@ -33,6 +34,7 @@ pub const ALL: [(&str, Measure, &[&str]); 14] = [
     ("vm-tiers", tiers::vm, &[]),
     ("vm-start", start::vm, VMMS),
     ("vm-crowd", crowd::vms, &[]),
+    ("vm-snapshots", snapshots::measure, &[]),
     ("vm-files", work::files, QEMU),
     ("vm-tree", work::tree, QEMU),
     ("vm-network", work::network, QEMU),

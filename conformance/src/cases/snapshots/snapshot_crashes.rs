@@ -79,6 +79,10 @@ pub(super) fn kill_commands(case: &Case, kills: u32) {
             let took = run_for(case.command(command), delay);
             hits += u32::from(took.is_none());
             usual = took.or(usual);
+            // The supervisor may still be at it, and would stop the guest in the middle of an answer.
+            if verb == "suspend" {
+                container.apply(&["suspend"]).succeeds();
+            }
 
             match (verb, word(&mut container).as_str()) {
                 ("rollback", "saved") => {}

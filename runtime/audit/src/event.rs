@@ -77,6 +77,25 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         name: Option<String>,
     },
+    /// Written when it has ended.
+    Request {
+        #[serde(flatten)]
+        decision: Decision,
+        host: String,
+        port: u16,
+        method: String,
+        /// As it was sent, without the query.
+        path: String,
+        /// Those that an MCP message calls, with commas between those of a batch.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+        /// Missing if it ended before there was a reply.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
+        /// Bytes of the two bodies.
+        sent: u64,
+        received: u64,
+    },
     Secret {
         env: String,
         host: String,

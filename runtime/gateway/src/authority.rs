@@ -1,4 +1,4 @@
-//! The certificates with which the gateway stands in for a secret's hosts.
+//! The certificates with which the gateway stands in for the hosts that it inspects.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -3,14 +3,20 @@
 use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::{HeaderMap, Uri};
 use memchr::memmem;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use runtier_policy::Secret;
 
 use super::forms;
 
 const BASIC: &[u8] = b"basic ";
+const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// It has no `Debug`, so that no message can show it.
 pub struct Credential {
@@ -66,6 +72,28 @@ impl Credential {
             }
         }
         is_used
+    }
+
+    /// Whether one of its query parameters had the placeholder as its value. Only the first counts.
+    pub fn put_into_query(&self, uri: &mut Uri, swaps: &mut Swaps) -> bool {
+        let mut put = || {
+            let mut parameters: Vec<_> = uri.query()?.split('&').collect();
+            let (at, name, placeholder) = parameters.iter().enumerate().find_map(|(at, it)| {
+                let (name, value) = it.split_once('=')?;
+                let has = |list: &[String], text| list.iter().any(|it| it == text);
+                (has(&self.secret.query, name) && has(&self.placeholders, value))
+                    .then_some((at, name, value))
+            })?;
+            let value = percent_encode(&self.value, IN_QUERY).to_string();
+            let filled = format!("{name}={value}");
+            parameters[at] = &filled;
+            let mut parts = uri.clone().into_parts();
+            let target = format!("{}?{}", uri.path(), parameters.join("&"));
+            parts.path_and_query = Some(target.try_into().ok()?);
+            swaps.0.push([value.into(), placeholder.into()]);
+            Uri::from_parts(parts).ok()
+        };
+        put().map(|filled| *uri = filled).is_some()
     }
 }
 

@@ -46,9 +46,16 @@ impl Delivery {
     /// Takes out the files, as they are now: a later worker must enforce what this one does.
     pub fn copy_files(&mut self) -> io::Result<Self> {
         let mut copies = Self::default();
-        for (part, file) in
-            self.take(|it| matches!(it, Part::Policy | Part::Secret | Part::Roots(_)))
-        {
+        for (part, file) in self.take(|it| {
+            matches!(
+                it,
+                Part::Policy
+                    | Part::Included
+                    | Part::Secret
+                    | Part::ProxyCredentials
+                    | Part::Roots(_)
+            )
+        }) {
             let mut copy = File::from(memfd_create("order", MemfdFlags::CLOEXEC)?);
             io::copy(&mut File::from(file).take(MAX_FILE as u64), &mut copy)?;
             copies.0.push((part, Some(copy.into())));

@@ -74,6 +74,12 @@ impl Known {
         allowed.map(|(name, _)| name.clone()).collect()
     }
 
+    /// Whether it has been given out for a host with request rules.
+    pub fn has_ruled_host_at(&self, address: IpAddr, policy: &Policy) -> bool {
+        let mut names = self.names.get(&address).into_iter().flatten();
+        names.any(|(name, _)| policy.has_request_rules(name))
+    }
+
     pub fn learn(&mut self, name: &Name, addresses: &[IpAddr], policy: &Policy) -> io::Result<()> {
         for address in addresses {
             if self.insert(*address, name.clone()) {
@@ -147,10 +153,9 @@ fn line(address: IpAddr, name: &Name) -> String {
     format!("{address} {name}\n")
 }
 
-/// A private address is open as far as its range is, and no further.
+/// A private address is open as far as its range is, unless its name may be private.
 fn ways(name: &Name, to: IpAddr, policy: &Policy) -> impl Iterator<Item = (IpAddr, Ports)> {
-    let ports = policy
-        .ports_of(name)
-        .filter(move |_| runtier_policy::is_public(to));
+    let is_open = policy.may_be_at(name, to);
+    let ports = policy.ports_of(name).filter(move |_| is_open);
     ports.map(move |ports| (to, ports))
 }

@@ -15,6 +15,7 @@ mod jail;
 mod journal;
 mod known;
 mod options;
+mod proxy;
 mod route;
 mod rules;
 mod shared;
@@ -22,6 +23,7 @@ mod slots;
 mod sockets;
 mod stream;
 mod supervisor;
+mod survey;
 mod tcp;
 mod worker;
 

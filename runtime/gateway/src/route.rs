@@ -8,14 +8,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use runtier_audit::Decision;
-use runtier_policy::Name;
+use runtier_policy::{Name, ProxyHost};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::journal;
 use crate::shared::Gateway;
 use crate::sockets::Side;
 use crate::stream::Stream;
+use crate::{journal, proxy, survey};
 
 /// Before the next address is tried too, as in RFC 8305.
 const FOR_OTHER_FAMILY: Duration = Duration::from_millis(250);
@@ -32,6 +32,10 @@ pub struct Route {
     /// Another address of that name, if the destination led nowhere.
     substitute: RefCell<Option<(Name, SocketAddr)>>,
     server: RefCell<Option<Stream>>,
+    /// The name in the client's greeting, also where a range allows it whatever its name.
+    pub asked: RefCell<Option<Name>>,
+    /// Whether the gateway reads each request.
+    pub is_inspected: Cell<bool>,
 }
 
 impl Route {
@@ -43,12 +47,61 @@ impl Route {
             is_unrecorded: Cell::default(),
             substitute: RefCell::default(),
             server: RefCell::default(),
+            asked: RefCell::default(),
+            is_inspected: Cell::default(),
         }
     }
 
     /// Those under which the policy lets the sandbox go there.
     pub fn names(&self) -> BTreeSet<Name> {
         (self.gateway.known()).names_for(self.destination, &self.gateway.rules().policy)
+    }
+
+    /// Whether a host with request rules is known to be there, on whatever port.
+    pub fn is_ruled(&self) -> bool {
+        self.is_ruled_at(self.destination)
+    }
+
+    fn is_ruled_at(&self, to: SocketAddr) -> bool {
+        let rules = self.gateway.rules();
+        self.gateway
+            .known()
+            .has_ruled_host_at(to.ip(), &rules.policy)
+            || rules.ruled_addresses.borrow().contains(&to.ip())
+    }
+
+    /// Finds out what [`Self::is_ruled`] needs, and refuses the proxy itself: it would go anywhere.
+    pub async fn survey(&self) -> Result<(), &'static str> {
+        loop {
+            let rules = self.gateway.rules();
+            if let Some(proxy) =
+                (rules.policy.proxy.as_ref()).filter(|it| it.port == self.destination.port())
+            {
+                let is_named =
+                    matches!(&proxy.host, ProxyHost::Name(name) if self.names().contains(name));
+                let addresses = survey::of_proxy(&self.gateway, &rules).await?;
+                if is_named || addresses.contains(&self.destination.ip()) {
+                    return Err("only the gateway may use the proxy");
+                }
+            }
+            if !self.is_ruled() {
+                survey::of_ruled_hosts(&self.gateway, &rules).await?;
+            }
+            if Rc::ptr_eq(&rules, &self.gateway.rules()) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn is_proxied(&self, name: Option<&Name>) -> bool {
+        let (policy, address) = (&self.gateway.rules().policy, Some(self.destination.ip()));
+        policy.proxy.as_ref().is_some_and(|proxy| match name {
+            Some(_) => proxy.carries(name, address),
+            None => {
+                proxy.carries(None, address)
+                    && self.names().iter().all(|it| proxy.carries(Some(it), None))
+            }
+        })
     }
 
     /// The latest that [`Self::connect`] has made.
@@ -84,23 +137,79 @@ impl Route {
         let mut changes = self.gateway.rules.subscribe();
         loop {
             changes.changed().await.map_err(io::Error::other)?;
-            let (policy, granted) = (&self.gateway.rules().policy, self.granted.borrow().clone());
-            let Some(name) = granted else { continue };
-            let allows = |name: Option<&Name>, to| {
-                policy.lists(to) || name.is_some_and(|name| policy.allows_by_name(name, to))
+            let Some(name) = self.granted.borrow().clone() else {
+                continue;
             };
-            let substitute = self.substitute.borrow().clone();
-            if !allows(name.as_ref(), self.destination)
-                || substitute.is_some_and(|(name, to)| !allows(Some(&name), to))
-            {
+            let is_allowed = || self.is_still_allowed(name.as_ref());
+            // What is known already counts at once, and what takes a lookup as soon as it can.
+            let is_kept = is_allowed()
+                && tokio::select! {
+                    biased;
+                    _ = changes.changed() => {
+                        changes.mark_changed();
+                        true
+                    }
+                    surveyed = self.survey() => surveyed.is_ok() && is_allowed(),
+                };
+            if !is_kept {
                 return self.deny("the new policy closed it", name.as_ref());
             }
         }
     }
 
+    fn is_still_allowed(&self, name: Option<&Name>) -> bool {
+        let (policy, asked) = (&self.gateway.rules().policy, self.asked.borrow());
+        let allows = |name: Option<&Name>, to| {
+            (policy.lists(to) || name.is_some_and(|name| policy.allows_by_name(name, to)))
+                && (self.is_inspected.get() || !self.is_ruled_at(to))
+        };
+        let is_restricted = |name: &Name| {
+            policy.denies_name(name, self.destination.port())
+                || policy.has_request_rules(name) && !self.is_inspected.get()
+        };
+        allows(name, self.destination)
+            && (self.substitute.borrow().as_ref()).is_none_or(|(name, to)| allows(Some(name), *to))
+            && !asked.iter().chain(name).any(is_restricted)
+    }
+
+    /// For HTTP in the clear, which proxies want to read.
+    pub async fn connect_to_proxy(&self, name: Option<&Name>) -> io::Result<Stream> {
+        let rules = self.gateway.rules();
+        let port = rules.policy.proxy.as_ref().map_or(0, |it| it.port);
+        let dialed = async {
+            let addresses = survey::of_proxy(&self.gateway, &rules).await?;
+            proxy::dial(&self.gateway.sockets, &addresses, port).await
+        };
+        let stream = dialed.await.map_err(|reason| self.failure(reason, name))?;
+        self.server.replace(Some(stream.clone()));
+        Ok(stream)
+    }
+
+    /// By name where there is one, since a proxy's own rules go by names.
+    async fn tunnel(&self, asked: Option<&Name>) -> io::Result<Stream> {
+        let name = asked.cloned().or(self.granted.borrow().clone().flatten());
+        let port = self.destination.port();
+        let target =
+            (name.as_ref()).map_or(self.destination.to_string(), |it| format!("{it}:{port}"));
+        let (rules, stream) = (
+            self.gateway.rules(),
+            self.connect_to_proxy(name.as_ref()).await?,
+        );
+        let tunnel = proxy::tunnel(stream, &target, rules.proxy_login.as_deref()).await;
+        tunnel.map_err(|reason| self.failure(reason, name.as_ref()))
+    }
+
+    fn failure(&self, reason: &'static str, name: Option<&Name>) -> io::Error {
+        let _: io::Result<()> = self.deny(reason, name);
+        io::Error::other(reason)
+    }
+
     /// The client's own connection has succeeded already, so it will try no other address of the
     /// server's. We do that for it. `asked` is the name that it has said.
     pub async fn connect(&self, asked: Option<&Name>) -> io::Result<Stream> {
+        if self.is_proxied(asked) {
+            return self.tunnel(asked).await;
+        }
         let (mut attempts, mut substitutes) = (JoinSet::new(), None);
         let attempt = |attempts: &mut JoinSet<_>, name: Option<Name>, to| {
             let gateway = self.gateway.clone();
@@ -156,6 +265,7 @@ impl Route {
             .into_iter()
             .map(|address| SocketAddr::new(address, self.destination.port()))
             .filter(|to| *to != self.destination && policy.allows_by_name(name, *to))
+            .filter(|to| self.is_ruled() || !self.is_ruled_at(*to))
             .partition(|to| to.is_ipv4() == self.destination.is_ipv4());
         let same = same.iter().filter(|_| asked.is_some());
         let chosen = (other.iter().take(MAX_SUBSTITUTES)).chain(same.take(MAX_SUBSTITUTES));

@@ -1,13 +1,17 @@
 //! A policy with all that its order brought.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use runtier_audit::{PolicyInForce, sha256};
 use runtier_gateway_protocol::{Authority, Order, Part, roots_in};
-use runtier_policy::{Name, Policy};
+use runtier_policy::{Name, Policy, Proxy, Secret};
 use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::authority::Signer;
 use crate::credential::Credential;
@@ -19,8 +23,15 @@ pub struct Rules {
     pub host_resolvers: Vec<IpAddr>,
     /// One for each of the policy's secrets.
     credentials: Vec<Credential>,
-    /// Present if there are any.
+    /// Present if there are any, or request rules.
     pub tls: Option<Tls>,
+    /// `USER:PASSWORD` in Base64.
+    pub proxy_login: Option<String>,
+    /// The hosts with request rules that can be looked up, and what the survey has found.
+    pub ruled_hosts: Vec<Name>,
+    pub ruled_addresses: RefCell<BTreeSet<IpAddr>>,
+    pub ruled_surveyed: Mutex<Option<Instant>>,
+    pub proxy_surveyed: Mutex<Option<(Instant, Vec<IpAddr>)>>,
 }
 
 type Upstream = LazyCell<Arc<ClientConfig>, Box<dyn FnOnce() -> Arc<ClientConfig>>>;
@@ -32,14 +43,29 @@ pub struct Tls {
 }
 
 impl Rules {
-    /// `spare` is used if the order has secrets and no authority yet.
+    /// `spare` is used if the order needs an authority and has none yet.
     pub fn of(
         mut order: Order,
         delivery: &mut Delivery,
         spare: Option<Signer>,
     ) -> Result<Self, Failure> {
-        let text = read(&delivery.one(&Part::Policy)?.into())?;
-        let policy = Policy::parse(&text)?;
+        let (mut policy, mut text) = (Policy::default(), Vec::new());
+        for file in delivery
+            .all(&Part::Included)
+            .chain([delivery.one(&Part::Policy)?])
+        {
+            let more = read(&file.into())?;
+            policy = policy.and(&more)?;
+            text.extend(more);
+        }
+        let mut proxy_login = None;
+        if let Some(proxy) = &order.proxy {
+            policy.proxy = Some(Proxy::parse(&proxy.url, &proxy.exceptions)?);
+            if let Some(path) = &proxy.credentials {
+                let login = login_in(&read(&delivery.one(&Part::ProxyCredentials)?.into())?);
+                proxy_login = Some(login.map_err(|why| format!("{}: {why}", path.display()))?);
+            }
+        }
         let mut files = delivery.all(&Part::Secret);
         let mut credentials = Vec::new();
         for secret in &policy.secrets {
@@ -51,7 +77,7 @@ impl Rules {
             let place = secret.file.display();
             credentials.push(credential.map_err(|reason| format!("{place}: {reason}"))?);
         }
-        let tls = if credentials.is_empty() {
+        let tls = if !policy.inspects() {
             None
         } else {
             Some(Tls {
@@ -68,6 +94,11 @@ impl Rules {
         };
         Ok(Self {
             title,
+            proxy_login,
+            ruled_hosts: policy.ruled_hosts().into_iter().cloned().collect(),
+            ruled_addresses: RefCell::default(),
+            ruled_surveyed: Mutex::default(),
+            proxy_surveyed: Mutex::default(),
             policy,
             host_resolvers: order.host_resolvers,
             credentials,
@@ -81,6 +112,13 @@ impl Rules {
 
     pub fn credentials_for(&self, host: &Name) -> impl Iterator<Item = &Credential> {
         self.credentials.iter().filter(|it| it.secret.is_for(host))
+    }
+}
+
+fn login_in(file: &[u8]) -> Result<String, String> {
+    match Secret::value_in(file)? {
+        login if login.contains(':') => Ok(BASE64_STANDARD.encode(login)),
+        _ => Err("the proxy's credentials must be USER:PASSWORD".into()),
     }
 }
 
@@ -100,8 +138,9 @@ fn upstream(delivery: &mut Delivery) -> Result<Upstream, Failure> {
         if let Some(found) = hosts.and_then(|file| roots_in(&read(&file.into()).ok()?).ok()) {
             roots.extend(found.roots);
         }
-        let mut config = config.with_root_certificates(roots).with_no_client_auth();
-        config.alpn_protocols = vec![b"http/1.1".into()];
-        config.into()
+        config
+            .with_root_certificates(roots)
+            .with_no_client_auth()
+            .into()
     })))
 }

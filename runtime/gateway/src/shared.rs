@@ -2,8 +2,9 @@
 
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::journal::Journal;
 use crate::known::Known;
@@ -19,6 +20,12 @@ pub struct Gateway {
     pub sockets: Sockets,
     pub connections: Slots,
     pub lookups: Slots,
+    /// Of bodies that are read whole before they are judged.
+    pub held_bytes: Arc<Semaphore>,
+    /// HTTP/2 requests under way.
+    pub streams: Arc<Semaphore>,
+    /// HTTP/2 connections with large windows.
+    pub wide_windows: Arc<Semaphore>,
 }
 
 impl Gateway {

@@ -9,14 +9,14 @@ use runtier_container::channel::Channel;
 use runtier_container::sys;
 use runtier_gateway_protocol::{Answer, Authority, Order, Part};
 use runtier_network::firewall::{Firewall, Refusals};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::LocalSet;
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, has_message, watched};
 use crate::shared::Gateway;
 use crate::slots::Slots;
-use crate::{Journal, Known, Rules, Sockets, dns, jail, tcp};
+use crate::{Journal, Known, Rules, Sockets, dns, http, jail, tcp};
 
 pub struct Start<'a> {
     pub order: Order,
@@ -87,6 +87,9 @@ async fn serve(start: Start<'_>) -> Result<(), Failure> {
         sockets,
         connections: Slots::new(tcp::MAX_CONNECTIONS),
         lookups: Slots::new(dns::MAX_WAITING),
+        held_bytes: Semaphore::new(http::MAX_HELD).into(),
+        streams: Semaphore::new(http::MAX_STREAMS).into(),
+        wide_windows: Semaphore::new(http::MAX_WIDE).into(),
     });
     tcp::listen(&gateway, parts.all(&Part::Tcp))?;
     dns::listen(&gateway, parts.all(&Part::Udp))?;

@@ -1,10 +1,10 @@
-//! One entry of `allow`.
+//! One entry of `allow` or `deny`.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::Pattern;
+use crate::name::{Name, Pattern};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
@@ -40,6 +40,14 @@ impl Ports {
 }
 
 impl Rule {
+    pub fn has_name(&self, name: &Name) -> bool {
+        matches!(&self.target, Target::Names(pattern) if pattern.matches(name))
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        matches!(self.target, Target::Range(range) if range.contains(&address))
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         let has_target = match (&self.target, &other.target) {
             (Target::Names(own), Target::Names(other)) => own.covers(other),
@@ -69,7 +77,7 @@ impl Rule {
 }
 
 impl Target {
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let bracketed = text.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
         if bracketed.is_none() && text.contains(':') {
             return Err("an IPv6 address needs brackets, as in [2001:db8::/32]:443".into());

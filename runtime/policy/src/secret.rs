@@ -37,6 +37,8 @@ pub struct Secret {
     pub(crate) hosts: Vec<Pattern>,
     /// In lower case.
     pub(crate) headers: Option<Vec<String>>,
+    /// The query parameters that may carry it.
+    pub query: Vec<String>,
 }
 
 impl Secret {
@@ -102,5 +104,14 @@ pub(crate) fn header(text: &str) -> Result<String, String> {
         Err(format!("{text} cannot carry a secret"))
     } else {
         Ok(name)
+    }
+}
+
+pub(crate) fn parameter(text: &str) -> Result<String, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{text:?} is not the name of a query parameter"))
     }
 }

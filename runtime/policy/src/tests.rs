@@ -201,3 +201,74 @@ fn a_secret_is_read_as_an_editor_saved_it_or_the_cause_is_named() {
         );
     }
 }
+
+fn with_egress(lines: &str) -> Policy {
+    Policy::parse(format!("version = 1\n[egress]\n{lines}").as_bytes()).unwrap()
+}
+
+#[test]
+fn deny_wins_and_private_opens_no_metadata_service() {
+    let policy = with_egress(
+        "allow = ['*.a.test:1-9', '192.0.2.0/24:*']\nprivate = ['git.a.test']
+        deny = ['admin.a.test:*', 'part.a.test:1-8', '192.0.2.7:*', '10.7.0.0/16:*']",
+    );
+    let allows = |host, to: &str| policy.allows_by_name(&name(host), to.parse().unwrap());
+    assert!(!policy.may_resolve(&name("admin.a.test")) && policy.may_resolve(&name("part.a.test")));
+    assert!(allows("part.a.test", "192.0.2.1:9") && !allows("part.a.test", "192.0.2.1:8"));
+    assert!(!allows("x.a.test", "192.0.2.7:1") && !policy.lists("192.0.2.7:1".parse().unwrap()));
+    assert!(allows("git.a.test", "10.1.1.1:1") && !allows("x.a.test", "10.1.1.1:1"));
+    for to in [
+        "10.7.1.1:1",
+        "10.1.1.1:10",
+        "127.0.0.1:1",
+        "169.254.169.254:1",
+        "[fd00:ec2::254]:1",
+    ] {
+        assert!(!allows("git.a.test", to), "{to}");
+    }
+}
+
+#[test]
+fn dropping_a_restriction_is_not_within_a_policy() {
+    let with = |more| with_egress(&format!("allow = ['*.a.test:1']\n{more}"));
+    for more in [
+        "deny = ['x.a.test:*']",
+        "[[request]]\nhosts = ['x.a.test']\nmethods = ['GET']",
+    ] {
+        assert!(with(more).is_within(&with("")) && !with("").is_within(&with(more)));
+    }
+    assert!(!with("private = ['x.a.test']").is_within(&with("")));
+}
+
+#[test]
+fn a_proxy_is_read_as_people_write_it_and_looks_up_no_local_name() {
+    let exceptions = [".corp.test", "10.0.0.0/8", "fd00::/8"].map(String::from);
+    let proxy = Proxy::parse(" HTTP://Proxy.test:3128/", &exceptions).unwrap();
+    assert_eq!(
+        (&proxy.host, proxy.port),
+        (&ProxyHost::Name(name("proxy.test")), 3128)
+    );
+    assert!(
+        !proxy.carries(None, "fd00::1".parse().ok())
+            && proxy.carries(None, "192.0.2.1".parse().ok())
+    );
+    let mut policy = with_egress("allow = ['*:*']");
+    policy.proxy = Some(proxy);
+    assert!(policy.leaves_to_proxy(&name("a.test")));
+    for host in [
+        "git.corp.test",
+        "localhost",
+        "a.localhost",
+        "0x7f.0x1",
+        "intranet",
+    ] {
+        assert!(!policy.leaves_to_proxy(&name(host)), "{host}");
+    }
+    for (url, cause) in [
+        ("http://me:pw@p:1", "in a file"),
+        ("https://p:1", "http://"),
+        ("http://p", "no port"),
+    ] {
+        assert!(Proxy::parse(url, &[]).unwrap_err().contains(cause), "{url}");
+    }
+}

@@ -187,17 +187,23 @@ fn socket() -> Result<OwnedFd> {
 fn instruct(channel: &Channel, policy: &PolicyFile, state: &PolicyState) -> Result<()> {
     let send = |part, file: File| channel.send_with(&part, file.as_fd());
     // The very bytes that were checked, whatever has become of the file.
-    let copy = || {
+    let copy = |text: &[u8]| {
         let mut copy = File::from(memfd_create("policy", MemfdFlags::CLOEXEC)?);
-        copy.write_all(&policy.text)
+        copy.write_all(text)
             .and_then(|()| copy.rewind())
             .map(|()| copy)
     };
-    send(Part::Policy, copy().action("copy the policy")?)?;
+    send(Part::Policy, copy(&policy.text).action("copy the policy")?)?;
+    for text in &policy.included {
+        send(Part::Included, copy(text).action("copy the policy")?)?;
+    }
+    if let Some(path) = policy.proxy.as_ref().and_then(|it| it.credentials.as_ref()) {
+        send(Part::ProxyCredentials, open_secret(path)?)?;
+    }
     for path in policy.secret_files() {
         send(Part::Secret, open_secret(path)?)?;
     }
-    if !policy.rules.secrets.is_empty() {
+    if policy.rules.inspects() {
         trust::host_bundle().map_or(Ok(()), |bundle| send(Part::HostRoots, bundle))?;
         for path in &policy.rules.roots {
             send(Part::Roots(path.clone()), open_regular(path)?)?;
@@ -209,6 +215,7 @@ fn instruct(channel: &Channel, policy: &PolicyFile, state: &PolicyState) -> Resu
         inherited: state.carried.inherited.clone(),
         authority: state.carried.authority.clone(),
         host_resolvers: host_resolvers(),
+        proxy: policy.proxy.clone(),
     }))?)
 }
 

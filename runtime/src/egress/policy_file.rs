@@ -7,63 +7,96 @@ use std::path::{Path, PathBuf};
 
 use runtier_audit::sha256;
 use runtier_container::describe;
-use runtier_gateway_protocol::{MAX_FILE, roots_in};
-use runtier_policy::{MAX_BYTES, MAX_VALUE, Policy, Secret};
+use runtier_gateway_protocol::{MAX_FILE, ProxySettings, roots_in};
+use runtier_policy::{MAX_BYTES, MAX_VALUE, Policy, Secret, check_name};
 
 use crate::host::input::open_regular;
 use crate::model::{Config, Error, LOCAL_TENANT, Result};
 
 const OFFLINE: &str = "offline";
-const MAX_NAME: usize = 63;
+const MAX_INCLUDED: usize = 64;
+
+macro_rules! shipped {
+    ($($name:literal),+) => {
+        &[$(($name, include_str!(concat!("../../../deploy/policies/", $name, ".toml")))),+]
+    };
+}
+
+/// A file of the operator's with the same name takes the place of one of these.
+const SHIPPED: &[(&str, &str)] = shipped![
+    "anthropic",
+    "apt",
+    "cargo",
+    "gemini",
+    "git-read",
+    "models",
+    "npm",
+    "openai",
+    "pip"
+];
 
 /// A policy that has been read and found valid.
 #[derive(Debug)]
 pub struct PolicyFile {
     pub(crate) name: String,
     pub text: Vec<u8>,
+    /// The texts that it includes, each after those that it includes itself.
+    pub(crate) included: Vec<Vec<u8>>,
     pub(crate) rules: Policy,
+    /// The configuration's, for a policy that is to be enforced.
+    pub(crate) proxy: Option<ProxySettings>,
 }
 
 impl PolicyFile {
     /// A tenant chooses the name.
     pub fn named(name: &str, config: &Config) -> Result<Self> {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if !starts_well || name.len() > MAX_NAME || !name.chars().all(is_allowed) {
-            return Err(Error::Policy(format!(
-                "{name:?} is not a policy's name: 1 to {MAX_NAME} of A-Z, a-z, 0-9, '.', '_' and '-'"
-            )));
-        }
-        let mut policy = match name {
-            OFFLINE => Self::of(Path::new(OFFLINE), b"version = 1\n".into()),
-            _ => Self::read(&config.policy.dir.join(format!("{name}.toml"))),
-        }?;
+        check_name(name).map_err(Error::Policy)?;
+        let (path, text) = find(&config.policy.dir, name)?;
+        let mut policy = Self::of(&path, text)?;
         policy.name = name.to_owned();
+        // A lockdown must not depend on the proxy's credentials.
+        policy.proxy = config.policy.proxy().filter(|_| name != OFFLINE);
         Ok(policy)
     }
 
+    /// What it includes is looked for beside it.
     pub fn read(path: &Path) -> Result<Self> {
         Self::of(path, read_at_most(path, MAX_BYTES)?)
     }
 
     fn of(path: &Path, text: Vec<u8>) -> Result<Self> {
-        let rules = Policy::parse(&text).map_err(|mistake| Error::file(path, mistake))?;
-        let name = path
+        let name: String = path
             .file_stem()
             .unwrap_or_default()
             .to_string_lossy()
             .into();
-        Ok(Self { name, text, rules })
+        let mut reader = Reader::default();
+        let rules = reader.add(Policy::default(), &name, path, &text)?;
+        Ok(Self {
+            name,
+            text,
+            included: reader.texts,
+            rules,
+            proxy: None,
+        })
     }
 
+    /// With the same includes, as they were read.
     pub(super) fn with_text(&self, text: Vec<u8>) -> Result<Self> {
-        let name = self.name.clone();
-        Self::of(name.as_ref(), text).map(|policy| Self { name, ..policy })
+        let mut texts = self.included.iter().chain([&text]);
+        let rules = texts.try_fold(Policy::default(), |policy, text| policy.and(text));
+        Ok(Self {
+            rules: rules.map_err(|mistake| Error::file(Path::new(&self.name), mistake))?,
+            name: self.name.clone(),
+            text,
+            included: self.included.clone(),
+            proxy: self.proxy.clone(),
+        })
     }
 
-    /// The SHA-256 of the file, as the audit log gives it.
+    /// The SHA-256 of what it includes and then of the file, as the audit log gives it.
     pub fn digest(&self) -> String {
-        sha256(&self.text)
+        sha256(&[&self.included.concat()[..], &self.text].concat())
     }
 
     /// Refuses a tenant that may not have it.
@@ -106,9 +139,10 @@ impl PolicyFile {
         problems
     }
 
-    /// Those of every policy in the folder. One that is invalid must not stop every container.
+    /// The proxy's, and those of every policy in the folder. One that is invalid must not stop every container.
     pub(crate) fn all_secret_files(config: &Config) -> Result<Vec<PathBuf>> {
         let (dir, mut files) = (&config.policy.dir, Vec::new());
+        files.extend(config.policy.proxy().and_then(|it| it.credentials));
         let entries = match dir.read_dir() {
             // A rootless runtime's containers can read no more than it can.
             Err(error)
@@ -134,6 +168,54 @@ impl PolicyFile {
     pub(crate) fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.rules.secrets.iter().map(|secret| &secret.file)
     }
+}
+
+/// Follows `include`.
+#[derive(Default)]
+struct Reader {
+    /// The files that are being read, the outermost first.
+    open: Vec<String>,
+    seen: Vec<String>,
+    texts: Vec<Vec<u8>>,
+}
+
+impl Reader {
+    fn add(&mut self, mut policy: Policy, own: &str, path: &Path, text: &[u8]) -> Result<Policy> {
+        self.open.push(own.to_owned());
+        for (line, name) in Policy::includes(text).map_err(|it| Error::file(path, it))? {
+            let at_line = |reason: String| Error::file(path, format!("line {line}: {reason}"));
+            if self.open.contains(&name) {
+                return Err(at_line(format!("the policy {name} would include itself")));
+            }
+            if self.seen.contains(&name) {
+                continue;
+            }
+            if self.seen.len() == MAX_INCLUDED {
+                return Err(at_line(format!(
+                    "more than {MAX_INCLUDED} policies are included"
+                )));
+            }
+            self.seen.push(name.clone());
+            let found = find(path.parent().unwrap_or(path), &name);
+            let (place, more) = found.map_err(|error| at_line(error.to_string()))?;
+            policy = self.add(policy, &name, &place, &more)?;
+            self.texts.push(more);
+        }
+        self.open.pop();
+        policy.and(text).map_err(|it| Error::file(path, it))
+    }
+}
+
+/// The text of the policy with this name, and the path that it has or would have.
+fn find(dir: &Path, name: &str) -> Result<(PathBuf, Vec<u8>)> {
+    let path = dir.join(format!("{name}.toml"));
+    let is_absent = || (path.symlink_metadata()).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+    let text = match SHIPPED.iter().find(|(own, _)| *own == name) {
+        _ if name == OFFLINE => b"version = 1\n".into(),
+        Some((_, text)) if is_absent() => text.as_bytes().into(),
+        _ => read_at_most(&path, MAX_BYTES)?,
+    };
+    Ok((path, text))
 }
 
 pub fn open_secret(path: &Path) -> Result<File> {
@@ -169,4 +251,93 @@ fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
         .read_to_end(&mut text);
     read.map_err(|error| Error::file(path, describe(&error)))?;
     Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use runtier_policy::{Head, Name, Verdict};
+
+    use super::*;
+
+    fn read(files: &[(&str, &str)]) -> Result<PolicyFile> {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name: &str| dir.path().join(format!("{name}.toml"));
+        for (name, text) in files {
+            std::fs::write(path(name), format!("version = 1\n{text}")).unwrap();
+        }
+        PolicyFile::read(&path(files[0].0))
+    }
+
+    #[test]
+    fn shipped_policies_combine_and_allow_fetching_but_not_publishing() {
+        let names: Vec<_> = SHIPPED.iter().map(|(name, _)| name).collect();
+        let file = read(&[("all", &format!("include = {names:?}"))]).unwrap();
+        assert_eq!(file.included.len(), SHIPPED.len());
+        for (request, expected) in [
+            ("GET pypi.org /simple/requests/", true),
+            ("POST pypi.org /legacy/", false),
+            ("GET registry.npmjs.org /@types%2fnode", true),
+            ("PUT registry.npmjs.org /left-pad", false),
+            ("GET index.crates.io /se/rd/serde", true),
+            ("PUT crates.io /api/v1/crates/new", false),
+            (
+                "GET deb.debian.org /debian/pool/main/g/gcc/g%2b%2b_1%3a12.deb",
+                true,
+            ),
+            (
+                "GET github.com /a/b.git/info/refs service=git-upload-pack",
+                true,
+            ),
+            (
+                "GET github.com /a/b.git/info/refs service=git-receive-pack",
+                false,
+            ),
+            ("POST api.anthropic.com /v1/messages beta=true", true),
+            ("POST api.openai.com /v1/responses", true),
+            ("POST api.openai.com /v1/organization/admin_api_keys", false),
+            (
+                "POST generativelanguage.googleapis.com /v1beta/models/m:generateContent",
+                true,
+            ),
+        ] {
+            let words: Vec<_> = request.split(' ').collect();
+            let head = Head {
+                method: words[0],
+                path: words[2],
+                query: words.get(3).copied(),
+                headers: &[],
+                has_body: false,
+            };
+            let (verdict, _) = file
+                .rules
+                .judge(&Name::parse(words[1]).unwrap(), &head, None);
+            assert_eq!(matches!(verdict, Verdict::Allow(_)), expected, "{request}");
+        }
+    }
+
+    #[test]
+    fn operators_file_wins_and_a_bad_include_is_named() {
+        let own = |host| {
+            read(&[
+                ("a", "include = ['pip']"),
+                ("pip", &format!("egress.allow = ['{host}:443']")),
+            ])
+        };
+        let file = own("mirror.test").unwrap();
+        let resolves = |name| file.rules.may_resolve(&Name::parse(name).unwrap());
+        assert!(resolves("mirror.test") && !resolves("pypi.org"));
+        assert_ne!(file.digest(), own("other.test").unwrap().digest());
+        for (other, cause) in [
+            (
+                "include = ['a']",
+                "b.toml: line 2: the policy a would include itself",
+            ),
+            ("include = ['missing']", "missing.toml"),
+            ("include = ['../x']", "not a policy's name"),
+            ("egress.allow = ['x']", "b.toml: line 2"),
+        ] {
+            let error = read(&[("a", "include = ['b']"), ("b", other)]).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
 }

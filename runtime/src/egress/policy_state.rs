@@ -23,6 +23,8 @@ pub struct PolicyState {
     digest: String,
     /// The variables of the policy in force.
     variables: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_request_rules: bool,
     pub secret_files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     roots: Vec<PathBuf>,
@@ -39,6 +41,7 @@ impl PolicyState {
             tenant,
             digest: String::new(),
             variables: Vec::new(),
+            has_request_rules: false,
             secret_files: Vec::new(),
             roots: Vec::new(),
             carried,
@@ -65,9 +68,10 @@ impl PolicyState {
         self.variables = (policy.rules.secrets.iter())
             .map(|it| it.env.clone())
             .collect();
-        if !self.variables.is_empty() && !self.carried.has_trust_file {
+        self.has_request_rules = policy.rules.has_any_request_rules();
+        if policy.rules.inspects() && !self.carried.has_trust_file {
             return Err(Error::Policy(format!(
-                "the policy {name} has secrets, and the guest was saved without a policy"
+                "the policy {name} has secrets or request rules, and the guest was saved without a policy"
             )));
         }
         self.roots = policy.rules.roots.clone();
@@ -93,7 +97,7 @@ impl PolicyState {
         Trust {
             authority: self.carried.authority.as_ref(),
             roots: &self.roots,
-            has_secrets: !self.variables.is_empty(),
+            inspects: !self.variables.is_empty() || self.has_request_rules,
         }
     }
 

@@ -75,7 +75,8 @@ impl<'a> Unsealed<'a> {
             let channel =
                 (owned.gateway).launch(container, &owned.namespace, owned.policy, state)?;
             // Otherwise there is nothing to wait for: connections queue at its sockets until it is up.
-            awaited = (!owned.policy.rules.secrets.is_empty()).then_some(channel);
+            awaited =
+                (owned.policy.rules.inspects() || owned.policy.proxy.is_some()).then_some(channel);
         }
         Ok(Sealed {
             enforcement,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
+use runtier_gateway_protocol::ProxySettings;
 use serde::Deserialize;
 
 use super::error::Result;
@@ -199,6 +200,33 @@ impl TryFrom<PathBuf> for AbsolutePath {
 pub struct PolicyConfig {
     pub dir: PathBuf,
     default: BTreeMap<Tier, String>,
+    proxy: Option<ProxyUrl>,
+    proxy_credentials: Option<AbsolutePath>,
+    proxy_exceptions: Vec<ProxyException>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct ProxyUrl(String);
+
+impl TryFrom<String> for ProxyUrl {
+    type Error = String;
+
+    fn try_from(url: String) -> Result<Self, String> {
+        runtier_policy::Proxy::parse(&url, &[]).map(|_| Self(url))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct ProxyException(String);
+
+impl TryFrom<String> for ProxyException {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        runtier_policy::Proxy::check_exception(&text).map(|()| Self(text))
+    }
 }
 
 impl Default for PolicyConfig {
@@ -206,11 +234,26 @@ impl Default for PolicyConfig {
         Self {
             dir: "/etc/runtier/policies".into(),
             default: BTreeMap::new(),
+            proxy: None,
+            proxy_credentials: None,
+            proxy_exceptions: Vec::new(),
         }
     }
 }
 
 impl PolicyConfig {
+    pub fn proxy(&self) -> Option<ProxySettings> {
+        Some(ProxySettings {
+            url: self.proxy.clone()?.0,
+            exceptions: self
+                .proxy_exceptions
+                .iter()
+                .map(|it| it.0.clone())
+                .collect(),
+            credentials: self.proxy_credentials.clone().map(|it| it.0),
+        })
+    }
+
     /// A tier without one has that of the tier below, so that asking for a higher one gains nothing.
     pub fn default_for(&self, tier: Tier) -> Option<&str> {
         let (_, name) = self.default.range(..=tier).next_back()?;

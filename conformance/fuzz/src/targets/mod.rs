@@ -23,6 +23,7 @@ mod gateway;
 mod loopback;
 mod messages;
 mod policy;
+mod requests;
 mod snapshot;
 mod virtqueue;
 mod vsock;
@@ -33,6 +34,7 @@ targets! {
     loopback: 20_000,
     messages: 5000,
     policy: 1000,
+    requests: 20_000,
     snapshot: 150,
     virtqueue: 1000,
     vsock: 150,

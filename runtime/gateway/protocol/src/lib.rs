@@ -43,6 +43,10 @@ pub enum Part {
 
     /// A file, which the runtime has checked.
     Policy,
+    /// Likewise. Each comes after those that it includes itself.
+    Included,
+    /// A file with `USER:PASSWORD`, which the runtime has not read.
+    ProxyCredentials,
     /// A file, which the runtime has not read. They come in the policy's order.
     Secret,
     HostRoots,
@@ -61,6 +65,16 @@ pub struct Order {
     pub inherited: BTreeMap<String, Vec<String>>,
     pub authority: Option<Authority>,
     pub host_resolvers: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<ProxySettings>,
+}
+
+/// As the operator wrote them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProxySettings {
+    pub url: String,
+    pub exceptions: Vec<String>,
+    pub credentials: Option<PathBuf>,
 }
 
 /// A sandbox's own certificate authority. Nobody but that sandbox trusts it.
@@ -72,7 +86,7 @@ pub struct Authority {
     pub key: String,
 }
 
-/// The authority, which the first policy with a secret brings about. After a failure nothing has changed.
+/// The authority, which the first policy that inspects TLS brings about. After a failure nothing has changed.
 pub type Answer = Result<Option<Authority>, String>;
 
 /// What a policy opens before any name has been looked up.

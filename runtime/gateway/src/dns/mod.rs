@@ -2,7 +2,7 @@
 
 mod framing;
 mod query;
-mod upstream;
+pub mod upstream;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use runtier_audit::{Decision, Event};
-use runtier_policy::Name;
+use runtier_policy::{Name, stand_in};
 use rustix::net::{SendFlags, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE};
@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 pub use query::Query;
 
+use crate::journal::{DENIED, NO_RULE};
 use crate::shared::Gateway;
 use crate::stream::Stream;
 use framing::{read_message, write_message};
@@ -124,7 +125,9 @@ async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) 
     };
     let rules = gateway.rules();
     if !rules.policy.may_resolve(&name) || question.qclass != CLASS::IN.into() {
-        return denied(crate::journal::NO_RULE);
+        let is_denied =
+            rules.policy.ports_of(&name).next().is_some() && !rules.policy.may_resolve(&name);
+        return denied(if is_denied { DENIED } else { NO_RULE });
     }
     let Some(kind) = FORWARDED
         .into_iter()
@@ -134,22 +137,42 @@ async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) 
     };
     let resolvers = upstream::choose(&rules, client.ip().is_loopback());
     let is_wanted = || gateway.rules().policy.may_resolve(&name);
-    let found = upstream::ask(&gateway.sockets, resolvers, &name, kind, is_wanted).await;
+    let found = upstream::ask(&gateway.sockets, resolvers, &name, kind, is_wanted);
+    let is_left_to_proxy = rules.policy.leaves_to_proxy(&name);
+    let found = if is_left_to_proxy {
+        let found = timeout(upstream::BEHIND_PROXY, found).await.ok().flatten();
+        found.or(Some((RCODE::NameError, Vec::new())))
+    } else {
+        found.await
+    };
     if !is_wanted() {
         return denied("the new policy does not allow it");
     }
-    let Some((code, mut answers)) = found else {
+    let Some((mut code, mut answers)) = found else {
         return empty(RCODE::ServerFailure);
     };
 
     let policy = &gateway.rules().policy;
     let had_addresses = answers.iter().any(|record| address_in(record).is_some());
-    answers.retain(|record| address_in(record).is_none_or(|it| policy.may_answer_with(it)));
-    let addresses: Vec<_> = answers.iter().filter_map(address_in).collect();
+    answers.retain(|record| address_in(record).is_none_or(|it| policy.may_answer_with(&name, it)));
+    let mut addresses: Vec<_> = answers.iter().filter_map(address_in).collect();
     if had_addresses && addresses.is_empty() {
         // The name exists, and may have an address of the other family.
         let decision = Decision::Denied("it leads to a private address that no range lists");
         return (decision, RCODE::NoError, Vec::new());
+    }
+    if is_left_to_proxy && addresses.is_empty() {
+        code = RCODE::NoError;
+        if kind == TYPE::A {
+            let (owner, address) = (question.qname.clone().into_owned(), stand_in(&name));
+            answers = vec![ResourceRecord::new(
+                owner,
+                CLASS::IN,
+                60,
+                RData::A(address.into()),
+            )];
+            addresses.push(address.into());
+        }
     }
     match gateway.known.borrow_mut().learn(&name, &addresses, policy) {
         Ok(()) => (Decision::Allowed, code, answers),
@@ -157,7 +180,7 @@ async fn decide(gateway: &Gateway, question: &Question<'_>, client: SocketAddr) 
     }
 }
 
-fn address_in(record: &ResourceRecord<'_>) -> Option<IpAddr> {
+pub fn address_in(record: &ResourceRecord<'_>) -> Option<IpAddr> {
     match &record.rdata {
         RData::A(it) => Some(Ipv4Addr::from(it.address).into()),
         RData::AAAA(it) => Some(Ipv6Addr::from(it.address).into()),

@@ -15,6 +15,9 @@ use crate::{Rules, random};
 /// For each round through the resolvers.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 
+/// For a name that the proxy can look up. Resolvers behind one may never answer for the outside.
+pub const BEHIND_PROXY: Duration = Duration::from_millis(1500);
+
 type Answers = (RCODE, Vec<ResourceRecord<'static>>);
 
 /// Docker's resolver asks others from inside the namespace, and those queries come back here. So a

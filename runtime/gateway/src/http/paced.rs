@@ -8,16 +8,17 @@ use tokio::sync::oneshot;
 
 use crate::stream::Stream;
 
-/// Without it, hyper would fill its buffers for a peer that has stalled.
+/// Without it, hyper would fill its buffers for an HTTP/1 peer that has stalled.
 pub struct Paced<B> {
     body: B,
-    sink: Stream,
+    /// Not for HTTP/2, which has flow control. Its streams would also take each other's wake-ups.
+    sink: Option<Stream>,
     _alive: oneshot::Sender<()>,
 }
 
 impl<B> Paced<B> {
     /// The receiver wakes when hyper has done with the body.
-    pub fn new(body: B, sink: Stream) -> (Self, oneshot::Receiver<()>) {
+    pub fn new(body: B, sink: Option<Stream>) -> (Self, oneshot::Receiver<()>) {
         let (alive, done) = oneshot::channel();
         let paced = Self {
             body,
@@ -36,8 +37,10 @@ impl<B: Body + Unpin> Body for Paced<B> {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        // A failure shows in the next write.
-        let _ = ready!(self.sink.tcp().poll_write_ready(context));
+        if let Some(sink) = &self.sink {
+            // A failure shows in the next write.
+            let _ = ready!(sink.tcp().poll_write_ready(context));
+        }
         Pin::new(&mut self.body).poll_frame(context)
     }
 

@@ -2,7 +2,7 @@
 
 use hyper::header::{HOST, UPGRADE};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request};
+use hyper::{Method, Request, Version};
 use runtier_policy::Name;
 
 /// The name in the `Host` headers, if there is exactly one.
@@ -20,16 +20,18 @@ pub fn admit<B>(
     host: &Name,
     has_secrets: bool,
 ) -> Result<(), &'static str> {
-    let named = host_in(
-        request
-            .headers()
-            .get_all(HOST)
-            .iter()
-            .map(|it| it.as_bytes()),
-    );
+    let headers = request.headers().get_all(HOST);
+    let in_headers =
+        (headers.iter().next()).map(|_| host_in(headers.iter().map(|it| it.as_bytes())));
     let in_target = (request.uri().authority())
         .map(|authority| host_in([authority.as_str().as_bytes()].into_iter()));
-    if named.as_ref() != Some(host) || in_target.is_some_and(|name| name != named) {
+    let required = if request.version() == Version::HTTP_2 {
+        &in_target
+    } else {
+        &in_headers
+    };
+    let is_other = |name: &Option<Name>| name.as_ref() != Some(host);
+    if required.is_none() || in_headers.iter().chain(&in_target).any(is_other) {
         return Err("a request names another host than its connection");
     }
     if request.method() == Method::CONNECT {

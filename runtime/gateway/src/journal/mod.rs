@@ -23,6 +23,7 @@ use quota::{Kind, Quota, Verdict};
 use writer::Writer;
 
 pub const NO_RULE: &str = "no rule allows it";
+pub const DENIED: &str = "egress.deny forbids it";
 const TOO_MANY: &str = "too many different ones were used today";
 /// How often a flood is counted: the pause doubles from the first to the second.
 const COUNTING: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
@@ -58,7 +59,9 @@ impl Journal {
         }
         let mut refusal = event.clone();
         match &mut refusal {
-            Event::Dns { decision, .. } | Event::Connection { decision, .. } => {
+            Event::Dns { decision, .. }
+            | Event::Connection { decision, .. }
+            | Event::Request { decision, .. } => {
                 *decision = Decision::Denied(TOO_MANY);
                 let _ = self.record(&refusal);
             }

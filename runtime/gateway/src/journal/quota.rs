@@ -29,8 +29,8 @@ pub struct Quota {
     hasher: RandomState,
     seen: HashSet<u64>,
     day: Instant,
-    /// Of names, destinations and secrets.
-    firsts: [u32; 3],
+    /// Of names, destinations, secrets, requests, and requests whatever their path.
+    firsts: [u32; 5],
     first_denials: Allowance,
     repeats: [Allowance; 3],
 }
@@ -41,7 +41,7 @@ impl Quota {
             hasher: RandomState::new(),
             seen: HashSet::new(),
             day: now,
-            firsts: [0; 3],
+            firsts: [0; 5],
             first_denials: Allowance::new(now),
             repeats: [Allowance::new(now); 3],
         }
@@ -54,7 +54,7 @@ impl Quota {
 
     pub fn refuses(&mut self, event: &Event, now: Instant) -> bool {
         if now >= self.day + DAY {
-            (self.day, self.firsts) = (now, [0; 3]);
+            (self.day, self.firsts) = (now, [0; 5]);
             self.forget();
         }
         let (kind, family, subject) = self.describe(event);
@@ -100,6 +100,24 @@ impl Quota {
                 (kind_of(decision), 1, hasher.hash_one(subject))
             }
             Event::Secret { env, host, .. } => (Kind::Secret, 2, hasher.hash_one((2, env, host))),
+            Event::Request {
+                decision,
+                host,
+                port,
+                method,
+                path,
+                tool,
+                ..
+            } => {
+                // A crawler has no end of paths, and is not to be stopped for that.
+                let path = (self.firsts[3] < IN_A_DAY).then_some(path);
+                let subject = (3, decision, host, port, method, path, tool);
+                (
+                    kind_of(decision),
+                    if path.is_some() { 3 } else { 4 },
+                    hasher.hash_one(subject),
+                )
+            }
             _ => unreachable!("a workload causes no other"),
         }
     }
@@ -116,6 +134,27 @@ mod tests {
             kind: "A".into(),
             addresses: Vec::new(),
         }
+    }
+
+    #[test]
+    fn a_flood_of_paths_stops_no_request_and_hides_no_new_method() {
+        let request = |method: &str, path: u32| Event::Request {
+            decision: Decision::Allowed,
+            host: "api.test".into(),
+            port: 443,
+            method: method.into(),
+            path: format!("/{path}"),
+            tool: None,
+            status: None,
+            sent: 0,
+            received: 0,
+        };
+        let now = Instant::now();
+        let mut quota = Quota::new(now);
+        assert!((0..IN_A_DAY).all(|it| quota.judge(&request("GET", it), now) == Verdict::Write));
+        let more = (0..5000).map(|it| quota.judge(&request("GET", IN_A_DAY + it), now));
+        assert_eq!(more.last(), Some(Verdict::Count(Kind::Allowed)));
+        assert_eq!(quota.judge(&request("DELETE", 0), now), Verdict::Write);
     }
 
     #[test]

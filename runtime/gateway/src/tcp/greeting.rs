@@ -30,6 +30,16 @@ pub enum Greeting {
     Other,
 }
 
+impl Greeting {
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Tls(name) | Self::Http(name) => name.as_ref(),
+            Self::EncryptedHello(name) => Some(name),
+            Self::Oversized | Self::Other => None,
+        }
+    }
+}
+
 pub enum Progress {
     Known(Greeting),
     /// It is TLS or HTTP, and its name is still to come.

@@ -55,7 +55,7 @@ async fn attend(gateway: Rc<Gateway>, client: TcpStream, slot: Option<Slot>) -> 
         SocketAddr::V6(_) => sockopt::ipv6_original_dst(&client)?.into(),
     };
     let destination = SocketAddr::new(destination.ip(), destination.port());
-    let route = Route::new(gateway.clone(), destination);
+    let route = Rc::new(Route::new(gateway.clone(), destination));
     let Some(slot) = &slot else {
         return route.deny("too many connections are open", None);
     };
@@ -78,7 +78,7 @@ async fn attend(gateway: Rc<Gateway>, client: TcpStream, slot: Option<Slot>) -> 
     }
 }
 
-async fn serve(route: &Route, client: &Stream) -> io::Result<()> {
+async fn serve(route: &Rc<Route>, client: &Stream) -> io::Result<()> {
     if is_for_resolver(route.destination) {
         dns::serve_stream(&route.gateway, client.clone()).await?;
     } else {

@@ -33,7 +33,7 @@ use image::Image;
 /// Engines mount a tmpfs at /dev, so the image gains no mount point.
 const INSIDE: &str = "/dev/runtier-ca.pem";
 const FILE: &str = "ca.pem";
-const VARIABLES: [&str; 7] = [
+const VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -41,24 +41,26 @@ const VARIABLES: [&str; 7] = [
     "PIP_CERT",
     "AWS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
 /// What the policy in force asks a sandbox to trust.
 pub struct Trust<'a> {
-    /// The gateway's, from its answer to the first policy with a secret.
+    /// The gateway's, from its answer to the first policy with a secret or request rules.
     pub authority: Option<&'a Authority>,
     /// The files in `tls.roots`.
     pub roots: &'a [PathBuf],
-    pub has_secrets: bool,
+    /// Whether the gateway terminates TLS to some host.
+    pub inspects: bool,
 }
 
 impl Trust<'_> {
     pub fn awaits_authority(&self) -> bool {
-        self.has_secrets && self.authority.is_none()
+        self.inspects && self.authority.is_none()
     }
 
     fn is_empty(&self) -> bool {
-        !self.has_secrets && self.roots.is_empty()
+        !self.inspects && self.roots.is_empty()
     }
 
     fn certificates(&self) -> Result<Vec<Certificate>> {

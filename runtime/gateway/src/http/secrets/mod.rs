@@ -1,5 +1,6 @@
 //! Putting secrets into requests, and keeping them out of replies.
 
+mod grpc;
 mod mask;
 mod reply;
 pub mod websocket;

@@ -12,7 +12,9 @@ use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Response};
 use tokio::time::{Sleep, sleep};
 
+use super::grpc::Messages;
 use super::{Mask, Masker};
+use crate::http::refusal::is_grpc;
 
 /// How long an unfinished word waits for the server. It is longer than a round trip, which a
 /// workload could otherwise pass off as a pause.
@@ -26,7 +28,17 @@ pub fn prepare_request(headers: &mut HeaderMap) {
         let identity = HeaderValue::from_static("identity");
         headers.insert(header::ACCEPT_ENCODING, identity);
     }
-    headers.remove(header::TE);
+    if is_grpc(headers) {
+        headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
+    }
+    // gRPC needs this one, which asks for no coding.
+    if headers
+        .get_all(header::TE)
+        .iter()
+        .any(|it| it != "trailers")
+    {
+        headers.remove(header::TE);
+    }
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
 }
 
@@ -57,9 +69,11 @@ pub fn mask_reply(
         headers.remove(header::CONTENT_LENGTH);
     }
     mask_headers(headers, mask);
+    let messages = is_grpc(headers).then(Messages::default);
     Ok(reply.map(|source| Masked {
         source,
         decoder,
+        messages,
         compressed: Bytes::new(),
         masker: Masker::new(mask.clone()),
         mask: mask.clone(),
@@ -90,6 +104,7 @@ fn mask_headers(headers: &mut HeaderMap, mask: &Mask) {
 pub struct Masked {
     source: Incoming,
     decoder: Option<Decoder>,
+    messages: Option<Messages>,
     /// What the decoder has yet to take.
     compressed: Bytes,
     masker: Masker,
@@ -122,6 +137,10 @@ impl Masked {
             return Poll::Ready(Ok(self.masker.hurry()));
         };
         let frame = frame.transpose().map_err(io::Error::other)?;
+        let ends_message = match (&mut self.messages, frame.as_ref().and_then(Frame::data_ref)) {
+            (Some(messages), Some(data)) => messages.end_with(data)?,
+            _ => false,
+        };
         Poll::Ready(Ok(match frame.map(Frame::into_data) {
             Some(Ok(data)) if self.decoder.is_some() => {
                 self.compressed = data;
@@ -130,6 +149,10 @@ impl Masked {
             Some(Ok(data)) if self.source.is_end_stream() => {
                 self.has_ended = true;
                 [self.push(&data), self.masker.finish()].concat()
+            }
+            Some(Ok(data)) if ends_message => {
+                self.patience = None;
+                [self.masker.push(&data), self.masker.finish()].concat()
             }
             Some(Ok(data)) => self.push(&data),
             last => {

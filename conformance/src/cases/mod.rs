@@ -75,9 +75,9 @@ use hardened::{
 };
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
-    policy_audit, policy_choice, policy_egress, policy_escapes, policy_gateway, policy_operator,
-    policy_replies, policy_secrets, policy_switches, policy_trust, slow_policy_floods,
-    slow_policy_trust,
+    policy_audit, policy_choice, policy_clients, policy_egress, policy_escapes, policy_gateway,
+    policy_operator, policy_replies, policy_requests, policy_secrets, policy_switches,
+    policy_trust, slow_policy_floods, slow_policy_trust,
 };
 
 use snapshots::{
@@ -140,6 +140,8 @@ pub fn all() -> Vec<Definition> {
         policy_egress,
         policy_secrets,
         policy_replies,
+        policy_requests,
+        policy_clients,
         policy_trust,
         policy_gateway,
         policy_switches,

@@ -1,12 +1,15 @@
 //! Egress policies, secrets and the audit log, against the servers of [`Internet`].
 
+mod peers;
 pub mod policy_audit;
 pub mod policy_choice;
+pub mod policy_clients;
 pub mod policy_egress;
 pub mod policy_escapes;
 pub mod policy_gateway;
 pub mod policy_operator;
 pub mod policy_replies;
+pub mod policy_requests;
 pub mod policy_secrets;
 pub mod policy_switches;
 pub mod policy_trust;

@@ -40,8 +40,7 @@ struct Header {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
-    #[serde(rename = "version")]
-    _version: i64,
+    version: i64,
     #[serde(default, rename = "include")]
     _include: Vec<Text>,
     tenants: Option<Vec<Text>>,
@@ -167,7 +166,12 @@ fn begin(bytes: &[u8]) -> Result<(&str, Header), Flaw> {
 }
 
 fn read(bytes: &[u8], mut policy: Policy) -> Result<Policy, Flaw> {
-    let document: Document = toml::from_str(begin(bytes)?.0).map_err(flaw)?;
+    // The header is parsed by itself only to explain a failure, since this is on the way to a start.
+    let text = (str::from_utf8(bytes).ok()).filter(|_| bytes.len() <= MAX_BYTES);
+    let document = match text.map(toml::from_str::<Document>) {
+        Some(Ok(document)) if document.version == VERSION => document,
+        _ => toml::from_str(begin(bytes)?.0).map_err(flaw)?,
+    };
     let (egress, tls) = (&document.egress, &document.tls);
     let tenants = (document.tenants).map(|tenants| each(&tenants, MAX_RULES, tenant));
     policy.tenants = tenants.transpose()?;

@@ -83,8 +83,8 @@ impl PolicyFile {
 
     /// With the same includes, as they were read.
     pub(super) fn with_text(&self, text: Vec<u8>) -> Result<Self> {
-        let mut texts = self.included.iter().chain([&text]);
-        let rules = texts.try_fold(Policy::default(), |policy, text| policy.and(text));
+        let rules = (self.included.iter().chain([&text]))
+            .try_fold(Policy::default(), |policy, text| policy.and(text));
         Ok(Self {
             rules: rules.map_err(|mistake| Error::file(Path::new(&self.name), mistake))?,
             name: self.name.clone(),

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 use hyper::{Request, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use runtier_audit::{Decision, Event};
 use runtier_policy::Name;
 use tokio::sync::OwnedSemaphorePermit;
@@ -17,9 +18,12 @@ use super::tasks::Tasks;
 use crate::route::Route;
 use crate::shared::Gateway;
 
+/// With these, a record fits in the room that the log sets aside for one.
 const MAX_METHOD: usize = 16;
-const MAX_PATH: usize = 1024;
-const MAX_TOOLS: usize = 512;
+const MAX_PATH: usize = 512;
+const MAX_TOOLS: usize = 256;
+/// JSON would make these longer.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
 
 /// It is written when the last of the request and its reply lets go of it.
 pub struct Record {
@@ -112,9 +116,11 @@ impl Drop for Record {
 }
 
 fn excerpt(text: &str, most: usize, mask: &Mask) -> String {
-    let mut bytes = mask.apply(text.as_bytes());
-    bytes.truncate(most);
-    String::from_utf8_lossy(&bytes).into()
+    let masked = mask.apply(text.as_bytes());
+    percent_encode(&masked, ESCAPED)
+        .flat_map(str::chars)
+        .take(most)
+        .collect()
 }
 
 /// The body of a reply, which adds to `received`.

@@ -1,6 +1,6 @@
 //! Getting a session its connection to the server, and another when that one has closed.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use runtier_policy::Name;
@@ -22,7 +22,7 @@ pub struct Servers {
     failure: RefCell<Option<Failure>>,
     http1: RefCell<Option<Upstream>>,
     http2: Mutex<Option<Multiplexed>>,
-    wide: OnceCell<Option<OwnedSemaphorePermit>>,
+    wide: RefCell<Option<OwnedSemaphorePermit>>,
 }
 
 impl Servers {
@@ -32,7 +32,7 @@ impl Servers {
             failure: RefCell::default(),
             http1: RefCell::default(),
             http2: Mutex::default(),
-            wide: OnceCell::new(),
+            wide: RefCell::default(),
             route,
             host,
             is_tls,
@@ -40,23 +40,25 @@ impl Servers {
     }
 
     pub fn windows(&self) -> Windows {
-        let take = || {
-            self.route
-                .gateway
-                .wide_windows
-                .clone()
-                .try_acquire_owned()
-                .ok()
-        };
-        match self.wide.get_or_init(take) {
-            Some(_) => Windows::WIDE,
-            None => Windows::NARROW,
+        if self.widen() {
+            Windows::WIDE
+        } else {
+            Windows::NARROW
         }
+    }
+
+    /// Whether it has one of the places for wide windows, or can take one now.
+    fn widen(&self) -> bool {
+        let (mut wide, places) = (self.wide.borrow_mut(), &self.route.gateway.wide_windows);
+        *wide = wide
+            .take()
+            .or_else(|| places.clone().try_acquire_owned().ok());
+        wide.is_some()
     }
 
     /// Asks the server, for a client that can speak either version. With narrow windows, HTTP/1 is faster.
     pub async fn prefers_http2(&self) -> bool {
-        if self.route.gateway.wide_windows.available_permits() == 0 {
+        if !self.widen() {
             return false;
         }
         let chosen = async {
@@ -70,10 +72,14 @@ impl Servers {
             }
             Ok(is_http2)
         };
-        chosen.await.unwrap_or_else(|failure| {
+        let is_http2 = chosen.await.unwrap_or_else(|failure| {
             self.failure.replace(Some(failure));
             false
-        })
+        });
+        if !is_http2 {
+            self.wide.take();
+        }
+        is_http2
     }
 
     /// It is the caller's alone until [`Self::keep`].

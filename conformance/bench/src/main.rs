@@ -1,5 +1,6 @@
 //! The driver of conformance/bench/run. It measures in the folder that `lab` has laid out.
 
+mod api;
 mod figure;
 mod host;
 mod memory;

@@ -15,7 +15,7 @@ use crate::host::{is_emulated, repeat, setting, sh};
 use crate::oci::Runtime;
 use crate::race::Race;
 use crate::shell::{Process, Shell};
-use crate::stream;
+use crate::{api, stream};
 
 const SERVER: &str = "198.51.100.1";
 const RULES: &str = "version = 1\n[egress]\nresolvers = ['198.51.100.1']
@@ -27,16 +27,22 @@ pub fn hardened() -> Result<Vec<Figure>> {
         "runtier hardened",
         "runtier hardened, policy",
         "runtier hardened, secret",
+        "runtier hardened, request rules",
     ];
     measure(names.map(tier), repeat(200, 10))
 }
 
 pub fn vm() -> Result<Vec<Figure>> {
-    let names = ["runtier vm", "runtier vm, policy", "runtier vm, secret"];
+    let names = [
+        "runtier vm",
+        "runtier vm, policy",
+        "runtier vm, secret",
+        "runtier vm, request rules",
+    ];
     measure(names.map(Runtime::vm), repeat(100, 10))
 }
 
-fn measure([open, policed, trusted]: [Runtime; 3], rounds: usize) -> Result<Vec<Figure>> {
+fn measure([open, policed, trusted, ruled]: [Runtime; 4], rounds: usize) -> Result<Vec<Figure>> {
     fs::create_dir_all("policies")?;
     fs::write("policies/bench.toml", RULES)?;
     sh("echo token >token; chmod 600 token")?;
@@ -73,12 +79,33 @@ fn measure([open, policed, trusted]: [Runtime; 3], rounds: usize) -> Result<Vec<
         });
     }
     let [tls, bare] = race.run(1, repeat(20, 5))?;
-    sh("for n in 0 1; do ip link delete policy$n; ip netns delete policy$n; done")?;
+
+    let count = if is_emulated() { 200 } else { 2000 };
+    let port = api::serve(SERVER, "site/server.pem", "site/key.pem")?.port();
+    let rules = format!(
+        "{}[tls]\nroots = [{:?}]\n[[request]]\nhosts = ['server.test']\nmethods = ['GET']\npaths = ['/v1/items/*']",
+        RULES.replace(":443", &format!(":{port}")),
+        fs::canonicalize("site/server.pem")?
+    );
+    fs::write("policies/ruled.toml", rules)?;
+    let requests = format!(
+        "[ $(curl -sS --cacert ${{CURL_CA_BUNDLE:-/lab/server.pem}} 'https://server.test:{port}/v1/items/[1-{count}]' \
+        | grep -cx ok) = {count} ]"
+    );
+    let (ruled, mut race) = (ruled.under("ruled"), Race::default());
+    for (number, runtime) in [(2, &open), (3, &ruled)] {
+        race.enter(runtime.name, shell(runtime, number), |shell| {
+            Ok([shell.time(&requests)?])
+        });
+    }
+    let [small] = race.run(1, repeat(20, 5))?;
+    sh("for n in 0 1 2 3; do ip link delete policy$n; ip netns delete policy$n; done")?;
     let figure = |work: &str, samples| Figure::new(work, Milliseconds, reference, samples);
     Ok(vec![
         figure("`run` under a policy", &start),
         figure(&format!("HTTPS passed through, {mib} MiB"), &tls),
         figure(&format!("Bare TCP passed through, {mib} MiB"), &bare),
+        figure(&format!("{count} small requests on one connection"), &small),
     ])
 }
 
@@ -87,7 +114,7 @@ fn serve(mib: usize) -> Result<[Process; 2]> {
         "ip link set lo up; ip address replace {SERVER}/32 dev lo
         mkdir -p site; cd site; truncate -s {mib}M large; cp ../driver .
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out server.pem \
-            -subj /CN=server.test -addext subjectAltName=DNS:server.test"
+            -subj /CN=server.test -addext subjectAltName=DNS:server.test -addext basicConstraints=CA:FALSE"
     ))?;
     let start = |line: String| {
         let mut command = Command::new("sh");

@@ -8,6 +8,7 @@ cases![
     real_clients_get_only_what_the_rules_list,
     real_clients_get_the_same_behind_a_proxy,
     proxy_keeps_names_exceptions_and_its_credentials,
+    http2_streams_are_each_judged_and_end_at_a_switch,
 ];
 
 const CLIENTS: &str = r#"cd /tmp; api=https://api.example.test:9443
@@ -116,8 +117,14 @@ fn run_clients(world: &World<'_>, peers: &Peers<'_>) {
             json!({"tool": "erase", "decision": "denied"}),
         ],
     );
-    let log = json!(records(case, &bundle.id)).to_string();
-    assert!(!log.contains(TOKEN) && !log.contains("key="), "{log}");
+    // The script itself, which `create` records, has the query too.
+    for record in records(case, &bundle.id) {
+        let (text, is_request) = (record.to_string(), record["event"] == "request");
+        assert!(
+            !(text.contains(TOKEN) || is_request && text.contains("key=")),
+            "{text}"
+        );
+    }
 }
 
 fn proxy_keeps_names_exceptions_and_its_credentials(case: &Case) {
@@ -169,6 +176,50 @@ fn proxy_keeps_names_exceptions_and_its_credentials(case: &Case) {
     );
     let exposing = world.shell("wide", "true").bind(&file, "/login", "ro");
     exposing.run().fails_naming(&["secret"]);
+}
+
+fn http2_streams_are_each_judged_and_end_at_a_switch(case: &Case) {
+    let world = World::new(case);
+    let peers = Peers::new(&world);
+    let web = peers.web();
+    let allow = format!(
+        "egress.allow = ['api.example.test:*']\ntls.roots = ['{}']",
+        peers.roots
+    );
+    policy(case, "ruled", &format!("{allow}\n{RULES}"));
+    policy(
+        case,
+        "fewer",
+        &format!("{allow}\n{}", RULES.replace("/v1/files/*", "/none")),
+    );
+    let script = r#"exec node -e "
+const session = require('http2').connect('https://api.example.test:9443').on('error', () => {});
+const ask = (headers, body) => new Promise((done) => session.request(headers, { endStream: false })
+    .on('response', (reply) => done(reply[':status'])).on('error', () => {}).resume().end(body));
+(async () => {
+    const put = (n) => ask({ ':method': n % 2 ? 'PUT' : 'DELETE', ':path': '/v1/files/' + n }, 'x'.repeat(20000));
+    const statuses = await Promise.all([...Array(120).keys()].map(put));
+    console.log(statuses.every((status, n) => status == (n % 2 ? 200 : 403)),
+        await ask({ ':method': 'PUT', ':path': '/v1/files/unseen', ':authority': 'other.example.test' }),
+        await ask({ ':method': 'PUT', ':path': '/v1/files/unseen', host: 'other.example.test', ':authority': 'api.example.test' }),
+        await ask({ ':method': 'PUT', ':path': '/v1/files/endless' }));
+    session.on('close', () => console.log('closed'));
+})()""#;
+    let bundle = peers.client("ruled", script);
+    let client = bundle.launch();
+    client.wait_for("\n");
+    apply(case, &bundle.id, "fewer").succeeds();
+    assert_eq!(client.finish().succeeds(), "true 403 403 200\nclosed\n");
+    let seen = web.output_up_to("endless");
+    assert!(
+        !seen.contains("DELETE") && !seen.contains("unseen"),
+        "{seen}"
+    );
+    assert_recorded(
+        case,
+        &bundle.id,
+        &[json!({"path": "/v1/files/endless", "status": 200})],
+    );
 }
 
 /// Returns the file with the credentials.

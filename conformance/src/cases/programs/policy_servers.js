@@ -24,6 +24,7 @@ function answer(request, reply, body) {
   if (request.url.startsWith("/git/")) return git(request, reply, body);
   if (request.url.endsWith(".whl")) return reply.end(fs.readFileSync("/srv/tiny.whl"));
   if (request.url == "/v1/files/large") return reply.end(Buffer.alloc(8 << 20, "a "));
+  if (request.url == "/v1/files/endless") return reply.write("begun\n");
   if (request.url == "/mcp") return reply.end(JSON.stringify({ jsonrpc: "2.0", id: 1, result: { content: [] } }));
   reply.setHeader("content-type", "text/html");
   if (request.url == "/simple/tiny/") return reply.end('<a href="/simple/tiny-1-py3-none-any.whl">tiny</a>');

@@ -184,7 +184,7 @@ fn with_version_3_the_sandboxs_delete_cleans_up_the_whole_pod() {
     assert_eq!(run_to_the_end(&shim, &finished), 4);
     assert!(member.is_mounted());
     let checkpoint = shim.try_call::<Empty>("Checkpoint", &about(&member));
-    assert_eq!(checkpoint.unwrap_err().0, Code::UNIMPLEMENTED);
+    assert!(checkpoint.unwrap_err().1.contains("names no folder"));
 
     let server = process(
         shim.call::<ConnectResponse>("Connect", &about(&sandbox))

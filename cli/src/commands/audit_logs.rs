@@ -23,6 +23,7 @@ pub struct Record {
     pub container: String,
     pub event: String,
     pub decision: Option<String>,
+    pub reason: String,
     pub tenant: Option<String>,
     pub policy: Option<String>,
     pub network: Option<String>,
@@ -32,6 +33,10 @@ pub struct Record {
     pub addresses: Vec<std::net::IpAddr>,
     pub env: String,
     pub host: String,
+    pub method: String,
+    pub path: String,
+    pub tool: Option<String>,
+    pub status: Option<u16>,
     pub allowed: u64,
     pub denied: u64,
 }

@@ -87,8 +87,8 @@ impl Drop for Lab {
 
 fn capture(tree: &Tree, created: SystemTime) -> (Index, File) {
     let (data, list) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-    let capture = Capture::begin(tree, Some(&data), created, 1 << 20).unwrap();
-    capture.finish(1 << 20).unwrap().0.write(&list).unwrap();
+    let capture = Capture::begin(tree, Some(&data), created, 8 << 20).unwrap();
+    capture.finish(8 << 20).unwrap().0.write(&list).unwrap();
     (Index::read(&list).unwrap(), data)
 }
 

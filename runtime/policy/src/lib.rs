@@ -20,7 +20,7 @@ pub use address::{is_public, stand_in};
 pub use file::{MAX_BYTES, Mistake, check_name};
 pub use name::{Name, Pattern};
 pub use proxy::{Proxy, ProxyHost};
-pub use request::{Head, MAX_MCP_BODY, Verdict, Watch};
+pub use request::{Head, MAX_MCP_BODY, Verdict, Watch, is_literal_path};
 pub use rule::Ports;
 pub use secret::{MAX_VALUE, Secret};
 
@@ -202,7 +202,11 @@ impl Policy {
 
     /// Whether `target` could be one more entry of `allow`.
     pub fn check_grant(&self, target: &str) -> Result<(), String> {
-        Rule::parse(target).map(drop)
+        let rule = Rule::parse(target)?;
+        if self.denials.iter().any(|it| it.covers(&rule)) {
+            return Err(format!("the policy's `deny` has {target}, and wins"));
+        }
+        Ok(())
     }
 
     /// Whether it plainly gives nothing that `other` does not.

@@ -39,7 +39,7 @@ const SHIPPED: &[(&str, &str)] = shipped![
 #[derive(Debug)]
 pub struct PolicyFile {
     pub(crate) name: String,
-    pub text: Vec<u8>,
+    pub(crate) text: Vec<u8>,
     /// The texts that it includes, each after those that it includes itself.
     pub(crate) included: Vec<Vec<u8>>,
     pub(crate) rules: Policy,
@@ -92,6 +92,11 @@ impl PolicyFile {
             included: self.included.clone(),
             proxy: self.proxy.clone(),
         })
+    }
+
+    /// Those that it includes, and then its own.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.included.iter().chain([&self.text]).map(Vec::as_slice)
     }
 
     /// The SHA-256 of what it includes and then of the file, as the audit log gives it.

@@ -15,6 +15,9 @@ use crate::helper::Job;
 
 impl Task {
     pub fn checkpoint(&self, request: CheckpointTaskRequest) -> Result<()> {
+        if request.path.is_empty() {
+            bail!("the request names no folder for the image");
+        }
         let options = CheckpointOptions::parse_from_bytes(&request.options.value)
             .context("read the checkpoint's options")?;
         let job = Job::Checkpoint(Box::new(runtier_runtime::CheckpointOptions {

@@ -117,6 +117,18 @@ fn run_clients(world: &World<'_>, peers: &Peers<'_>) {
             json!({"tool": "erase", "decision": "denied"}),
         ],
     );
+    let suggested = case.runtime(&["policy", "suggest", &bundle.id]).succeeds();
+    for rule in [
+        "git = \"push\"\npaths = [\"/git/scratch.git\"]",
+        "git = \"fetch\"\npaths = [\"/git/app.git\"]",
+        "mcp_tools = [\"erase\", \"search\"]\npaths = [\"/mcp\"]",
+        "methods = [\"PUT\"]\npaths = [\"/v1/files/copy\"]",
+        "query = ['key']",
+    ] {
+        assert!(suggested.contains(rule), "{suggested}");
+    }
+    let file = case.file("suggested.toml", &suggested);
+    case.runtime(&["policy", "check", &file]).succeeds();
     // The script itself, which `create` records, has the query too.
     for record in records(case, &bundle.id) {
         let (text, is_request) = (record.to_string(), record["event"] == "request");

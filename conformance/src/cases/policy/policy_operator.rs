@@ -170,7 +170,7 @@ fn denials_are_counted_listed_and_pruned(case: &Case) {
 fn grant_outlasts_a_reload_and_not_a_switch(case: &Case) {
     let world = World::new(case);
     let rules = |allow: &str| policy(case, "narrow", &world.with_secret(allow));
-    rules("['*.example.test:443']");
+    rules("['*.example.test:443']\ndeny = ['192.0.2.11:*']");
     let container = world.debian("narrow", IDLE).start();
     let allow = |target: &str| case.runtime(&["policy", "allow", &container.id, target]);
     let reload = |name: &[&str]| case.runtime(&[&["policy", "reload"], name].concat());
@@ -184,6 +184,7 @@ fn grant_outlasts_a_reload_and_not_a_switch(case: &Case) {
     for mistake in ["192.0.2.10", "https://example.test", "a:1\", \"*:*"] {
         allow(mistake).fails_naming(&["HOST:PORT", "IPv6"]);
     }
+    allow("192.0.2.11:22").fails_naming(&["deny"]);
     allow("192.0.2.10:5432").succeeds();
     assert!(reaches(5432) && !reaches(443));
     assert_eq!(

@@ -15,6 +15,7 @@ pub use head::Head;
 pub use mcp::MAX_MCP_BODY;
 pub(crate) use mcp::USUAL_PATHS;
 pub(crate) use path::PathPattern;
+pub use path::is_literal_path;
 pub use watch::Watch;
 
 use crate::name::{Name, Pattern};

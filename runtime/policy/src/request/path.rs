@@ -111,6 +111,11 @@ impl PathPattern {
     }
 }
 
+/// Whether, as a pattern, it is valid and has no wildcard.
+pub fn is_literal_path(text: &str) -> bool {
+    !text.contains('*') && PathPattern::parse(text).is_ok()
+}
+
 /// Only the latest `**` ever has to take more, which keeps the time quadratic.
 fn fits(pattern: &[String], segments: &[String]) -> bool {
     let (mut wanted, mut at, mut retry) = (0, 0, None);

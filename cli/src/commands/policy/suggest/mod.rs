@@ -1,16 +1,19 @@
 //! A policy from an audit log. The sandbox chose what is in that, so only valid names and addresses count.
 
+mod requests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use runtier_policy::Name;
+use runtier_policy::{Name, is_public, stand_in};
 use runtier_runtime::{PolicyFile, audit_log_of};
 use toml_edit::{Array, DocumentMut, Item, Table, Value, value};
 
 use crate::commands::audit_logs::{self, Record, each_record};
 use crate::globals::Globals;
 use crate::output::print;
+use requests::Requests;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Host {
@@ -29,6 +32,9 @@ struct Seen {
     lookups: BTreeMap<Name, bool>,
     /// The hosts that each variable's secret went to.
     secrets: BTreeMap<String, BTreeSet<Name>>,
+    /// The names that led to a private address.
+    private: BTreeSet<Name>,
+    requests: BTreeMap<Name, Requests>,
     has_other_protocols: bool,
 }
 
@@ -43,7 +49,10 @@ pub fn run(word: &str, globals: &Globals) -> Result<i32> {
         .as_ref()
         .context("the container has had no policy, so its traffic is not in its log")?;
     let earlier = PolicyFile::named(name, &config).context("read the policy that it had")?;
-    let earlier = String::from_utf8_lossy(&earlier.text).parse()?;
+    let earlier = earlier
+        .texts()
+        .map(|it| String::from_utf8_lossy(it).parse());
+    let earlier = earlier.collect::<Result<Vec<_>, _>>()?;
     if seen.has_other_protocols {
         log::warn!("it also tried other protocols than TCP, which no policy allows");
     }
@@ -52,13 +61,19 @@ pub fn run(word: &str, globals: &Globals) -> Result<i32> {
 
 impl Seen {
     fn add(&mut self, record: Record) {
-        let is_allowed = record.decision.is_some_and(|it| it == "allowed");
+        let is_allowed = record.decision.as_ref().is_some_and(|it| it == "allowed");
         let name = record.name.as_deref().and_then(Name::parse);
-        self.policy = record.policy.or(self.policy.take());
+        self.policy = record.policy.clone().or(self.policy.take());
         match record.event.as_str() {
             "create" => (self.tenant, self.network) = (record.tenant, record.network),
             // One with no address may be a name that does not exist.
             "dns" if !is_allowed || !record.addresses.is_empty() => {
+                let is_private = |name: &Name| {
+                    let mut addresses = record.addresses.iter();
+                    record.reason.contains("private address")
+                        || addresses.any(|it| !is_public(*it) && *it != stand_in(name))
+                };
+                self.private.extend(name.clone().filter(is_private));
                 name.into_iter()
                     .for_each(|it| *self.lookups.entry(it).or_default() |= is_allowed);
             }
@@ -69,6 +84,11 @@ impl Seen {
                 }
                 _ => self.has_other_protocols = true,
             },
+            "request" => {
+                if let Some(host) = Name::parse(&record.host) {
+                    self.requests.entry(host).or_default().add(record);
+                }
+            }
             "secret" => {
                 (self.secrets.entry(record.env).or_default()).extend(Name::parse(&record.host))
             }
@@ -76,8 +96,8 @@ impl Seen {
         }
     }
 
-    /// With the secrets that were used, and the terms for TLS and DNS, as `earlier` has them.
-    fn policy_like(&self, earlier: &DocumentMut) -> DocumentMut {
+    /// With the secrets that were used, and the terms for TLS and DNS, as the `earlier` files have them.
+    fn policy_like(&self, earlier: &[DocumentMut]) -> DocumentMut {
         let mut policy = DocumentMut::new();
         policy["version"] = value(1);
         if let Some(tenant) = &self.tenant {
@@ -85,30 +105,45 @@ impl Seen {
         }
         policy["egress"] = Table::new().into();
         policy["egress"]["allow"] = value(commented(self.rules()));
-        if let Some(resolvers) = earlier.get("egress").and_then(|it| it.get("resolvers")) {
-            policy["egress"]["resolvers"] = resolvers.clone();
+        if !self.private.is_empty() {
+            policy["egress"]["private"] =
+                value(Array::from_iter(self.private.iter().map(Name::as_str)));
         }
-        if let Some(tls) = earlier
-            .get("tls")
-            .cloned()
-            .and_then(|it| it.into_table().ok())
-        {
-            policy["tls"] = Table::from_iter(tls).into();
+        for (table, key) in [
+            ("egress", "resolvers"),
+            ("tls", "roots"),
+            ("tls", "allow_encrypted_hello"),
+        ] {
+            let found: Vec<_> = earlier
+                .iter()
+                .filter_map(|it| it.get(table)?.get(key))
+                .collect();
+            let entries = found
+                .iter()
+                .filter_map(|it| it.as_array())
+                .flatten()
+                .filter_map(Value::as_str);
+            let merged = match Array::from_iter(entries) {
+                _ if found.iter().any(|it| it.as_bool() == Some(true)) => value(true),
+                list if list.is_empty() => continue,
+                list => value(list),
+            };
+            policy.entry(table).or_insert(Table::new().into())[key] = merged;
         }
-        let secrets = earlier
-            .get("secret")
-            .cloned()
-            .and_then(|it| it.into_array_of_tables().ok());
+        let requests = self
+            .requests
+            .iter()
+            .flat_map(|(host, seen)| seen.rules(host));
+        policy["request"] = Item::ArrayOfTables(requests.collect());
+        let secrets =
+            (earlier.iter()).filter_map(|it| it.get("secret")?.clone().into_array_of_tables().ok());
         let narrowed = |secret: Table| {
-            let (hosts, mut secret) = (
-                self.secrets.get(secret["env"].as_str()?)?,
-                Table::from_iter(secret),
-            );
+            let hosts = self.secrets.get(secret["env"].as_str()?)?;
+            let mut secret = Table::from_iter(secret);
             secret["hosts"] = value(Array::from_iter(hosts.iter().map(Name::as_str)));
             Some(secret)
         };
-        policy["secret"] =
-            Item::ArrayOfTables(secrets.into_iter().flatten().filter_map(narrowed).collect());
+        policy["secret"] = Item::ArrayOfTables(secrets.flatten().filter_map(narrowed).collect());
         policy
     }
 

@@ -150,6 +150,8 @@ fn proxy_keeps_names_exceptions_and_its_credentials(case: &Case) {
         "wide",
         &format!("{text}\ntls.roots = ['{}']", peers.roots),
     );
+    let exposing = world.shell("wide", "true").bind(&file, "/login", "ro");
+    exposing.run().fails_naming(&["secret"]);
     let container = peers.client("wide", IDLE).start();
     let script = format!(
         "curl -sS https://dead.example.test:9443/a https://other.example.test:9443/b http://api.example.test:9080/c
@@ -186,8 +188,6 @@ fn proxy_keeps_names_exceptions_and_its_credentials(case: &Case) {
         &container.id,
         &reasons.map(|it| json!({"reason": it})),
     );
-    let exposing = world.shell("wide", "true").bind(&file, "/login", "ro");
-    exposing.run().fails_naming(&["secret"]);
 }
 
 fn http2_streams_are_each_judged_and_end_at_a_switch(case: &Case) {

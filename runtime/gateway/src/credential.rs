@@ -34,11 +34,18 @@ impl Credential {
         if placeholder.is_empty() {
             return Err("the secret has no placeholder".into());
         }
+        let mut forms = forms::of(value);
+        // A server may encode the URL that it got once more, as for a redirect.
+        if !secret.query.is_empty() {
+            forms.extend(forms::of(
+                &percent_encode(value.as_bytes(), IN_QUERY).to_string(),
+            ));
+        }
         Ok(Self {
             secret: secret.clone(),
             placeholders: vec![placeholder],
             value: value.into(),
-            forms: forms::of(value),
+            forms,
         })
     }
 
@@ -123,4 +130,24 @@ impl Swaps {
 fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
     let at = memmem::find(text, old)?;
     Some([&text[..at], new, &text[at + old.len()..]].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_in_a_query_is_known_in_an_encoded_url() {
+        let text = "version = 1\negress.allow = ['a.test:443']
+            [[secret]]\nenv = 'KEY'\nfile = '/key'\nhosts = ['a.test']\nquery = ['key']";
+        let policy = runtier_policy::Policy::parse(text.as_bytes()).unwrap();
+        let credential =
+            Credential::new(&policy.secrets[0], "placeholder".into(), b"abcdef+ghijkl=");
+        assert!(
+            credential
+                .unwrap()
+                .forms
+                .contains(&b"abcdef%252Bghijkl%253D"[..])
+        );
+    }
 }

@@ -13,6 +13,8 @@ use seccompiler::{
 const NOBODY: u32 = 65534;
 /// A connection takes two sockets and two pipes, and a lookup up to two sockets.
 const DESCRIPTORS: u64 = 10 << 10;
+/// HTTP/2's windows count only payload, and a sandbox can pad each frame to hold a buffer of its own.
+const MEMORY: u64 = 512 << 20;
 
 const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_accept4,
@@ -64,10 +66,12 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
 
 /// Binds the calling thread. It keeps `CAP_NET_ADMIN`, to mark its sockets and open destinations.
 pub fn confine() -> io::Result<()> {
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let limit = most.map(|most| most.min(DESCRIPTORS));
-    let (current, maximum) = (limit, limit);
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
+    for (resource, bound) in [(Resource::Nofile, DESCRIPTORS), (Resource::Data, MEMORY)] {
+        let most = rustix::process::getrlimit(resource).maximum;
+        let limit = Some(most.map_or(bound, |most| most.min(bound)));
+        let (current, maximum) = (limit, limit);
+        rustix::process::setrlimit(resource, Rlimit { current, maximum })?;
+    }
     confine_to(CapabilitySet::NET_ADMIN)
 }
 

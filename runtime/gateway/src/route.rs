@@ -36,6 +36,8 @@ pub struct Route {
     pub asked: RefCell<Option<Name>>,
     /// Whether the gateway reads each request.
     pub is_inspected: Cell<bool>,
+    /// Whether the greeting passed unread, since no name could have mattered then.
+    pub is_unread: Cell<bool>,
 }
 
 impl Route {
@@ -49,6 +51,7 @@ impl Route {
             server: RefCell::default(),
             asked: RefCell::default(),
             is_inspected: Cell::default(),
+            is_unread: Cell::default(),
         }
     }
 
@@ -170,6 +173,7 @@ impl Route {
         allows(name, self.destination)
             && (self.substitute.borrow().as_ref()).is_none_or(|(name, to)| allows(Some(name), *to))
             && !asked.iter().chain(name).any(is_restricted)
+            && !(self.is_unread.get() && policy.restricts_names())
     }
 
     /// For HTTP in the clear, which proxies want to read.
@@ -265,7 +269,7 @@ impl Route {
             .into_iter()
             .map(|address| SocketAddr::new(address, self.destination.port()))
             .filter(|to| *to != self.destination && policy.allows_by_name(name, *to))
-            .filter(|to| self.is_ruled() || !self.is_ruled_at(*to))
+            .filter(|to| self.is_inspected.get() || !self.is_ruled_at(*to))
             .partition(|to| to.is_ipv4() == self.destination.is_ipv4());
         let same = same.iter().filter(|_| asked.is_some());
         let chosen = (other.iter().take(MAX_SUBSTITUTES)).chain(same.take(MAX_SUBSTITUTES));

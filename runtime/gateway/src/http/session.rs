@@ -247,7 +247,15 @@ impl Session {
         if request.version() == Version::HTTP_2 {
             let mut server = self.servers.http2().await?;
             let swaps = self.put_secrets_into(&mut request)?;
-            let reply = server.sender.send_request(request).await?;
+            let reply = match server.sender.try_send_request(request).await {
+                Ok(reply) => reply,
+                // Only a request finds out that the server has sent GOAWAY. That one has not been sent.
+                Err(mut failed) => {
+                    let request = failed.take_message().ok_or_else(|| failed.into_error())?;
+                    server = self.servers.http2().await?;
+                    server.sender.send_request(request).await?
+                }
+            };
             return Ok((self.masked(reply, &swaps)?, Some(server.tasks)));
         }
         let upgrades = request.headers().contains_key(UPGRADE);

@@ -161,7 +161,15 @@ impl Body for Upload {
             return Poll::Ready(Some(Err(io::Error::other(reason).into())));
         }
         self.record.sent.update(|sum| sum + data.len() as u64);
-        Poll::Ready(Some(Ok(frame)))
+        // A short piece would keep the whole buffer that it was read into.
+        let detach = |it: Bytes| {
+            if it.len() < 4096 {
+                Bytes::copy_from_slice(&it)
+            } else {
+                it
+            }
+        };
+        Poll::Ready(Some(Ok(frame.map_data(detach))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -54,6 +54,7 @@ pub async fn serve(route: &Rc<Route>, client: &Stream) -> io::Result<()> {
     let may_be_proxied =
         route.is_proxied(None) || names.iter().any(|it| route.is_proxied(Some(it)));
     drop(rules);
+    route.is_unread.set(is_free);
     let mut said = Vec::new();
     let greeting = if is_free {
         Greeting::Other

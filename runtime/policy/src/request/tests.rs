@@ -125,6 +125,16 @@ fn no_header_or_body_makes_it_another_request() {
             "",
         ),
         (JSON, r#"{"a":"\\","\u005fmethod" :"DELETE"}"#, "overrides"),
+        (
+            "content-type: multipart/form-data; boundary=x-www-form-urlencoded",
+            "",
+            "disagree",
+        ),
+        (
+            "content-type: application/json; x=multipart/",
+            "{}",
+            "disagree",
+        ),
         (PARTS, "--x\r\n\r\n<input name=\"_method\">", ""),
         (
             PARTS,

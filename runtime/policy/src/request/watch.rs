@@ -10,6 +10,17 @@ const VERSION: &[u8] = b"HTTP/";
 /// `"_method"`, with every letter escaped.
 const LONGEST_KEY: usize = 44;
 
+/// Some servers look for these anywhere in the header, its parameters included.
+fn names_several_kinds(content_type: &str) -> bool {
+    let has = |text| content_type.contains(text);
+    let kinds = [
+        has("x-www-form-urlencoded"),
+        has("multipart/"),
+        has("/json") || has("+json"),
+    ];
+    kinds.into_iter().filter(|it| *it).count() > 1
+}
+
 #[derive(Debug)]
 pub struct Watch {
     line: Option<Line>,
@@ -22,6 +33,8 @@ impl Watch {
         let kind = head.content_type();
         let fields = if !limits_methods || head.method != "POST" {
             None
+        } else if names_several_kinds(&kind) {
+            return Err("servers could disagree about the type of its body");
         } else if kind.is_empty() || kind.contains("x-www-form-urlencoded") {
             Some(Fields::Form(Form::default()))
         } else if kind.contains("multipart/") {

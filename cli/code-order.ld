@@ -16,6 +16,8 @@ SECTIONS {
     }
     .text.rare : {
         *(.text.*regex* .text.*aho_corasick* .text.*zvariant* .text.*runtier_container*cgroup*systemd*)
+        *(.text.*runtier_container*criu* .text.*protobuf* .text.*runtier_changes* .text.*3tar[0-9]* .text.*tar..*)
+        *(.text.*runtier_runtime*state*snapshots* .text.*runtier_runtime*backend*vm*snapshot*)
         *(.text.*fmt..Debug* .text.*gimli* .text.*addr2line* .text.*miniz_oxide* .text.*rustc_demangle*)
         *(.text.unlikely.*)
     }

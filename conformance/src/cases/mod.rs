@@ -77,7 +77,7 @@ use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
     policy_audit, policy_choice, policy_clients, policy_egress, policy_escapes, policy_gateway,
     policy_operator, policy_replies, policy_requests, policy_secrets, policy_switches,
-    policy_trust, slow_policy_floods, slow_policy_trust,
+    policy_trust, slow_policy_clients, slow_policy_floods, slow_policy_trust,
 };
 
 use snapshots::{
@@ -125,6 +125,7 @@ pub fn all() -> Vec<Definition> {
         guest_hostile,
         slow_hostile_guest,
         slow_floods,
+        slow_policy_clients,
         slow_policy_floods,
         slow_policy_trust,
         guest_files,

@@ -316,6 +316,16 @@ pub const DIFFERENCES: &[Difference] = &[
         reason: "a policy raises the tier to hardened",
     },
     Difference {
+        cases: "policy_clients::real_clients",
+        not_for: &[Vm],
+        reason: "they take minutes under emulation, so `slow_policy_clients` has them",
+    },
+    Difference {
+        cases: "slow_policy_clients::",
+        not_for: &[Hardened, Gvisor],
+        reason: "`policy_clients` has them",
+    },
+    Difference {
         cases: "policy_choice::",
         not_for: &[Gvisor, Vm],
         reason: "the choice is made before there is a guest",

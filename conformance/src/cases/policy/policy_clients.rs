@@ -42,12 +42,12 @@ const RULES: &str = "
 [[request]]\nhosts = ['api.example.test']\nmcp_tools = ['search']
 [[request]]\nhosts = ['api.example.test']\npaths = ['/test.Store/Get', '/test.Store/Chat']";
 
-fn real_clients_get_only_what_the_rules_list(case: &Case) {
+pub(super) fn real_clients_get_only_what_the_rules_list(case: &Case) {
     let world = World::new(case);
     run_clients(&world, &Peers::new(&world));
 }
 
-fn real_clients_get_the_same_behind_a_proxy(case: &Case) {
+pub(super) fn real_clients_get_the_same_behind_a_proxy(case: &Case) {
     let world = World::new(case);
     let peers = Peers::new(&world);
     let proxy = peers.proxy();

@@ -88,9 +88,10 @@ fn run_clients(world: &World<'_>, peers: &Peers<'_>) {
         ),
         &format!("{stars}\n{erase}\n{erase}\n"),
     ];
-    let outcome = bundle.run();
-    eprintln!("{}", outcome.stderr);
-    assert_eq!(outcome.succeeds(), expected.join("\n"));
+    // One wait for each client: together they take minutes in an emulated host.
+    let clients = bundle.launch();
+    (expected.iter().flat_map(|it| it.lines())).for_each(|line| clients.wait_for(line));
+    assert_eq!(clients.finish().succeeds(), expected.join("\n"));
 
     let seen = web.output_up_to("search") + &grpc.output_up_to(&format!("get {TOKEN}"));
     assert!(

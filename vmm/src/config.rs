@@ -62,6 +62,8 @@ pub struct Resources {
     pub tap: OwnedFd,
     /// A regular file open for reading and writing, for virtio-blk. Its length is the disk's size.
     pub disk: Option<OwnedFd>,
+    /// A pipe that does not block, for a page about each program that the guest executes.
+    pub executions: Option<OwnedFd>,
     /// The VMM's half of [`Controller::pair`](crate::Controller::pair).
     pub control: OwnedFd,
     /// `/proc/self/pagemap`, opened by this very process.

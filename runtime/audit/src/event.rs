@@ -1,6 +1,7 @@
 //! What a record can say.
 
 use std::net::IpAddr;
+use std::num::NonZeroU64;
 
 use serde::Serialize;
 
@@ -28,6 +29,14 @@ pub enum Event {
     Exec {
         args: Vec<String>,
         uid: u32,
+    },
+    /// A program that the sandbox has executed, as the kernel that it runs on reports it.
+    Process {
+        path: String,
+        args: Vec<String>,
+        uid: u32,
+        pid: u32,
+        parent: u32,
     },
     Kill {
         signal: i32,
@@ -106,6 +115,8 @@ pub enum Event {
         allowed: u64,
         denied: u64,
         secret: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        process: Option<NonZeroU64>,
     },
 }
 

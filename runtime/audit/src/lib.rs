@@ -2,6 +2,7 @@
 
 mod chain;
 mod event;
+pub mod execution;
 mod log;
 #[cfg(test)]
 mod tests;

@@ -12,7 +12,7 @@ use crate::{Chain, Event};
 
 /// More than any record: their writers cut what they quote.
 const MAX_RECORD: u64 = 256 << 10;
-/// More than any of the gateway's records.
+/// More than any record of traffic.
 const ROOM: u64 = 2 << 10;
 
 /// Makes the file and its folder if need be.

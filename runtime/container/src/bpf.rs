@@ -1,6 +1,7 @@
 //! Assembling and loading eBPF programs. The few that runtier needs are short, and depend on
 //! values known only at run time, so there is no compiler behind them.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -20,8 +21,10 @@ pub enum Width {
 #[derive(Clone, Copy)]
 pub enum Operation {
     Add = 0x00,
+    Subtract = 0x10,
     And = 0x50,
     ShiftLeft = 0x60,
+    ShiftRight = 0x70,
     Set = 0xb0,
 }
 
@@ -30,6 +33,8 @@ pub enum Test {
     Equal = 0x10,
     AnyBitOf = 0x40,
     Unequal = 0x50,
+    /// Without a sign.
+    AtMost = 0xb0,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +100,15 @@ impl Program {
     }
 
     pub fn store(&mut self, width: Width, stack_offset: i16, source: Register) {
-        self.emit(0x63 | width as u8, FRAME, source, stack_offset, 0);
+        self.store_at(width, FRAME, stack_offset, source);
+    }
+
+    pub fn store_at(&mut self, width: Width, base: Register, offset: i16, source: Register) {
+        self.emit(0x63 | width as u8, base, source, offset, 0);
+    }
+
+    pub fn add_atomically(&mut self, address: Register, source: Register) {
+        self.emit(0xc3 | Width::Double as u8, address, source, 0, 0);
     }
 
     pub fn call(&mut self, helper: i32) {
@@ -148,14 +161,20 @@ impl Program {
 pub enum Kind {
     TrafficClassifier = 3,
     DeviceFilter = 15,
+    RawTracepoint = 17,
 }
 
 pub fn load(kind: Kind, instructions: &[u64]) -> io::Result<OwnedFd> {
     const PROG_LOAD: i32 = 5;
+    let licence = match kind {
+        Kind::TrafficClassifier | Kind::DeviceFilter => c"Apache-2.0",
+        // The kernel lets no other read its memory. That program's source is under both.
+        Kind::RawTracepoint => c"GPL v2",
+    };
     let attributes = [
         kind as u64 | (instructions.len() as u64) << 32,
         instructions.as_ptr() as u64,
-        c"Apache-2.0".as_ptr() as u64,
+        licence.as_ptr() as u64,
     ];
     // SAFETY: the pointers are to that many instructions and to a C string, and the result is a new descriptor.
     unsafe { command(PROG_LOAD, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
@@ -169,6 +188,17 @@ pub(crate) fn attach_to_cgroup(program: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) 
     let (cgroup, program) = (cgroup.as_raw_fd(), program.as_raw_fd());
     // SAFETY: no pointer is passed.
     unsafe { command(PROG_ATTACH, &[cgroup, program, CGROUP_DEVICE, ALLOW_MULTI]) }.map(drop)
+}
+
+/// The program runs for as long as the result is open.
+pub fn attach_to_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedFd> {
+    const RAW_TRACEPOINT_OPEN: i32 = 17;
+    let attributes = [
+        name.as_ptr() as u64,
+        program.as_raw_fd().unsigned_abs().into(),
+    ];
+    // SAFETY: the pointer is to a C string, and the result is a new descriptor.
+    unsafe { command(RAW_TRACEPOINT_OPEN, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 /// A map from numbers to network interfaces. The kernel removes an interface that goes away.
@@ -220,7 +250,29 @@ impl std::os::fd::AsFd for RecentMap {
     }
 }
 
-fn create_map(kind_and_sizes: [u32; 4]) -> io::Result<OwnedFd> {
+/// One entry of this size, of which each processor has its own.
+pub fn per_processor_map(bytes: usize) -> io::Result<OwnedFd> {
+    const PERCPU_ARRAY: u32 = 6;
+    create_map([PERCPU_ARRAY, 4, size(bytes)?, 1])
+}
+
+pub fn ring_buffer(bytes: usize) -> io::Result<OwnedFd> {
+    const RINGBUF: u32 = 27;
+    create_map([RINGBUF, 0, 0, size(bytes)?])
+}
+
+/// Numbers of 64 bits, which a process can map.
+pub fn shared_counters(count: usize) -> io::Result<OwnedFd> {
+    const ARRAY: u32 = 2;
+    const MMAPABLE: u32 = 1 << 10;
+    create_map([ARRAY, 4, 8, size(count)?, MMAPABLE])
+}
+
+fn size(value: usize) -> io::Result<u32> {
+    value.try_into().map_err(io::Error::other)
+}
+
+fn create_map<const N: usize>(kind_and_sizes: [u32; N]) -> io::Result<OwnedFd> {
     const MAP_CREATE: i32 = 0;
     // SAFETY: no pointer is passed, and the result is a new descriptor.
     unsafe { command(MAP_CREATE, &kind_and_sizes).map(|fd| OwnedFd::from_raw_fd(fd)) }

@@ -4,6 +4,7 @@
 //! a process to it. Both fork without executing anything new, so the caller must have one thread.
 
 pub mod bpf;
+pub mod cache;
 pub mod cgroup;
 pub mod channel;
 mod confinement;

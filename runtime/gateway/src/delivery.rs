@@ -14,7 +14,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use runtier_gateway_protocol::MAX_FILE;
-use runtier_gateway_protocol::{Order, Part, VERSION};
+use runtier_gateway_protocol::{Order, Part, VERSION, Watch};
 
 pub type Failure = Box<dyn std::error::Error>;
 
@@ -23,11 +23,13 @@ pub type Failure = Box<dyn std::error::Error>;
 pub struct Delivery(Vec<(Part, Option<OwnedFd>)>);
 
 impl Delivery {
-    pub fn receive(channel: &Channel) -> Result<(Order, Self), Failure> {
+    /// Without an order, it has only the watch on a container that has joined.
+    pub fn receive(channel: &Channel) -> Result<(Option<Order>, Self), Failure> {
         let mut delivery = Self::default();
         loop {
             match channel.receive()?.ok_or("the runtime has gone away")? {
-                (Part::Order(order), _) => return Ok((order, delivery)),
+                (Part::Order(order), _) => return Ok((Some(order), delivery)),
+                (Part::Joined, _) => return Ok((None, delivery)),
                 (Part::Version(other), _) if other != VERSION => {
                     Err(format!("the gateway speaks version {VERSION}, not {other}"))?
                 }
@@ -36,11 +38,11 @@ impl Delivery {
         }
     }
 
-    pub fn send(&self, order: &Order, channel: &Channel) -> Result<(), Failure> {
+    pub fn send(&self, last: &Part, channel: &Channel) -> Result<(), Failure> {
         for (part, fd) in &self.0 {
             (fd.iter()).try_for_each(|fd| channel.send_with(part, fd.as_fd()))?;
         }
-        Ok(channel.send(&Part::Order(order.clone()))?)
+        Ok(channel.send(last)?)
     }
 
     /// Takes out the files, as they are now: a later worker must enforce what this one does.
@@ -114,6 +116,19 @@ impl Delivery {
 
     pub fn all(&mut self, wanted: &Part) -> impl Iterator<Item = OwnedFd> + use<> {
         (self.take(|part| part == wanted).into_iter()).map(|(_, fd)| fd)
+    }
+
+    pub fn watches(&mut self) -> impl Iterator<Item = Watch> + use<> {
+        let mut descriptors = self.all(&Part::Watch);
+        std::iter::from_fn(move || Watch::next_in(&mut descriptors))
+    }
+
+    pub fn retain_watches(&mut self, is_kept: impl Fn(&Watch) -> bool) {
+        let kept = self
+            .watches()
+            .filter(is_kept)
+            .flat_map(Watch::into_descriptors);
+        self.0.extend(kept.map(|fd| (Part::Watch, Some(fd))));
     }
 
     pub fn one(&mut self, wanted: &Part) -> Result<OwnedFd, Failure> {

@@ -9,6 +9,7 @@ mod credential;
 mod crypto;
 mod delivery;
 mod dns;
+mod executions;
 mod forms;
 mod http;
 mod jail;

@@ -18,7 +18,7 @@ use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus};
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure};
 use crate::worker::{self, Start};
-use runtier_gateway_protocol::{Answer, Authority, NEW_AUTHORITY, Order, Part};
+use runtier_gateway_protocol::{Answer, Authority, NEW_AUTHORITY, Order, Part, Watch};
 
 /// So that a worker that keeps dying takes little of the host's time.
 const BETWEEN_STARTS: Duration = Duration::from_secs(1);
@@ -79,6 +79,7 @@ impl Supervisor {
         let is_wanted = std::env::args_os().any(|word| word == NEW_AUTHORITY);
         let signer = is_wanted.then(Signer::new).transpose()?;
         let (order, mut attachments) = Delivery::receive(runtime)?;
+        let order = order.ok_or("the first order is missing")?;
         let mut supervisor = Self {
             files: attachments.copy_files()?,
             audit_path: attachments.audit_path().ok_or("the order lacks a log")?,
@@ -221,10 +222,11 @@ impl Supervisor {
     fn switch(&mut self, runtime: &Channel) -> Result<Option<Authority>, Failure> {
         sockopt::set_socket_timeout(runtime, sockopt::Timeout::Recv, Some(PATIENCE))?;
         let (order, mut delivery) = Delivery::receive(runtime)?;
+        let Some(order) = order else {
+            return self.add_watch(delivery).map(|()| None);
+        };
         let files = delivery.copy_files()?;
-        let is_sent =
-            (self.worker.as_ref()).is_some_and(|it| files.send(&order, &it.orders).is_ok());
-        if let Some(answer) = is_sent.then(|| self.answer()).flatten() {
+        if let Some(answer) = self.ask_worker(&files, &Part::Order(order.clone())) {
             let authority = answer?.or(order.authority.clone());
             (self.order, self.files) = (Order { authority, ..order }, files);
             return Ok(self.order.authority.clone());
@@ -240,6 +242,29 @@ impl Supervisor {
             return Err(failure);
         }
         Ok(self.order.authority.clone())
+    }
+
+    /// If no worker answers, the next one takes it up.
+    fn add_watch(&mut self, watch: Delivery) -> Result<(), Failure> {
+        let is_running = |it: &Watch| {
+            !matches!(
+                readable([it.process.as_fd()], Some(Duration::ZERO)),
+                Ok([true])
+            )
+        };
+        self.attachments.retain_watches(is_running);
+        match self.ask_worker(&watch, &Part::Joined) {
+            Some(answer) => drop(answer?),
+            None => self.reap(Some("it did not take a new container")),
+        }
+        self.attachments = std::mem::take(&mut self.attachments).and(watch);
+        Ok(())
+    }
+
+    /// `None` if there is no worker, or it has died or hangs.
+    fn ask_worker(&mut self, parts: &Delivery, last: &Part) -> Option<Answer> {
+        parts.send(last, &self.worker.as_ref()?.orders).ok()?;
+        self.answer()
     }
 
     fn has_owner_exited(&self) -> Result<bool, Failure> {

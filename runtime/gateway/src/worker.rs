@@ -14,6 +14,7 @@ use tokio::task::LocalSet;
 
 use crate::authority::Signer;
 use crate::delivery::{Delivery, Failure, has_message, watched};
+use crate::executions::Readers;
 use crate::shared::Gateway;
 use crate::slots::Slots;
 use crate::{Journal, Known, Rules, Sockets, dns, http, jail, tcp};
@@ -93,6 +94,8 @@ async fn serve(start: Start<'_>) -> Result<(), Failure> {
     });
     tcp::listen(&gateway, parts.all(&Part::Tcp))?;
     dns::listen(&gateway, parts.all(&Part::Udp))?;
+    let readers = Readers::default();
+    readers.add(&gateway, &mut parts)?;
     let refused = watched(parts.one(&Part::Refusals)?)?;
     let owner = watched(parts.one(&Part::Owner)?)?;
     let journal = &gateway.journal;
@@ -104,24 +107,36 @@ async fn serve(start: Start<'_>) -> Result<(), Failure> {
         let event = tokio::select! {
             biased;
             _ = owner.readable() => Event::Stop,
-            _ = take_orders(&gateway, &start.orders) => Event::GatewayDeath {
+            _ = take_orders(&gateway, &readers, &start.orders) => Event::GatewayDeath {
                 cause: "its supervisor has gone: apply a policy to start another".into(),
             },
         };
         // Each has a record to finish.
-        tokio::join!(gateway.connections.close(), gateway.lookups.close());
+        tokio::join!(
+            readers.close(),
+            gateway.connections.close(),
+            gateway.lookups.close()
+        );
         event
     };
     Ok(journal.keep(refusals, &refused, end).await?)
 }
 
 /// Until the supervisor is gone, after which no switch could reach us.
-async fn take_orders(gateway: &Gateway, supervisor: &Channel) -> Result<(), Failure> {
+async fn take_orders(
+    gateway: &Rc<Gateway>,
+    readers: &Readers,
+    supervisor: &Channel,
+) -> Result<(), Failure> {
     let ready = watched(supervisor.as_fd().try_clone_to_owned()?)?;
     loop {
         has_message(&ready).await?;
-        let (order, delivery) = Delivery::receive(supervisor)?;
-        let answer = switch(gateway, order, delivery);
+        let answer = match Delivery::receive(supervisor)? {
+            (Some(order), delivery) => switch(gateway, order, delivery),
+            (None, mut watch) => (readers.add(gateway, &mut watch))
+                .map(|()| None)
+                .map_err(Failure::from),
+        };
         supervisor.send(&answer.map_err(|failure| failure.to_string()))?;
     }
 }

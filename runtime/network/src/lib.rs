@@ -42,7 +42,7 @@ pub use splice::{Spliced, splice};
 pub use steering::Layer;
 pub use topology::Topology;
 pub use tunnels::Tunnels;
-pub use uplink::{Restraint, Uplink, remove_filters};
+pub use uplink::{Restraint, Uplink, cut_off_guest, remove_filters};
 pub use veth::VethPair;
 
 /// The index of `lo` in every network namespace.

@@ -253,6 +253,19 @@ impl Uplink {
     }
 }
 
+/// Drops every frame from and to the guest in the caller's namespace, if there is one, for as long
+/// as it lasts. Its supervisor has no part in that, and may be frozen.
+pub fn cut_off_guest() -> io::Result<()> {
+    let netlink = Netlink::open()?;
+    let tap = match netlink.index_of(tap::NAME) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => return Ok(()),
+        other => other?,
+    };
+    let program = steering::drop_all()?;
+    ([Direction::In, Direction::Out].into_iter())
+        .try_for_each(|way| netlink.attach_first(tap, way, program.as_fd()))
+}
+
 /// Removes the programs that a guest has left, idle, in the caller's namespace.
 pub fn remove_filters() -> Result<()> {
     let netlink = Netlink::open().action("open a netlink socket")?;

@@ -60,7 +60,8 @@ pub fn choose(
             })?;
             let carried = (carried.cloned()).unwrap_or_else(|| SavedPolicy::new(saved.is_none()));
             let first = asked.or(default).unwrap_or(name);
-            let state = PolicyState::new(first, tenant_of(spec, config)?, carried);
+            let mut state = PolicyState::new(first, tenant_of(spec, config)?, carried);
+            state.records_processes = config.audit.processes;
             Enforcement::new(
                 state.under(&policy, replaces_default)?,
                 Part::Owner(policy.into()),

@@ -1,20 +1,24 @@
 //! What a policy adds to the commands on a container that exists.
 
+use std::path::Path;
+
 use oci_spec::runtime::LinuxNamespaceType::Network;
 use runtier_container::namespaces::Namespace;
+use runtier_container::spec::SpecExt;
 use runtier_container::{Context, Io};
 use runtier_network::firewall::Firewall;
 
+use super::cut_off::CutOff;
 use super::owner::owner_of;
 use super::policy_state::PolicyState;
 use super::{gateway, trust};
 use crate::model::{Error, ExecOptions, Result};
-use crate::state::{Container, PolicyLink, SavedPolicy, networks};
+use crate::state::{Container, SavedPolicy, networks};
 
 /// The policy's name. Nothing while the owner is being created, or once it has been deleted.
 pub fn policy_in_force(container: &Container) -> Result<Option<String>> {
     let Some(owner) = container.policy_link().map(owner_of).transpose()?.flatten() else {
-        return Ok(None);
+        return Ok(CutOff::of(container)?.map(|it| it.policy));
     };
     match PolicyState::of(&owner) {
         Err(Error::NotFound) => Ok(None),
@@ -38,6 +42,13 @@ pub fn extend_to_exec(container: &Container, exec: &mut ExecOptions) -> Result<(
 
 /// What a checkpoint keeps of the policy.
 pub fn saved_policy(container: &Container) -> Result<Option<SavedPolicy>> {
+    if let Some(CutOff { policy, .. }) = CutOff::of(container)? {
+        return Ok(Some(SavedPolicy {
+            first_policy: policy.clone(),
+            policy,
+            ..SavedPolicy::new(false)
+        }));
+    }
     let state = container
         .policy_link()
         .map(|_| PolicyState::of(container))
@@ -52,7 +63,11 @@ pub fn saved_policy(container: &Container) -> Result<Option<SavedPolicy>> {
 /// Its processes have gone. The last container to leave a namespace lifts the denial.
 pub fn leave(container: &Container) -> Result<()> {
     let Some(link) = container.policy_link() else {
-        return Ok(());
+        let Some(CutOff { network, .. }) = CutOff::of(container)? else {
+            return Ok(());
+        };
+        let path = (container.spec().namespace(Network)).and_then(|it| it.path().as_deref());
+        return networks::leave(container, network, || lift_denial(path, network));
     };
     if let Err(error) = trust::write_back(container) {
         log::warn!("{error}");
@@ -61,17 +76,19 @@ pub fn leave(container: &Container) -> Result<()> {
     let Some(cookie) = link.network else {
         return Ok(());
     };
-    networks::leave(container, cookie, || lift_denial(link))
+    networks::leave(container, cookie, || {
+        lift_denial(link.path.as_deref(), link.token)
+    })
 }
 
-fn lift_denial(link: &PolicyLink) -> Result<()> {
+fn lift_denial(path: Option<&Path>, token: u64) -> Result<()> {
     // A namespace that no path leads to has gone with its last process.
-    let Some(path) = &link.path else {
+    let Some(path) = path else {
         return Ok(());
     };
     let lifted = Namespace::visit_if_present(Network, path, || {
         let firewall = Firewall::open().action("open a netfilter socket")?;
-        firewall.remove(link.token).action("remove its table")
+        firewall.remove(token).action("remove its table")
     });
     lifted.map_err(|error| {
         let path = path.display();

@@ -10,19 +10,21 @@ use std::time::Duration;
 use runtier_container::channel::{Channel, at_socket};
 use runtier_container::namespaces::Namespace;
 use runtier_container::{Child, Context, ProcessId};
-use runtier_gateway_protocol::{Answer, NEW_AUTHORITY, Order, Part, VERSION, ranges_of};
+use runtier_gateway_protocol::{
+    Answer, Authority, NEW_AUTHORITY, Order, Part, VERSION, Watch, ranges_of,
+};
 use runtier_network::firewall::{Endpoints, Firewall, Listeners, Refusals};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::Pid;
 
 use super::policy_file::{PolicyFile, open_secret};
 use super::policy_state::PolicyState;
-use super::trust;
+use super::{executions, trust};
 use crate::host::executable;
 use crate::host::input::open_regular;
 use crate::model::{BackendKind, Error, Result};
-use crate::state::Container;
+use crate::state::{Container, networks};
 
 const PROGRAM: &str = "runtier-gateway";
 const SOCKET: &str = "gateway.sock";
@@ -155,20 +157,72 @@ impl Starting {
         for (part, fd) in parts.into_iter().chain(tcp).chain(udp) {
             self.channel.send_with(&part, fd)?;
         }
+        if state.records_processes {
+            self.send_sources_of_executions(owner)?;
+        }
         instruct(&self.channel, policy, state)?;
         self.child.release();
         Ok(self.channel)
     }
+
+    fn send_sources_of_executions(&self, owner: &Container) -> Result<()> {
+        if owner.tier().has_own_kernel() {
+            // As a writer too, so that it never reads an end.
+            let fifo = executions::open_fifo(owner, OFlags::RDWR)?;
+            self.channel.send_with(&Part::Executions, fifo.as_fd())?;
+        }
+        let members = if self.is_replacement {
+            members_with(owner)?
+        } else {
+            vec![owner.clone()]
+        };
+        for member in members.iter().filter(|it| !it.tier().has_own_kernel()) {
+            if let Some(watch) = executions::watch(member, &members)? {
+                send_watch(&self.channel, watch)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub fn switch(owner: &Container, policy: &PolicyFile, state: &mut PolicyState) -> Result<()> {
+    let channel = connect(owner)?;
+    instruct(&channel, policy, state)?;
+    take_answer(&channel, state)
+}
+
+/// Has the gateway record the programs of a container on the host's kernel that joins its network.
+pub fn watch_joiner(owner: &Container, joiner: &Container) -> Result<()> {
+    let Some(watch) = executions::watch(joiner, &members_with(owner)?)? else {
+        return Ok(());
+    };
+    let channel = connect(owner)?;
+    send_watch(&channel, watch)?;
+    channel.send(&Part::Joined)?;
+    answer(&channel).map(drop)
+}
+
+fn members_with(owner: &Container) -> Result<Vec<Container>> {
+    networks::members(
+        owner
+            .policy_link()
+            .and_then(|it| it.network)
+            .unwrap_or_default(),
+    )
+}
+
+fn send_watch(channel: &Channel, watch: Watch) -> Result<()> {
+    let mut all = watch.into_descriptors().into_iter();
+    Ok(all.try_for_each(|fd| channel.send_with(&Part::Watch, fd.as_fd()))?)
+}
+
+fn connect(owner: &Container) -> Result<Channel> {
     let socket = socket()?;
     let connect = |path: String| Ok(net::connect(&socket, &SocketAddrUnix::new(path)?)?);
     at_socket(owner.dir(), SOCKET, connect).action("connect to the gateway")?;
     let channel = Channel::from(socket);
     channel.send(&Part::Version(VERSION))?;
-    instruct(&channel, policy, state)?;
-    take_answer(&channel, state)
+    Ok(channel)
 }
 
 /// Its owner has exited, so it is leaving by itself.
@@ -220,14 +274,17 @@ fn instruct(channel: &Channel, policy: &PolicyFile, state: &PolicyState) -> Resu
 }
 
 pub fn take_answer(channel: &Channel, state: &mut PolicyState) -> Result<()> {
-    sockopt::set_socket_timeout(channel, sockopt::Timeout::Recv, Some(PATIENCE))
-        .action("wait for the gateway")?;
-    let answer = channel.receive::<Answer>()?.map(|(answer, _)| answer);
-    let authority = answer.unwrap_or(Err("the policy's gateway has stopped".into()));
-    if let Some(authority) = authority.map_err(Error::Policy)? {
+    if let Some(authority) = answer(channel)? {
         state.carried.authority = Some(authority);
     }
     Ok(())
+}
+
+fn answer(channel: &Channel) -> Result<Option<Authority>> {
+    sockopt::set_socket_timeout(channel, sockopt::Timeout::Recv, Some(PATIENCE))
+        .action("wait for the gateway")?;
+    let answer = channel.receive::<Answer>()?.map(|(answer, _)| answer);
+    (answer.unwrap_or(Err("the policy's gateway has stopped".into()))).map_err(Error::Policy)
 }
 
 /// As the C library reads them.

@@ -4,7 +4,9 @@
 //! *owner*: its folder has the [`PolicyState`], and the gateway ends with it. Any other joins.
 
 mod commands;
+mod cut_off;
 mod enforcement;
+mod executions;
 mod gateway;
 mod grants;
 mod identity;
@@ -17,6 +19,7 @@ mod trust;
 
 pub use commands::{check_io, extend_to_exec, leave, policy_in_force, saved_policy};
 pub use enforcement::{Enforcement, Part};
+pub use executions::execution_fifo;
 pub use identity::Identity;
 pub use owner::live_owner;
 pub use policy_file::PolicyFile;

@@ -25,6 +25,9 @@ pub struct PolicyState {
     variables: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_request_rules: bool,
+    /// Whether the programs that its containers execute are in the audit log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub records_processes: bool,
     pub secret_files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     roots: Vec<PathBuf>,
@@ -42,6 +45,7 @@ impl PolicyState {
             digest: String::new(),
             variables: Vec::new(),
             has_request_rules: false,
+            records_processes: false,
             secret_files: Vec::new(),
             roots: Vec::new(),
             carried,

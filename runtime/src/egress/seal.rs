@@ -78,6 +78,16 @@ impl<'a> Unsealed<'a> {
             awaited =
                 (owned.policy.rules.inspects() || owned.policy.proxy.is_some()).then_some(channel);
         }
+        if let Some(Enforcement {
+            part: Part::Joiner(link),
+            state,
+            ..
+        }) = enforcement
+            && state.records_processes
+            && !container.tier().has_own_kernel()
+        {
+            gateway::watch_joiner(&live_owner(link)?, container)?;
+        }
         Ok(Sealed {
             enforcement,
             awaited,

@@ -6,6 +6,7 @@ use oci_spec::runtime::LinuxNamespaceType::Network;
 use runtier_audit::Event;
 use runtier_container::namespaces::Namespace;
 
+use super::cut_off::cut_off;
 use super::identity::Identity;
 use super::owner::{has_gateway, settled_owner};
 use super::policy_file::PolicyFile;
@@ -18,6 +19,9 @@ use crate::state::{Container, Lock, PolicyLink, networks};
 /// Puts this container's network namespace under the policy with this name, also for its later
 /// restarts. When it returns, no connection that the policy forbids passes on anything more.
 pub fn apply_policy(container: &Container, name: &str, config: &Config) -> Result<()> {
+    if container.policy_link().is_none() {
+        return cut_off(container, &PolicyFile::named(name, config)?);
+    }
     let (mut owner, _lock) = locked_owner(container)?;
     let (before, policy) = (PolicyState::of(&owner)?, PolicyFile::named(name, config)?);
     let replaces_default = config.policy.is_replaced_by(name, owner.tier())

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use runtier_container::{Context, Result, seccomp};
+use runtier_container::{Context, Result, cache};
 
 use super::mount_table::{Inode, MountTable, Place};
 use super::places::Places;
@@ -93,7 +93,7 @@ pub fn locate(
         // These hold the sockets and the confinement of other containers.
         .chain([
             state_root.to_owned(),
-            seccomp::CACHE_DIR.into(),
+            cache::CACHE_DIR.into(),
             paths::NETWORKS_DIR.into(),
             paths::INDEX_DIR.into(),
             paths::DISKS_DIR.into(),

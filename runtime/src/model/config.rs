@@ -274,6 +274,8 @@ pub struct AuditConfig {
     pub dir: PathBuf,
     /// For containers without a policy too.
     pub always: bool,
+    /// Under a policy, each program that a sandbox executes.
+    pub processes: bool,
 }
 
 impl Default for AuditConfig {
@@ -281,6 +283,7 @@ impl Default for AuditConfig {
         Self {
             dir: "/var/lib/runtier/audit".into(),
             always: false,
+            processes: true,
         }
     }
 }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The two programs are installed together, so each knows only its own.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// In the root that the VMM is started in, the folder that the guest mounts.
 pub const SHARE: &str = "/share";
 
@@ -50,6 +50,7 @@ pub struct Ends {
     pub control: OwnedFd,
     pub tap: OwnedFd,
     pub disk: Option<OwnedFd>,
+    pub executions: Option<OwnedFd>,
 }
 
 /// The descriptors follow, a message for each.
@@ -59,6 +60,7 @@ struct Header {
     oom_score: Option<i32>,
     kernel_path: String,
     has_disk: bool,
+    reports_executions: bool,
     start: Kind,
 }
 
@@ -98,6 +100,7 @@ impl Handover {
             oom_score: self.oom_score,
             kernel_path: self.kernel_path.display().to_string(),
             has_disk: self.ends.disk.is_some(),
+            reports_executions: self.ends.executions.is_some(),
             start: match &self.start {
                 Start::Boot(config) => Kind::Boot(config.clone()),
                 Start::Restore(_) => Kind::Restore,
@@ -118,7 +121,8 @@ impl Handover {
             &ends.control,
             &ends.tap,
         ];
-        let all = always.into_iter().chain(&ends.disk).map(AsFd::as_fd);
+        let optional = ends.disk.iter().chain(&ends.executions);
+        let all = always.into_iter().chain(optional).map(AsFd::as_fd);
         (all.chain(self.start.descriptors())).try_for_each(|fd| channel.send_with(&(), fd))
     }
 
@@ -142,6 +146,7 @@ impl Handover {
                 control: next()?,
                 tap: next()?,
                 disk: header.has_disk.then(next).transpose()?,
+                executions: header.reports_executions.then(next).transpose()?,
             },
             start: match header.start {
                 Kind::Boot(config) => Start::Boot(config),

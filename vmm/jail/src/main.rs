@@ -69,6 +69,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
         },
         tap: handover.ends.tap,
         disk: handover.ends.disk,
+        executions: handover.ends.executions,
         control: handover.ends.control,
         pagemap,
     };

@@ -2,6 +2,7 @@
 
 pub mod balloon;
 pub mod block;
+mod executions;
 pub mod fs;
 pub mod mem;
 pub mod net;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex};
 use kvm_ioctls::VmFd;
 use vm_memory::GuestMemoryMmap;
 
+use self::executions::Executions;
 use self::serial::Serial;
 pub use self::snapshot::BusState;
 use self::virtio::{Device, Interrupt, Transport, Worker};
@@ -32,6 +34,7 @@ const FLOATING: u8 = 0xff;
 pub struct Bus {
     serial: Mutex<Serial>,
     virtio: Vec<Arc<Transport>>,
+    executions: Option<Executions>,
 }
 
 impl Bus {
@@ -39,6 +42,7 @@ impl Bus {
     pub fn new(
         memory: &GuestMemoryMmap,
         console: OwnedFd,
+        executions: Option<OwnedFd>,
         devices: Vec<Box<dyn Device>>,
         line: impl Fn(u32) -> Box<dyn Interrupt>,
     ) -> Result<(Self, Vec<Worker>), Error> {
@@ -52,8 +56,12 @@ impl Bus {
         let virtio = virtio.during("set up a virtio device")?;
         let worker = |transport: &Arc<Transport>| Worker::new(transport.clone(), memory.clone());
         let workers = virtio.iter().map(worker).collect();
-        let serial = Mutex::new(serial);
-        Ok((Self { serial, virtio }, workers))
+        let bus = Self {
+            serial: Mutex::new(serial),
+            virtio,
+            executions: executions.map(|pipe| Executions::new(pipe, memory)),
+        };
+        Ok((bus, workers))
     }
 
     /// Has KVM carry the console's interrupts and the drivers' notifications.
@@ -104,6 +112,10 @@ impl Bus {
     pub fn write_port(&self, port: u16, data: &[u8]) {
         if let (Some(register), &[byte]) = (serial_register(port), data) {
             self.serial.lock().unwrap().write(register, byte);
+        } else if let (executions::PORT, Some(executions), Ok(page)) =
+            (port, &self.executions, data.try_into())
+        {
+            executions.report(u32::from_le_bytes(page));
         }
     }
 

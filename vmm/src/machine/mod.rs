@@ -65,7 +65,7 @@ impl Machine {
         };
         let (kernel, initrd) = (File::from(resources.kernel), File::from(resources.initrd));
         let links = [resources.console, resources.control, resources.pagemap];
-        parts.assemble(&kvm, links, |blank| {
+        parts.assemble(&kvm, links, resources.executions, |blank| {
             let cmdline = [
                 BASE_CMDLINE,
                 arch::CMDLINE,
@@ -87,13 +87,14 @@ impl Parts {
         mut self,
         kvm: &Kvm,
         [console, control, pagemap]: [OwnedFd; 3],
+        executions: Option<OwnedFd>,
         prime: impl FnOnce(Blank<'_>) -> Result<(), Error>,
     ) -> Result<Machine, Error> {
         let vm = Arc::new(kvm.create_vm().during("create a KVM guest")?);
         self.ram.give_to(&vm)?;
         arch::set_up_platform(&vm)?;
         let line = |irq| Box::new(IrqLine::new(vm.clone(), irq)) as _;
-        let (bus, workers) = Bus::new(&self.ram.all, console, self.devices, line)?;
+        let (bus, workers) = Bus::new(&self.ram.all, console, executions, self.devices, line)?;
         bus.connect(&vm)?;
         let vcpus = self.processor.create_vcpus(&vm, self.config.max_vcpus)?;
         prime(Blank {

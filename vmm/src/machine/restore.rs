@@ -155,7 +155,7 @@ impl Machine {
         let saved = Saved::read(input, image.memory.into(), host, ends, suspended)?;
         saved.parts.ram.copy_ahead(busy);
         let links = [resources.console, resources.control, resources.pagemap];
-        (saved.parts).assemble(&kvm, links, |blank| {
+        (saved.parts).assemble(&kvm, links, resources.executions, |blank| {
             (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor, since)?;
             blank.ram.map_ahead(&blank.vcpus[0], busy);
             // After the interrupt controllers, which would forget what the devices raise.

@@ -40,7 +40,7 @@ pub fn restore(input: &mut Reader, ends: Ends) -> Result<Restored, Error> {
     } = Saved::read(input, memory, host, ends, None)?;
     let console = file_of(0).into();
     let line = |_| Box::new(EventFd::new(EFD_NONBLOCK).unwrap()) as _;
-    let (bus, workers) = Bus::new(&parts.ram.at_boot, console, parts.devices, line)?;
+    let (bus, workers) = Bus::new(&parts.ram.at_boot, console, None, parts.devices, line)?;
     bus.restore(state)?;
     Ok(Restored {
         config: parts.config,

@@ -17,9 +17,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::assembler::Program;
 use super::shorten::shorten;
 use super::{
-    CACHE_DIR, FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, cache, enosys,
-    flag_bit,
+    FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, enosys, flag_bit,
 };
+use crate::cache::{self, CACHE_DIR};
 use crate::{Context, Error, Result};
 
 impl Filter {

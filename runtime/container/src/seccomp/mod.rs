@@ -1,7 +1,6 @@
 //! Seccomp profiles, compiled in one place and loaded in another.
 
 pub mod assembler;
-mod cache;
 mod compile;
 mod enosys;
 mod shorten;
@@ -16,7 +15,6 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use cache::CACHE_DIR;
 pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 pub use shorten::shorten;
 

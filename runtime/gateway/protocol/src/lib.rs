@@ -1,9 +1,10 @@
 //! What the runtime tells a gateway: [`Part`]s that carry descriptors, and then an [`Order`].
 //!
-//! A gateway outlives an upgrade, so a change to these needs a new [`VERSION`].
+//! A gateway outlives an upgrade, so a change to what it may be sent needs a new [`VERSION`].
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use runtier_network::firewall::{Endpoints, Opening};
@@ -40,6 +41,12 @@ pub enum Part {
     Udp,
     Firewall,
     Refusals,
+    /// The FIFO with a guest's reports of the programs that it executes.
+    Executions,
+    /// One of the descriptors of a [`Watch`], which come in their order.
+    Watch,
+    /// Comes last in place of an order, after the watch on a container that has joined.
+    Joined,
 
     /// A file, which the runtime has checked.
     Policy,
@@ -67,6 +74,54 @@ pub struct Order {
     pub host_resolvers: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy: Option<ProxySettings>,
+}
+
+pub const RING_BYTES: usize = 512 << 10;
+
+/// An eBPF program that reports what a container on the host's kernel executes.
+pub struct Watch {
+    /// The program runs while this is open.
+    pub link: OwnedFd,
+    pub ring: OwnedFd,
+    /// By [`Counter`].
+    pub counts: OwnedFd,
+    /// The program knows this pid namespace by its inode, which no other may get meanwhile.
+    pub namespace: OwnedFd,
+    /// A pidfd of the container's first process.
+    pub process: OwnedFd,
+}
+
+impl Watch {
+    pub fn into_descriptors(self) -> [OwnedFd; 5] {
+        [
+            self.link,
+            self.ring,
+            self.counts,
+            self.namespace,
+            self.process,
+        ]
+    }
+
+    pub fn next_in(descriptors: &mut impl Iterator<Item = OwnedFd>) -> Option<Self> {
+        Some(Self {
+            link: descriptors.next()?,
+            ring: descriptors.next()?,
+            counts: descriptors.next()?,
+            namespace: descriptors.next()?,
+            process: descriptors.next()?,
+        })
+    }
+}
+
+/// The programs that found no room in the ring.
+#[derive(Clone, Copy)]
+pub enum Counter {
+    Repeated,
+    Killed,
+}
+
+impl Counter {
+    pub const ALL: [Self; 2] = [Self::Repeated, Self::Killed];
 }
 
 /// As the operator wrote them.

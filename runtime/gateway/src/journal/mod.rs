@@ -1,6 +1,7 @@
 //! The gateway's share of the audit log. Nothing passes unrecorded, and a flood fills no disk.
 
 mod allowance;
+mod programs;
 mod quota;
 mod writer;
 
@@ -19,6 +20,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep};
 
+use programs::Programs;
 use quota::{Kind, Quota, Verdict};
 use writer::Writer;
 
@@ -31,6 +33,7 @@ const COUNTING: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)
 pub struct Journal {
     writer: RefCell<Writer>,
     quota: RefCell<Quota>,
+    programs: RefCell<Programs>,
 }
 
 pub fn connection(decision: Decision, destination: SocketAddr, name: Option<&Name>) -> Event {
@@ -47,6 +50,7 @@ impl Journal {
         Self {
             writer: Writer::new(log, supervisor).into(),
             quota: Quota::new(Instant::now()).into(),
+            programs: Programs::new(Instant::now()).into(),
         }
     }
 
@@ -92,6 +96,34 @@ impl Journal {
             Verdict::Count(kind) => self.writer.borrow_mut().count(kind, 1),
             Verdict::Write | Verdict::Refuse => self.state(event),
         }
+    }
+
+    /// Records or counts a program that has been executed. If it is new and cannot be recorded
+    /// now, this is false.
+    pub fn take_execution(&self, event: &Event) -> bool {
+        let Event::Process {
+            path, args, uid, ..
+        } = event
+        else {
+            unreachable!("a report gives no other");
+        };
+        let (mut writer, mut programs) = (self.writer.borrow_mut(), self.programs.borrow_mut());
+        let run = programs.describe(path, args, *uid);
+        let is_wanted = programs.judge(&run, Instant::now()) == Verdict::Write;
+        if is_wanted && writer.reserve().and_then(|()| writer.write(event)).is_ok() {
+            programs.note(&run);
+        } else if programs.is_new(&run) {
+            return false;
+        } else {
+            writer.count(Kind::Process, 1);
+        }
+        true
+    }
+
+    pub fn count_executions(&self, unrecorded: u64, killed: u64) {
+        let mut writer = self.writer.borrow_mut();
+        writer.count(Kind::Process, unrecorded);
+        writer.count(Kind::Denied, killed);
     }
 
     /// For what the workload cannot cause.

@@ -14,6 +14,7 @@ pub enum Kind {
     Allowed,
     Denied,
     Secret,
+    Process,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -15,7 +15,7 @@ pub struct Writer {
     /// Of what has happened already. Nothing new happens while there are any, which bounds them.
     owed: VecDeque<Event>,
     /// By [`Kind`].
-    counts: [u64; 3],
+    counts: [u64; 4],
     is_behind: bool,
 }
 
@@ -25,7 +25,7 @@ impl Writer {
             log,
             supervisor,
             owed: VecDeque::new(),
-            counts: [0; 3],
+            counts: [0; 4],
             is_behind: false,
         }
     }
@@ -63,18 +63,19 @@ impl Writer {
 
     /// Writes all that is owed or counted, and says whether there were counts.
     pub fn flush(&mut self) -> io::Result<bool> {
-        let counts @ [allowed, denied, secret] = self.counts;
+        let counts @ [allowed, denied, secret, process] = self.counts;
         let outcome = self.follow_name().and_then(|()| self.write_owed());
         self.note(outcome)?;
-        if counts != [0; 3] {
+        if counts != [0; 4] {
             self.write(&Event::Suppressed {
                 allowed,
                 denied,
                 secret,
+                process: process.try_into().ok(),
             })?;
         }
-        (self.counts, self.is_behind) = ([0; 3], false);
-        Ok(counts != [0; 3])
+        (self.counts, self.is_behind) = ([0; 4], false);
+        Ok(counts != [0; 4])
     }
 
     fn write_owed(&mut self) -> io::Result<()> {

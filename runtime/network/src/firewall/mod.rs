@@ -60,13 +60,8 @@ impl Firewall {
         has_guest: bool,
         openings: impl Iterator<Item = Opening>,
     ) -> io::Result<()> {
-        let mut batch = Batch::new();
-        if is_replacement {
-            batch.remove_chain(&signature(token));
-            batch.remove_table();
-        }
-        batch.add_table();
-        for chain in [&signature(token), OPEN, STEER, REFUSE] {
+        let mut batch = new_table(token, is_replacement);
+        for chain in [OPEN, STEER, REFUSE] {
             batch.add_chain(chain, None);
         }
         add_openings(&mut batch, endpoints, openings);
@@ -79,6 +74,34 @@ impl Firewall {
             guard_guest(&mut batch, endpoints);
         }
         batch.commit(&self.0)
+    }
+
+    /// A denial with no gateway, which lets nothing in or out. It may be there already.
+    pub fn cut_off(&self, token: u64) -> io::Result<()> {
+        let install = |is_replacement| {
+            let mut batch = new_table(token, is_replacement);
+            batch.add_chain(REFUSE, None);
+            refuse(&mut batch);
+            let embedded_dns = Rule::any().to(EMBEDDED_DNS..=EMBEDDED_DNS);
+            let within = Rule::any().local(End::Destination, true).accept();
+            let verdicts = [
+                embedded_dns.go_to(REFUSE),
+                within,
+                Rule::any().go_to(REFUSE),
+            ];
+            batch.add_hook("output", Hook::OUTPUT_FILTER, verdicts);
+            let verdicts = [
+                Rule::any().arriving_on("lo").accept(),
+                Rule::any().discard(),
+            ];
+            batch.add_hook("arrival", Hook::ARRIVAL_FILTER, verdicts);
+            batch.add_hook("forward", Hook::FORWARD_FILTER, [Rule::any().discard()]);
+            batch.commit(&self.0)
+        };
+        match install(false) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => install(true),
+            other => other,
+        }
     }
 
     pub fn add(
@@ -129,6 +152,17 @@ impl AsFd for Firewall {
 /// Whether a connection to an endpoint was meant for a resolver.
 pub fn is_for_resolver(destination: SocketAddr) -> bool {
     destination.port() == DNS_PORT || destination.ip() == EMBEDDED_DNS
+}
+
+fn new_table(token: u64, is_replacement: bool) -> Batch {
+    let mut batch = Batch::new();
+    if is_replacement {
+        batch.remove_chain(&signature(token));
+        batch.remove_table();
+    }
+    batch.add_table();
+    batch.add_chain(&signature(token), None);
+    batch
 }
 
 fn signature(token: u64) -> String {

@@ -24,11 +24,29 @@ pub enum Direction {
 impl Netlink {
     /// Replaces the program that an earlier call attached.
     pub fn attach(&self, index: u32, way: Direction, program: BorrowedFd<'_>) -> io::Result<()> {
+        self.add_filter(index, our_filter(index, way, PRIORITY), program)
+    }
+
+    /// Before every other, and apart from the one that [`Self::attach`] replaces.
+    pub fn attach_first(
+        &self,
+        index: u32,
+        way: Direction,
+        program: BorrowedFd<'_>,
+    ) -> io::Result<()> {
+        self.add_filter(index, our_filter(index, way, 1), program)
+    }
+
+    fn add_filter(
+        &self,
+        index: u32,
+        mut filter: TcMessage,
+        program: BorrowedFd<'_>,
+    ) -> io::Result<()> {
         match self.change(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, &hooks(index)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             other => other?,
         }
-        let mut filter = our_filter(index, way);
         filter.header.handle = 1.into();
         let options = [
             TcFilterBpfOption::ProgFd(program.as_raw_fd().unsigned_abs()),
@@ -43,7 +61,11 @@ impl Netlink {
 
     /// Undoes [`Self::attach`], and fails if there is nothing to undo.
     pub fn detach(&self, index: u32, way: Direction) -> io::Result<()> {
-        self.change(RTM_DELTFILTER, 0, &bytes_of(&our_filter(index, way)))?;
+        self.change(
+            RTM_DELTFILTER,
+            0,
+            &bytes_of(&our_filter(index, way, PRIORITY)),
+        )?;
         if self.has_filters(index, Direction::In)? || self.has_filters(index, Direction::Out)? {
             return Ok(());
         }
@@ -73,10 +95,10 @@ fn filters(index: u32, way: Direction) -> TcMessage {
     message
 }
 
-fn our_filter(index: u32, way: Direction) -> TcMessage {
+fn our_filter(index: u32, way: Direction, priority: u32) -> TcMessage {
     const EVERY_PROTOCOL: u16 = 3;
     let mut message = filters(index, way);
-    message.header.info = PRIORITY << 16 | u32::from(EVERY_PROTOCOL.to_be());
+    message.header.info = priority << 16 | u32::from(EVERY_PROTOCOL.to_be());
     message.attributes.push(TcAttribute::Kind("bpf".into()));
     message
 }

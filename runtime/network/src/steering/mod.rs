@@ -75,6 +75,12 @@ pub fn inbound(
     end(program, host, GO_ON)
 }
 
+pub fn drop_all() -> io::Result<OwnedFd> {
+    let mut program = begin();
+    let [all] = program.labels();
+    end(program, all, outbound::DROP)
+}
+
 /// For what is sent on either side's `lo`. What no socket here wants is marked as [`DIVERTED`],
 /// unless it has come from the other side, through a socket with one of these cookies.
 pub fn loopback(

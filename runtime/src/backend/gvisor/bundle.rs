@@ -1,7 +1,7 @@
 //! The one bundle that runsc ever gets, and its flags.
 
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
@@ -14,11 +14,13 @@ use rustix::mount::{MountFlags, mount};
 use serde_json::json;
 
 use super::programs::Programs;
+use super::trace;
 
 pub const IMAGE_FILE: &str = "checkpoint.img";
 const ID: &str = "runtier";
 const ROOT: &str = "rootfs";
 const AGENT: &str = "runtier-gvisor-agent";
+const TRACE_FILE: &str = "trace.json";
 const PID_FILE: &str = "sandbox.pid";
 const FLAGS: [&str; 13] = [
     // Relative, since the path of its socket may be only 107 bytes long.
@@ -95,23 +97,36 @@ fn spec() -> serde_json::Value {
     })
 }
 
-fn runsc(programs: &Programs, command: &str) -> Command {
+fn runsc(programs: &Programs) -> Command {
     let mut runsc = Command::new(&programs.runsc);
-    runsc.env_clear().args(FLAGS).arg(command);
+    runsc.env_clear().args(FLAGS);
     runsc
 }
 
-/// It ends once the sandbox runs. The caller keeps `image` open until then.
-pub fn start(programs: &Programs, image: Option<&File>) -> Result<Command> {
-    let mut start = runsc(programs, if image.is_some() { "restore" } else { "run" });
+/// It ends once the sandbox runs. The caller keeps `image` and `trace` open until then.
+pub fn start(
+    programs: &Programs,
+    image: Option<&File>,
+    trace: Option<BorrowedFd<'_>>,
+) -> Result<Command> {
+    let mut start = runsc(programs);
+    if let Some(socket) = trace {
+        let session = trace::configuration(&path_of(&socket));
+        fs::write(TRACE_FILE, session.to_string()).action("configure gVisor's trace")?;
+        start.arg(format!("--pod-init-config=/proc/1/cwd/{TRACE_FILE}"));
+    }
+    start.arg(if image.is_some() { "restore" } else { "run" });
     if let Some(image) = image {
-        // The caller is process 1.
-        let file = format!("/proc/1/fd/{}", image.as_raw_fd());
-        symlink(file, IMAGE_FILE).action("name the checkpoint")?;
+        symlink(path_of(image), IMAGE_FILE).action("name the checkpoint")?;
         start.arg("--image-path=.");
     }
     start.args(["--detach", "--pid-file", PID_FILE, ID]);
     Ok(start)
+}
+
+/// The caller is process 1.
+fn path_of(own: &impl AsRawFd) -> String {
+    format!("/proc/1/fd/{}", own.as_raw_fd())
 }
 
 /// That of gVisor's kernel, once it has been started.
@@ -121,10 +136,11 @@ pub fn sandbox_pid() -> Option<i32> {
 
 /// It writes [`IMAGE_FILE`] in `folder`, and the sandbox runs on.
 pub fn checkpoint(programs: &Programs, folder: &OwnedFd) -> Command {
-    let mut save = runsc(programs, "checkpoint");
-    let folder = format!("--image-path=/proc/1/fd/{}", folder.as_raw_fd());
+    let mut save = runsc(programs);
+    let folder = format!("--image-path={}", path_of(folder));
     // With compression, all of it is one file.
     save.args([
+        "checkpoint",
         "--leave-running",
         "--compression=flate-best-speed",
         &folder,

@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::PipeWriter;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -47,15 +47,22 @@ pub struct Image {
     pub network: Settings,
 }
 
-pub struct Ends {
+pub struct Ends<'a> {
     /// Once the access port is there, the first are the share, the agent's connection and the offers, and then orders to save.
     pub orders: Channel,
     pub ending: Channel,
     pub console: PipeWriter,
+    /// The path of a socket for gVisor's trace.
+    pub trace: Option<BorrowedFd<'a>>,
 }
 
 /// The caller must have one thread. `dir` is any folder that can be covered with a mount.
-pub fn fork(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: Ends) -> Result<Child> {
+pub fn fork(
+    programs: &Programs,
+    dir: &Path,
+    saved: Option<&Image>,
+    ends: Ends<'_>,
+) -> Result<Child> {
     if let Some(pid) = sys::fork(NAMESPACES.cast_unsigned()).action("start runsc")? {
         return Child::adopt(pid);
     }
@@ -65,13 +72,13 @@ pub fn fork(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: Ends) 
     sys::exit(0)
 }
 
-fn live(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: &Ends) -> Result<i32> {
+fn live(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: &Ends<'_>) -> Result<i32> {
     let image = saved.map(|it| &it.memory);
     // If the supervisor has gone already, the first message does not come.
     set_parent_process_death_signal(Some(Signal::KILL)).action("tie runsc to the supervisor")?;
     dup2_stderr(&ends.console).action("replace the standard descriptors")?;
     let mut keep = vec![ends.orders.as_fd(), ends.ending.as_fd()];
-    keep.extend(image.map(AsFd::as_fd));
+    keep.extend(image.map(AsFd::as_fd).into_iter().chain(ends.trace));
     // SAFETY: this forked child never returns to the owners of the others.
     unsafe { sys::close_from(3, &keep) }.action("close descriptors")?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -86,7 +93,7 @@ fn live(programs: &Programs, dir: &Path, saved: Option<&Image>, ends: &Ends) -> 
     let next = || next_descriptor(&ends.orders)?.ok_or_else(gone);
     bundle::add_share(&next()?)?;
     access_port::prepare(&saved.map(|it| it.network.clone()).unwrap_or_default())?;
-    let mut start = bundle::start(programs, image)?;
+    let mut start = bundle::start(programs, image, ends.trace)?;
     start.stdin(next()?).stdout(next()?);
     // gVisor uses descriptor 256, and the kernel takes 15 ms to grow the table of a process with threads.
     let _inherited = high_descriptor();

@@ -16,6 +16,7 @@ use rustix::fs::CWD;
 use super::init::{Image, Saved};
 use super::monitor::Waiting;
 use super::programs::Programs;
+use super::trace::Sink;
 use crate::backend::guest::control::{Report, Verdict, receive_descriptor};
 use crate::backend::guest::supervisor::{
     Agent, Boot, LINE_CHARS, Machine, Monitor, Running, Saving, Sockets, offer_streams,
@@ -28,6 +29,8 @@ pub struct GvisorBoot<'a> {
     programs: Programs,
     state_dir: &'a Path,
     image: Option<Image>,
+    /// The FIFO for the programs that it executes.
+    executions: Option<OwnedFd>,
     boot_seconds: u64,
     waiting: Option<Waiting>,
 }
@@ -43,12 +46,14 @@ impl<'a> GvisorBoot<'a> {
         programs: Programs,
         state_dir: &'a Path,
         image: Option<Image>,
+        executions: Option<OwnedFd>,
         config: &Config,
     ) -> Self {
         Self {
             programs,
             state_dir,
             image,
+            executions,
             boot_seconds: config.gvisor.boot_timeout_seconds.get(),
             waiting: None,
         }
@@ -59,11 +64,16 @@ impl Boot for GvisorBoot<'_> {
     const LAYER: Layer = Layer::Ip;
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.image.iter().map(|it| it.memory.as_fd()).collect()
+        let image = self.image.iter().map(|it| it.memory.as_fd());
+        image
+            .chain(self.executions.as_ref().map(AsFd::as_fd))
+            .collect()
     }
 
     fn prepare(&mut self) -> Result<()> {
-        let waiting = Waiting::fork(&self.programs, self.state_dir, self.image.as_ref())?;
+        let (dir, image) = (self.state_dir, self.image.as_ref());
+        let sink = self.executions.take().map(|it| Sink::open(dir, it));
+        let waiting = Waiting::fork(&self.programs, dir, image, sink.transpose()?)?;
         self.waiting = Some(waiting);
         Ok(())
     }

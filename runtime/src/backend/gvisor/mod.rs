@@ -8,6 +8,7 @@ mod init;
 mod machine;
 mod monitor;
 mod programs;
+mod trace;
 mod trial;
 
 use std::io::{self, BufReader, Seek};
@@ -23,6 +24,7 @@ use super::guest::{GuestKind, rank_kernel};
 use super::{Creation, OomEvents, Spawned};
 use crate::admission::Role;
 use crate::admission::guest::{Plan, check_options};
+use crate::egress::execution_fifo;
 use crate::host::large_files::LentFolder;
 use crate::model::{Config, CreateOptions, Problem, Result, Tier, limits};
 use crate::state::manifest::Part;
@@ -59,9 +61,10 @@ impl GuestKind for Gvisor {
         let is_idle = matches!(admitted.role, Role::Sandbox);
         let roster = Roster::create(planned, None, plan.layout(), is_idle, false)?;
         let programs = Programs::find(creation.config).map_err(|it| it.stops(Tier::Gvisor))?;
+        let executions = execution_fifo(planned, admitted.policy.as_ref())?;
         let new = NewGuest {
             plan,
-            boot: GvisorBoot::new(programs, planned.dir(), image, creation.config),
+            boot: GvisorBoot::new(programs, planned.dir(), image, executions, creation.config),
             host_limits: host_limits(&roster),
             unsent,
             forked: None,

@@ -11,6 +11,7 @@ use runtier_container::{Child, Context, Exit};
 
 use super::init::{self, Ending, Ends, Image};
 use super::programs::{Programs, how_to_install};
+use super::trace::{Relay, Sink};
 use crate::backend::guest::supervisor::{Console, Death, Monitor};
 use crate::backend::proxy::FAILURE;
 use crate::model::guest_error::{Error, Result};
@@ -26,6 +27,7 @@ pub struct Waiting {
     orders: Channel,
     ending: Channel,
     console: PipeReader,
+    sink: Option<Sink>,
     program: PathBuf,
 }
 
@@ -33,18 +35,26 @@ pub struct Runsc {
     child: Child,
     ending: Channel,
     console: Console,
+    /// After the child, whose end it waits for.
+    _trace: Option<Relay>,
     program: PathBuf,
 }
 
 impl Waiting {
     /// The caller must have one thread, and the host's root.
-    pub fn fork(programs: &Programs, dir: &Path, image: Option<&Image>) -> Result<Self> {
+    pub fn fork(
+        programs: &Programs,
+        dir: &Path,
+        image: Option<&Image>,
+        sink: Option<Sink>,
+    ) -> Result<Self> {
         let (orders, ending) = (Channel::pair()?, Channel::pair()?);
         let console = std::io::pipe().action("create the console's pipe")?;
         let ends = Ends {
             orders: orders.1,
             ending: ending.1,
             console: console.1,
+            trace: sink.as_ref().map(Sink::path),
         };
         let child = init::fork(programs, dir, image, ends)?;
         let network = File::open(format!("/proc/{}/ns/net", child.pid()));
@@ -54,6 +64,7 @@ impl Waiting {
             orders: orders.0,
             ending: ending.0,
             console: console.0,
+            sink,
             program: programs.runsc.clone(),
         })
     }
@@ -64,7 +75,9 @@ impl Waiting {
         runtier_network::access_port::connect(self.network.as_fd())?;
         // After a failure the connection closes, and the post-mortem has the cause.
         let _ = (given.iter()).try_for_each(|fd| self.orders.send_with(&(), fd.as_fd()));
+        let trace = self.sink.map(|it| it.relay(self.child.handle()));
         let runsc = Runsc {
+            _trace: trace.transpose()?,
             child: self.child,
             ending: self.ending,
             console: Console::read(self.console)?,

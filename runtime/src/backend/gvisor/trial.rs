@@ -47,7 +47,7 @@ fn boot(programs: Programs, config: &Config) -> Result<()> {
     mount_change("/", private).action("keep mounts from the host")?;
     let (mut uplink, _loopback, tap) =
         Uplink::open(Tier::Gvisor.name(), Layer::Ip, Restraint::OwnSources)?;
-    let mut boot = GvisorBoot::new(programs, Path::new(COVERED), None, config);
+    let mut boot = GvisorBoot::new(programs, Path::new(COVERED), None, None, config);
     boot.prepare()?;
     share::enter(COVERED.as_ref(), &[])?;
     let offers = Offers::pair().action("create a socket pair")?;

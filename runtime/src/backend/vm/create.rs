@@ -17,6 +17,7 @@ use crate::admission::guest::{Plan, check_options};
 use crate::backend::guest::create::{self, NewGuest};
 use crate::backend::guest::supervisor::Idle;
 use crate::backend::{Creation, Spawned};
+use crate::egress::execution_fifo;
 use crate::host::host_size;
 use crate::model::{Bounds, CreateOptions, Result, Tier, annotations, limits, tenant_of};
 use crate::state::{Roster, SUSPENDED_FILE};
@@ -82,6 +83,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
             origin,
             disk,
             mark: File::create(&mark).with_action(|| format!("create {}", mark.display()))?,
+            executions: execution_fifo(planned, admitted.policy.as_ref())?,
             size,
             knows_snapshots,
             settings,

@@ -14,7 +14,8 @@ use runtier_vmm::{Budget, Image};
 
 use super::disk::Disk;
 use super::hardware::Hardware;
-use super::power::{Origin, Storage, power_on};
+use super::power::{Origin, power_on};
+use super::runner::Storage;
 use super::running::Running as RunningVmm;
 use super::succession::VmSuccession;
 use super::suspension::{mib_in, new_notes};
@@ -33,6 +34,7 @@ pub struct VmBoot {
     pub origin: Origin,
     pub disk: Option<Disk>,
     pub mark: File,
+    pub executions: Option<OwnedFd>,
     pub size: Size,
     /// Not if its agent is from the checkpoint of an earlier release.
     pub knows_snapshots: bool,
@@ -53,7 +55,12 @@ impl Boot for VmBoot {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let disk = (self.disk.iter()).flat_map(|disk| [disk.file.as_fd(), disk.quota.as_fd()]);
         let files = (self.origin.start.descriptors()).chain(self.vmm_files.descriptors());
-        files.chain(disk).chain([self.mark.as_fd()]).collect()
+        let own = self
+            .executions
+            .iter()
+            .map(AsFd::as_fd)
+            .chain([self.mark.as_fd()]);
+        files.chain(disk).chain(own).collect()
     }
 
     fn start(self, sockets: Sockets, lost: impl FnOnce(Error) + Send + 'static) -> Result<Running> {
@@ -61,6 +68,7 @@ impl Boot for VmBoot {
         let storage = Storage {
             disk,
             mark: Some(self.mark),
+            executions: self.executions,
         };
         let (vmm, agent, hardware) = power_on(
             self.vmm_files,

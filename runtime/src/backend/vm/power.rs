@@ -1,6 +1,5 @@
 //! Brings up a guest, as far as an agent that answers.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use runtier_container::Context;
@@ -9,7 +8,7 @@ use runtier_protocol::CONTROL_PORT;
 use runtier_vmm::{Config, Image};
 
 use super::hardware::Hardware;
-use super::runner::{Owner, Runner};
+use super::runner::{Owner, Runner, Storage};
 use super::settings::Settings;
 use super::vmm_files::VmmFiles;
 use crate::backend::guest::supervisor::{Agent, Monitor, Sockets, wake_request};
@@ -54,28 +53,20 @@ impl Origin {
     }
 }
 
-/// What a guest has of the host's disk.
-#[derive(Default)]
-pub struct Storage {
-    pub disk: Option<File>,
-    /// The file that says whether it is suspended.
-    pub mark: Option<File>,
-}
-
 /// Returns with the guest at `size`. `lost` runs once its agent has gone. The caller must live in the
 /// root that `share::enter` builds.
 pub fn power_on(
     vmm_files: VmmFiles,
     origin: Origin,
     sockets: Sockets,
-    Storage { disk, mark }: Storage,
+    storage: Storage,
     size: Size,
     lost: impl FnOnce(Error) + Send + 'static,
 ) -> Result<(Owner, Arc<Agent>, Hardware)> {
     let (offers, inbox) = sockets.offers;
     let stream = offers.offer(CONTROL_PORT).action("offer a stream")?;
     let boots = matches!(origin.start, Start::Boot(_));
-    let owner = Runner::start(vmm_files, [inbox, sockets.tap], origin.start, disk, mark)?;
+    let owner = Runner::start(vmm_files, [inbox, sockets.tap], origin.start, storage)?;
     let agent = if boots {
         Agent::greet(offers, stream, origin.boot_seconds, lost)
     } else {

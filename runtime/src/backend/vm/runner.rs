@@ -28,8 +28,19 @@ pub struct Runner {
     tap: OwnedFd,
     /// It is not empty while the guest is suspended.
     mark: Option<File>,
+    executions: Option<OwnedFd>,
     pub oom_score: Mutex<Option<i32>>,
     state: Mutex<State>,
+}
+
+/// What a guest has of the host's files, apart from the share.
+#[derive(Default)]
+pub struct Storage {
+    pub disk: Option<File>,
+    /// The file that says whether it is suspended.
+    pub mark: Option<File>,
+    /// The FIFO for the programs that it executes.
+    pub executions: Option<OwnedFd>,
 }
 
 pub enum State {
@@ -46,17 +57,17 @@ impl Runner {
         files: VmmFiles,
         [inbox, tap]: [OwnedFd; 2],
         start: Start,
-        disk: Option<File>,
-        mark: Option<File>,
+        storage: Storage,
     ) -> Result<Owner> {
         let runner = Self {
             files,
             tap,
-            mark,
+            mark: storage.mark,
+            executions: storage.executions,
             oom_score: Mutex::default(),
             state: Mutex::new(State::Ended),
         };
-        *lock(&runner.state) = State::Running(runner.launch(start, inbox, disk)?);
+        *lock(&runner.state) = State::Running(runner.launch(start, inbox, storage.disk)?);
         Ok(Owner(runner.into()))
     }
 
@@ -76,6 +87,7 @@ impl Runner {
             control,
             tap: duplicate(&self.tap)?,
             disk: disk.as_ref().map(duplicate).transpose()?,
+            executions: self.executions.as_ref().map(duplicate).transpose()?,
         };
         let oom_score = *lock(&self.oom_score);
         Ok(Running {

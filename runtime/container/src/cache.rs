@@ -1,20 +1,21 @@
-//! Compiled profiles, kept between runs: compiling Docker's takes as long as the rest of a start.
+//! What takes as long to work out as the rest of a start, such as Docker's compiled seccomp profile.
 //!
-//! An entry is a file of instructions. It counts only if its seal, a hash of them and of all that
-//! they were compiled from, is right. The seal is a `trusted.` attribute, which takes the host's
+//! An entry is a file. It counts only if its seal, a hash of it and of all that
+//! it was made from, is right. The seal is a `trusted.` attribute, which takes the host's
 //! `CAP_SYS_ADMIN` to set, so even a container that can write in the folder cannot forge one.
-//! Any failure here means only that the profile is compiled again.
+//! Any failure here means only that it is worked out again.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use oci_spec::runtime::LinuxSeccomp;
 use rustix::fs::{
     AtFlags, Mode, OFlags, XattrFlags, fgetxattr, fsetxattr, mkdir, open, openat, unlinkat,
 };
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::Result;
@@ -25,22 +26,21 @@ const SEAL: &str = "trusted.runtier.seal";
 /// The longest program that the kernel takes.
 const MAX_BYTES: u64 = 4096 * 8;
 
-/// The profile's program from the cache in `dir`, or else from `compile`.
+/// What `compile` makes of `source`, from the cache in `dir` if it is there.
 pub fn fetch(
     dir: &Path,
-    profile: &LinuxSeccomp,
+    source: &impl Serialize,
     compile: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
-    let Ok(entry) = Entry::of(dir, profile) else {
+    let Ok(entry) = Entry::of(dir, source) else {
         return compile();
     };
     if let Ok(program) = entry.read() {
-        log::debug!("the seccomp profile was compiled before");
         return Ok(program);
     }
     let program = compile()?;
     if let Err(error) = entry.write(&program) {
-        log::debug!("the compiled seccomp profile is not kept: {error}");
+        log::debug!("the cache has not kept an entry: {error}");
     }
     Ok(program)
 }
@@ -51,7 +51,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn of(dir: &Path, profile: &LinuxSeccomp) -> io::Result<Self> {
+    fn of(dir: &Path, source: &impl Serialize) -> io::Result<Self> {
         let _ = mkdir(dir, Mode::RWXU);
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let dir = open(dir, flags, Mode::empty())?;
@@ -59,7 +59,8 @@ impl Entry {
         let own = std::fs::metadata("/proc/self/exe")?;
         let compiler = (own.dev(), own.ino(), own.ctime(), own.ctime_nsec());
         let kernel = rustix::system::uname();
-        let inputs = serde_json::to_vec(&(compiler, kernel.release().to_bytes(), profile))?;
+        let build = [kernel.release(), kernel.version()].map(CStr::to_bytes);
+        let inputs = serde_json::to_vec(&(compiler, build, source))?;
         let key = Sha256::digest(inputs).into();
         Ok(Self { dir, key })
     }
@@ -108,6 +109,8 @@ impl Entry {
 mod tests {
     use std::fs;
     use std::path::PathBuf;
+
+    use oci_spec::runtime::LinuxSeccomp;
 
     use super::*;
 

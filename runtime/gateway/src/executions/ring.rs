@@ -47,7 +47,9 @@ pub struct Ring {
 
 impl Ring {
     pub fn map(ring: BorrowedFd<'_>, counts: BorrowedFd<'_>) -> io::Result<Self> {
-        let page = rustix::param::page_size();
+        // SAFETY: it only reads a variable. rustix would ask the kernel, which the worker may not.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+        let page = usize::try_from(page).map_err(io::Error::other)?;
         Ok(Self {
             consumer: Mapping::of(ring, 0, page, ProtFlags::WRITE)?,
             producer: Mapping::of(ring, page, page + 2 * RING_BYTES, ProtFlags::empty())?,

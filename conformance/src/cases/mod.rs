@@ -75,9 +75,10 @@ use hardened::{
 };
 use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
-    policy_audit, policy_choice, policy_clients, policy_egress, policy_escapes, policy_gateway,
-    policy_operator, policy_replies, policy_requests, policy_secrets, policy_switches,
-    policy_trust, slow_policy_clients, slow_policy_floods, slow_policy_trust,
+    policy_audit, policy_choice, policy_clients, policy_cut_off, policy_egress, policy_escapes,
+    policy_gateway, policy_operator, policy_processes, policy_replies, policy_requests,
+    policy_secrets, policy_switches, policy_trust, slow_policy_clients, slow_policy_floods,
+    slow_policy_trust,
 };
 
 use snapshots::{
@@ -147,7 +148,9 @@ pub fn all() -> Vec<Definition> {
         policy_gateway,
         policy_switches,
         policy_audit,
+        policy_processes,
         policy_operator,
+        policy_cut_off,
         policy_escapes,
         engine_specs,
         workloads,

@@ -326,6 +326,31 @@ pub const DIFFERENCES: &[Difference] = &[
         reason: "`policy_clients` has them",
     },
     Difference {
+        cases: "policy_processes::host_kernel_",
+        not_for: &[Gvisor, Vm],
+        reason: "a guest's own kernel reports its programs, and they wait for room",
+    },
+    Difference {
+        cases: "policy_processes::guest_",
+        not_for: &[Hardened],
+        reason: "`criu::` has the checkpoints of a container",
+    },
+    Difference {
+        cases: "policy_processes::snapshot_",
+        not_for: &[Hardened, Gvisor],
+        reason: "only the vm tier has snapshots",
+    },
+    Difference {
+        cases: "policy_cut_off::host_kernel_",
+        not_for: &[Gvisor, Vm],
+        reason: "a guest's capabilities and neighbours do not reach its tap",
+    },
+    Difference {
+        cases: "policy_cut_off::guest_",
+        not_for: &[Hardened],
+        reason: "`criu::` has the checkpoints of a container",
+    },
+    Difference {
         cases: "policy_choice::",
         not_for: &[Gvisor, Vm],
         reason: "the choice is made before there is a guest",

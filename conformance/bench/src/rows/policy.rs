@@ -99,13 +99,24 @@ fn measure([open, policed, trusted, ruled]: [Runtime; 4], rounds: usize) -> Resu
         });
     }
     let [small] = race.run(1, repeat(20, 5))?;
-    sh("for n in 0 1 2 3; do ip link delete policy$n; ip netns delete policy$n; done")?;
+
+    let programs = if is_emulated() { 200 } else { 2000 };
+    let each = format!("n=0; while [ $((n += 1)) -le {programs} ]; do {TRUE} $n $$ $RANDOM; done");
+    let mut race = Race::default();
+    for (number, runtime) in [(4, &open), (5, &policed)] {
+        race.enter(runtime.name, shell(runtime, number), |shell| {
+            Ok([shell.time(&each)?])
+        });
+    }
+    let [recorded] = race.run(1, repeat(20, 5))?;
+    sh("for n in 0 1 2 3 4 5; do ip link delete policy$n; ip netns delete policy$n; done")?;
     let figure = |work: &str, samples| Figure::new(work, Milliseconds, reference, samples);
     Ok(vec![
         figure("`run` under a policy", &start),
         figure(&format!("HTTPS passed through, {mib} MiB"), &tls),
         figure(&format!("Bare TCP passed through, {mib} MiB"), &bare),
         figure(&format!("{count} small requests on one connection"), &small),
+        figure(&format!("{programs} short programs"), &recorded),
     ])
 }
 

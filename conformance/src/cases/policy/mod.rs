@@ -4,10 +4,12 @@ mod peers;
 pub mod policy_audit;
 pub mod policy_choice;
 pub mod policy_clients;
+pub mod policy_cut_off;
 pub mod policy_egress;
 pub mod policy_escapes;
 pub mod policy_gateway;
 pub mod policy_operator;
+pub mod policy_processes;
 pub mod policy_replies;
 pub mod policy_requests;
 pub mod policy_secrets;
@@ -120,6 +122,17 @@ fn secret(case: &Case, name: &str, contents: impl AsRef<[u8]>) -> String {
     fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
     fs::write(&file, contents).unwrap();
     file
+}
+
+/// Puts the folder on a small file system of its own.
+fn shrink(case: &Case, name: &str) {
+    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &case.folder(name)]);
+}
+
+fn fill(case: &Case, name: &str) -> String {
+    let ballast = case.path(&format!("{name}/.ballast"));
+    fs::write(&ballast, vec![1; 2 << 20]).unwrap_err();
+    ballast
 }
 
 fn apply(case: &Case, id: &str, name: &str) -> crate::harness::Outcome {

@@ -36,8 +36,11 @@ fn log_follows_a_life_outlives_it_and_shows_tampering(case: &Case) {
     container.kill("KILL").succeeds();
     drop(container);
     assert_eq!(exit_code_of(supervisor), 0);
-    assert_eq!(follower.finish().succeeds().lines().count(), 8);
-    let all = records(case, &bundle.id);
+    let mut all = records(case, &bundle.id);
+    let length = all.len();
+    assert_eq!(follower.finish().succeeds().lines().count(), length);
+    let first_with_uid = all.iter().position(|it| it["uid"] == 0).unwrap() + 1;
+    all.retain(|record| record["event"] != "process");
     let events: Vec<_> = all
         .iter()
         .map(|record| record["event"].as_str().unwrap())
@@ -62,9 +65,13 @@ fn log_follows_a_life_outlives_it_and_shows_tampering(case: &Case) {
     let bundle = bundle.without(POLICY).script("true");
     bundle.run().succeeds();
     let verify = || case.runtime(&["audit", "--verify", &bundle.id]);
-    assert!(verify().succeeds().starts_with("11 records are intact"));
+    assert!(
+        verify()
+            .succeeds()
+            .starts_with(&format!("{} records are intact", length + 3))
+    );
     let path = case.path(&format!("audit/{}.jsonl", bundle.id));
     assert_eq!(fs::metadata(&path).unwrap().mode() & 0o077, 0);
     fs::write(&path, read(&path).replace("\"uid\":0", "\"uid\":1")).unwrap();
-    verify().fails_naming(&["line 3: it has been changed"]);
+    verify().fails_naming(&[&format!("line {first_with_uid}: it has been changed")]);
 }

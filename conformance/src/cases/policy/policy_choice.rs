@@ -197,7 +197,8 @@ fn network_that_has_no_policy_cannot_gain_one(case: &Case) {
         .set(POLICY, "offline")
         .run()
         .fails_naming(&["drop_infra_ctr"]);
-    apply(case, &pod.id, "offline").fails_naming(&["without a policy"]);
+    let grant = case.runtime(&["policy", "allow", &pod.id, "example.test:443"]);
+    grant.fails_naming(&["without a policy"]);
     case.runtime(&["audit", &pod.id])
         .fails_naming(&["has no audit log"]);
 }

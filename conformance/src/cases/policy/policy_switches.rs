@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{TOKEN, World, apply, assert_recorded, count, records};
+use super::{TOKEN, World, apply, assert_recorded, count, fill, records, shrink};
 use crate::cases::pods::sandbox;
 use crate::harness::{Case, IDLE, Launch, json, wait_until};
 
@@ -61,17 +61,6 @@ fn switch_and_placeholders_outlast_a_restart(case: &Case) {
         )
         .set("/annotations/io.kubernetes.pod.uid", "own");
     assert_eq!(forger.start().state()["policy"], "agent");
-}
-
-/// Puts the folder on a small file system of its own.
-fn shrink(case: &Case, name: &str) {
-    case.mount(&["-t", "tmpfs", "-o", "size=1m", "small", &case.folder(name)]);
-}
-
-fn fill(case: &Case, name: &str) -> String {
-    let ballast = case.path(&format!("{name}/.ballast"));
-    fs::write(&ballast, vec![1; 2 << 20]).unwrap_err();
-    ballast
 }
 
 fn lockdown_takes_effect_on_a_full_disk(case: &Case) {
@@ -138,7 +127,7 @@ fn log_that_is_removed_or_emptied_goes_on(case: &Case) {
     let mut container = world.shell("agent", &script).start();
     let log = case.path(&format!("audit/{}.jsonl", container.id));
     let follower = case.command(&["audit", "--follow", &container.id]).launch();
-    follower.wait_for("start");
+    follower.wait_for("process");
     let changes: [(&str, &dyn Fn()); 4] = [
         ("removed", &|| fs::remove_file(&log).unwrap()),
         ("emptied", &|| fs::write(&log, "").unwrap()),
@@ -153,10 +142,17 @@ fn log_that_is_removed_or_emptied_goes_on(case: &Case) {
         change();
         container.stdio.send(&format!("{word}\n"));
         container.stdio.wait_for(&format!("banner\n{word}\n"));
+        wait_until("the program is recorded too", || {
+            records(case, &container.id).len() > 2
+        });
         let records = records(case, &container.id);
-        let events: Vec<_> = records.iter().map(|it| &it["event"]).collect();
-        assert_eq!(events, ["log-replaced", "connection"], "{word}");
-        assert_eq!(records[0]["records"], 2, "{word}");
+        let mut events: Vec<_> = records
+            .iter()
+            .map(|it| it["event"].as_str().unwrap())
+            .collect();
+        events[1..].sort();
+        assert_eq!(events, ["log-replaced", "connection", "process"], "{word}");
+        assert_eq!(records[0]["records"], 3, "{word}");
         follower.wait_for("log-replaced");
     }
     follower.signal(rustix::process::Signal::KILL);

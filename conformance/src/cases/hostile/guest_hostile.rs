@@ -14,7 +14,7 @@ cases![
     raw_file_requests_stay_within_what_is_writable,
 ];
 
-/// In the share, 0 is the root, 1 is read-only and 2 is writable.
+/// The share has them in the order of their destinations: 0 is the root, 1 is read-only and 2 is writable.
 fn with_volumes(case: &Case) -> Bundle<'_> {
     case.file("volumes/secret", "the host's\n");
     case.file("volumes/sealed/file", "sealed\n");
@@ -23,7 +23,7 @@ fn with_volumes(case: &Case) -> Bundle<'_> {
     symlink(case.path("volumes/secret"), case.path("volumes/open/link")).unwrap();
     small(case)
         .set("/root/readonly", true)
-        .bind(&case.path("volumes/sealed"), "/sealed", "ro")
+        .bind(&case.path("volumes/sealed"), "/fixed", "ro")
         .bind(&case.path("volumes/open"), "/open", "rw")
 }
 

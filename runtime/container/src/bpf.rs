@@ -33,7 +33,8 @@ pub enum Test {
     Equal = 0x10,
     AnyBitOf = 0x40,
     Unequal = 0x50,
-    /// Without a sign.
+    /// These two are without a sign.
+    Below = 0xa0,
     AtMost = 0xb0,
 }
 

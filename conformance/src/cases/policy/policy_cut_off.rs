@@ -49,7 +49,8 @@ fn offline_cuts_off_a_sandbox_without_a_policy_also_after_a_restart(case: &Case)
             .iter()
             .any(|it| it.contains("192.0.2.11"))
     );
-    let within = "echo inside | nc -l -p 9999 & until nc 127.0.0.1 9999 </dev/null; do sleep 0.1; done";
+    let within =
+        "echo inside | nc -l -p 9999 & until nc 127.0.0.1 9999 </dev/null; do sleep 0.1; done";
     assert_eq!(container.exec(within).succeeds(), "inside\n");
     assert_eq!(container.state()["policy"], "offline");
     let listed = parse(&case.runtime(&["sandboxes", "--format", "json"]).succeeds());

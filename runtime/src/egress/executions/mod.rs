@@ -72,7 +72,7 @@ pub fn watch(container: &Container, neighbours: &[Container]) -> Result<Option<W
             .action("duplicate a descriptor")
     };
     let namespace = copy(&Namespace::of(process.pid(), Pid)?)?;
-    let watch = probe::attach(namespace, copy(&process)?).map_err(|error| {
+    let watch = probe::attach(process.pid(), namespace, copy(&process)?).map_err(|error| {
         Error::Policy(format!(
             "this host cannot record the programs that a hardened container executes: {error}. \
              Use a kernel with BTF and eBPF tracing, or set `processes = false` under [audit]"

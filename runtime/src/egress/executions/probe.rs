@@ -5,7 +5,10 @@
 //! It cannot wait. When the ring is half full, a path that it has lately reported is only counted.
 //! When the ring is full, any other program is killed before its first instruction.
 
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use runtier_audit::execution::{
     ARGS_AT, ARGS_BYTES, ARGS_LENGTH_AT, PARENT_AT, PATH_AT, PATH_BYTES, PID_AT, REPORT_BYTES,
@@ -13,14 +16,16 @@ use runtier_audit::execution::{
 };
 use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Operation::{Add, ShiftRight, Subtract};
-use runtier_container::bpf::Test::{AtMost, Equal, Unequal};
+use runtier_container::bpf::Test::{AtMost, Below, Equal, Unequal};
 use runtier_container::bpf::{self, FRAME, Kind, Label, Program, RecentMap, Register, Width};
 use runtier_container::{Context, Result};
 use runtier_gateway_protocol::{Counter, RING_BYTES, Watch};
+use rustix::process::Pid;
 
 use super::btf;
 
-const MAX_NESTING: usize = 32;
+const MAX_LEVEL: i32 = 32;
+const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
 const RECENT_PATHS: u32 = 256;
 
 // The kernel's helpers.
@@ -53,11 +58,12 @@ struct Maps {
     counts: OwnedFd,
 }
 
-pub fn attach(namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
+pub fn attach(pid: Pid, namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
+    let levels = levels_of(pid).action("read the container's pids")?;
     let inode = rustix::fs::fstat(&namespace)
         .action("identify a namespace")?
         .st_ino;
-    let create = || -> std::io::Result<_> {
+    let create = || -> io::Result<_> {
         Ok(Maps {
             scratch: bpf::per_processor_map(REPORT_BYTES)?,
             recent: RecentMap::new(PATH_BYTES.into(), 8, RECENT_PATHS)?,
@@ -72,7 +78,7 @@ pub fn attach(namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
     program.call(CURRENT_TASK);
     program.set(TASK, From(0));
     let offsets = Offsets::find()?;
-    require_namespace(&mut program, &offsets, inode, done);
+    require_namespace(&mut program, &offsets, levels, inode, done);
     describe(&mut program, &offsets, &maps, done);
     deliver(&mut program, &maps, done);
     program.place(done);
@@ -91,12 +97,16 @@ pub fn attach(namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
 
 struct Offsets {
     /// From a task, pointer by pointer.
-    to_namespace: [i32; 2],
+    pid: i32,
     to_parent: [i32; 2],
     to_args_start: [i32; 2],
     to_args_end: [i32; 2],
+    /// In a `pid`, which has an entry for each namespace from the initial one down to its own.
+    level: i32,
+    entries: i32,
+    /// In an entry, which ends with this pointer.
+    namespace: i32,
     /// In a pid namespace.
-    outer_namespace: i32,
     inode: i32,
     /// In a `linux_binprm`.
     path: i32,
@@ -105,40 +115,57 @@ struct Offsets {
 impl Offsets {
     fn find() -> Result<Self> {
         let [
-            proxy,
-            own,
+            pid,
             parent,
             tgid,
             memory,
             start,
             end,
-            outer,
+            level,
+            entries,
+            namespace,
             common,
             inode,
             path,
         ] = btf::offsets([
-            ("task_struct", "nsproxy"),
-            ("nsproxy", "pid_ns_for_children"),
+            ("task_struct", "thread_pid"),
             ("task_struct", "real_parent"),
             ("task_struct", "tgid"),
             ("task_struct", "mm"),
             ("mm_struct", "arg_start"),
             ("mm_struct", "arg_end"),
-            ("pid_namespace", "parent"),
+            ("pid", "level"),
+            ("pid", "numbers"),
+            ("upid", "ns"),
             ("pid_namespace", "ns"),
             ("ns_common", "inum"),
             ("linux_binprm", "filename"),
         ])?;
         Ok(Self {
-            to_namespace: [proxy, own],
+            pid,
             to_parent: [parent, tgid],
             to_args_start: [memory, start],
             to_args_end: [memory, end],
-            outer_namespace: outer,
+            level,
+            entries,
+            namespace,
             inode: common + inode,
             path,
         })
     }
+}
+
+/// How far below the initial pid namespace that of this process may be. Each further level to try
+/// costs the verifier a tenth of a millisecond.
+fn levels_of(process: Pid) -> io::Result<RangeInclusive<i32>> {
+    let status = fs::read(format!("/proc/{process}/status"))?;
+    let mut lines = status.split(|byte| *byte == b'\n');
+    let pids = lines
+        .find_map(|it| it.strip_prefix(b"NSpid:\t"))
+        .ok_or(io::ErrorKind::InvalidData)?;
+    let below_ours = pids.iter().map(|byte| i32::from(*byte == b'\t')).sum();
+    let is_initial = fs::metadata("/proc/1/ns/pid").is_ok_and(|it| it.ino() == INITIAL_NAMESPACE);
+    Ok(below_ours..=if is_initial { below_ours } else { MAX_LEVEL })
 }
 
 /// Follows pointers from `from`. What is at the last offset ends up in register 0, and in [`FIELD`].
@@ -155,17 +182,25 @@ fn follow(program: &mut Program, mut from: Register, offsets: &[i32]) {
 }
 
 /// Not the network namespace, which a workload that may make user namespaces could leave.
-fn require_namespace(program: &mut Program, offsets: &Offsets, inode: u64, outside: Label) {
-    let [inside] = program.labels();
-    follow(program, TASK, &offsets.to_namespace);
-    program.set_wide(REPORT, inode);
-    for _ in 0..MAX_NESTING {
-        program.jump_if(0, Equal, Value(0), outside);
-        program.set(KEPT, From(0));
-        follow(program, KEPT, &[offsets.inode]);
+fn require_namespace(
+    program: &mut Program,
+    offsets: &Offsets,
+    levels: RangeInclusive<i32>,
+    inode: u64,
+    outside: Label,
+) {
+    let ([inside], own_level) = (program.labels(), REPORT);
+    follow(program, TASK, &[offsets.pid]);
+    program.set(KEPT, From(0));
+    follow(program, KEPT, &[offsets.level]);
+    program.load(own_level, Width::Word, FRAME, FIELD);
+    for level in levels {
+        program.jump_if(own_level, Below, Value(level), outside);
+        let entry = offsets.entries + level * (offsets.namespace + 8);
+        follow(program, KEPT, &[entry + offsets.namespace, offsets.inode]);
         program.load(0, Width::Word, FRAME, FIELD);
-        program.jump_if(0, Equal, From(REPORT), inside);
-        follow(program, KEPT, &[offsets.outer_namespace]);
+        program.set_wide(1, inode);
+        program.jump_if(0, Equal, From(1), inside);
     }
     program.jump(outside);
     program.place(inside);

@@ -8,7 +8,7 @@ mod ring;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use runtier_audit::execution::{REPORT_BYTES, event_of};
 use runtier_gateway_protocol::{Counter, Part};
@@ -21,6 +21,10 @@ use crate::shared::Gateway;
 use ring::Ring;
 
 const RETRY: Duration = Duration::from_secs(1);
+/// Waking us for each report would slow a loop of short programs. A few get no pause, so that each
+/// one's record comes before those of its traffic.
+const PAUSE: Duration = Duration::from_millis(5);
+const TURNS_WITHOUT_PAUSE: u64 = 32;
 /// Before the sandbox's traffic has its turn.
 const AT_ONCE: usize = 64;
 /// More than a source holds. The rest of a pod may still be filling it.
@@ -83,9 +87,19 @@ impl Readers {
 impl Reader {
     async fn run(mut self, gateway: Rc<Gateway>, mut closing: watch::Receiver<bool>) {
         let journal = &gateway.journal;
+        let (mut last_read, mut turns_in_a_row) = (Instant::now(), 0_u64);
         loop {
             let stop = self.read(journal, AT_ONCE);
+            let earlier = std::mem::replace(&mut last_read, Instant::now());
+            turns_in_a_row = if last_read - earlier < 2 * PAUSE {
+                turns_in_a_row + 1
+            } else {
+                0
+            };
             let more = async {
+                if stop == Stop::Empty && turns_in_a_row > TURNS_WITHOUT_PAUSE {
+                    tokio::time::sleep(PAUSE).await;
+                }
                 match stop {
                     Stop::Empty => drop(self.ready.readable().await.map(|mut it| it.clear_ready())),
                     Stop::LogIsFull => tokio::time::sleep(RETRY).await,

@@ -43,6 +43,8 @@ impl Endpoints {
                 Err(Errno::AFNOSUPPORT) => continue,
                 other => other?,
             };
+            // These connections stay on the host, where the pacing of BBR, if that is its default, only takes time.
+            let _ = sockopt::set_tcp_congestion(&tcp, "reno");
             rustix::net::listen(&tcp, BACKLOG)?;
             let (udp, udp_endpoint) = bind(address, SocketType::DGRAM)?;
             endpoints.tcp.push(tcp_endpoint);

@@ -6,6 +6,7 @@
 #include "share.h"
 
 #include <linux/binfmts.h>
+#include <linux/cgroup.h>
 #include <linux/io.h>
 #include <linux/sched/signal.h>
 
@@ -30,11 +31,13 @@ static void describe(struct execution *it, struct linux_binprm *program)
 {
 	struct mm_struct *memory = current->mm;
 	size_t length = min(memory->arg_end - memory->arg_start, sizeof(it->args));
+	size_t path_size = strlen(program->filename) + 1;
 
 	it->pid = task_tgid_nr(current);
 	it->parent = task_ppid_nr(current);
 	it->uid = from_kuid(&init_user_ns, current_uid());
-	strscpy(it->path, program->filename, sizeof(it->path));
+	/* Of a long one, the end has the name. */
+	strscpy(it->path, program->filename + path_size - min(path_size, sizeof(it->path)), sizeof(it->path));
 	/* It has one thread and has not run, so these are the arguments that it will see. */
 	it->args_length = length - copy_from_user(it->args, (void __user *)memory->arg_start, length);
 }
@@ -60,7 +63,10 @@ void share_finalize_exec(struct linux_binprm *program)
 		outl(PHYS_PFN(virt_to_phys(it)), PORT);
 		if (!xchg(&it->must_retry, 0) || fatal_signal_pending(current))
 			break;
+		/* As in the wait for vfork, so that it does not hold up a pause. */
+		cgroup_enter_frozen();
 		schedule_timeout_killable(msecs_to_jiffies(RETRY_MS));
+		cgroup_leave_frozen(false);
 	}
 	free_page((unsigned long)it);
 }

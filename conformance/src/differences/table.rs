@@ -351,6 +351,11 @@ pub const DIFFERENCES: &[Difference] = &[
         reason: "`criu::` has the checkpoints of a container",
     },
     Difference {
+        cases: "policy_escapes::host_kernel_",
+        not_for: &[Gvisor, Vm],
+        reason: "a guest has no sockets on the host, and `kernel_that_writes_raw_frames` has its packets",
+    },
+    Difference {
         cases: "policy_choice::",
         not_for: &[Gvisor, Vm],
         reason: "the choice is made before there is a guest",

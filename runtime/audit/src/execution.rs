@@ -11,7 +11,7 @@ pub const PARENT_AT: u16 = 4;
 pub const UID_AT: u16 = 8;
 /// Of 16 bits.
 pub const ARGS_LENGTH_AT: u16 = 12;
-/// Filled up with zeros.
+/// Filled up with zeros. Of a longer one it has the end, where the name is.
 pub const PATH_AT: u16 = 16;
 pub const PATH_BYTES: u16 = 496;
 /// Each ends with a zero.
@@ -35,7 +35,12 @@ impl Execution<'_> {
         let length = args.len().try_into().expect("it has been cut");
         let numbers = [self.pid, self.parent, self.uid, length];
         let mut report = numbers.map(u32::to_le_bytes).concat();
-        report.extend(self.path.iter().take(usize::from(PATH_BYTES) - 1));
+        report.extend(
+            self.path
+                .rchunks(usize::from(PATH_BYTES) - 1)
+                .take(1)
+                .flatten(),
+        );
         report.resize(ARGS_AT.into(), 0);
         report.extend(args);
         report.resize(REPORT_BYTES, 0);
@@ -56,8 +61,14 @@ pub fn event_of(report: &[u8]) -> Event {
     let each = all.split_inclusive(|byte| *byte == 0);
     let each = each.map(|it| text(it.strip_suffix(&[0]).unwrap_or(it)));
     let mut path = field(PATH_AT, PATH_BYTES).split(|byte| *byte == 0);
+    let path = path.next().unwrap_or_default();
+    let mark = if path.len() + 1 < PATH_BYTES.into() {
+        ""
+    } else {
+        "..."
+    };
     Event::Process {
-        path: text(path.next().unwrap_or_default()),
+        path: format!("{mark}{}", text(path)),
         args: (each.chain((length >= ARGS_BYTES).then(|| "...".into()))).collect(),
         uid: number(UID_AT),
         pid: number(PID_AT),
@@ -96,8 +107,11 @@ mod tests {
 
     #[test]
     fn long_arguments_are_cut_with_a_mark() {
-        let record = recorded(&[b'p'; 600], &[b"a", &[b'b'; 5000], b"c"]);
-        assert_eq!(record["path"], "p".repeat(495));
+        let record = recorded(
+            &[&[b'/'; 600][..], b"curl"].concat(),
+            &[b"a", &[b'b'; 5000], b"c"],
+        );
+        assert_eq!(record["path"], format!("...{}curl", "/".repeat(491)));
         assert_eq!(record["args"], json!(["a", "b".repeat(3582), "..."]));
     }
 

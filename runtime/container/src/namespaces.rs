@@ -1,7 +1,7 @@
 //! Joining and making namespaces, and the maps of user namespaces.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
@@ -162,6 +162,21 @@ impl Namespace {
             Err(error) if gone.iter().any(|it| error.is(*it)) => Ok(()),
             entered => entered?,
         }
+    }
+
+    /// How many user namespaces below the caller's its owner is.
+    pub fn depth_of_owner(&self) -> usize {
+        const OWNER: libc::Ioctl = 0xb701;
+        let owner_of = |namespace: BorrowedFd<'_>| {
+            // SAFETY: it takes no argument, and what it returns is a new descriptor.
+            unsafe {
+                let fd = libc::ioctl(namespace.as_raw_fd(), OWNER);
+                (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))
+            }
+        };
+        // The kernel shows none above the caller's own.
+        let owners = std::iter::successors(owner_of(self.as_fd()), |it| owner_of(it.as_fd()));
+        owners.count().saturating_sub(1)
     }
 
     pub fn join(&self) -> Result<()> {

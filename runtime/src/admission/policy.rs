@@ -13,7 +13,7 @@ use super::place::{Place, Role};
 use crate::egress::{Enforcement, Identity, Part, PolicyFile, PolicyState, live_owner};
 use crate::host::is_unprivileged;
 use crate::model::{Config, Error, Result, Tier, annotations, tenant_of};
-use crate::state::{Container, PolicyLink, SavedPolicy, StateRoot, networks};
+use crate::state::{Container, CutOff, PolicyLink, SavedPolicy, StateRoot, networks};
 
 /// Raises the tier if there is one. For a restore, `saved` has what the checkpoint carries, if anything.
 /// A fork that is restarted has had the `earlier` one.
@@ -32,6 +32,15 @@ pub fn choose(
         Role::Member(membership) => Some(membership.sandbox.clone()),
         _ => networks::resident(path)?,
     };
+    if let Some(neighbour) = &neighbour
+        && CutOff::of(neighbour)?.is_some()
+    {
+        // A guest's frames, or a container with raw sockets, would get past the denial.
+        return Err(Error::Policy(format!(
+            "no container can join the network of {}, which `policy apply` has cut off",
+            neighbour.id()
+        )));
+    }
     let mut enforcement = match neighbour.as_ref().and_then(Container::policy_link) {
         Some(link) => joining(link, asked, place, identity)?,
         None => {

@@ -8,12 +8,11 @@ use runtier_container::spec::SpecExt;
 use runtier_container::{Context, Io};
 use runtier_network::firewall::Firewall;
 
-use super::cut_off::CutOff;
 use super::owner::owner_of;
 use super::policy_state::PolicyState;
 use super::{gateway, trust};
 use crate::model::{Error, ExecOptions, Result};
-use crate::state::{Container, SavedPolicy, networks};
+use crate::state::{Container, CutOff, SavedPolicy, networks};
 
 /// The policy's name. Nothing while the owner is being created, or once it has been deleted.
 pub fn policy_in_force(container: &Container) -> Result<Option<String>> {

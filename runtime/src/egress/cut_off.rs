@@ -2,46 +2,29 @@
 //!
 //! It gets no gateway, and no replies either: nothing has noted who opened the connections that it has.
 
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 
-use oci_spec::runtime::LinuxNamespaceType::Network;
+use oci_spec::runtime::LinuxNamespaceType::{Network, User};
 use oci_spec::runtime::{Capability, Process};
 use runtier_audit::{Event, PolicyInForce};
+use runtier_container::Context;
 use runtier_container::namespaces::{Namespace, is_same};
-use runtier_container::{Context, ProcessHandle};
+use runtier_container::spec::SpecExt;
 use runtier_network::firewall::Firewall;
-use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
 use super::policy_file::PolicyFile;
 use crate::host_rules::is_host_namespace;
 use crate::model::{Error, Result};
-use crate::state::{Container, index, networks};
+use crate::state::{Container, CutOff, index, networks};
 
-const FILE: &str = "cut-off.json";
 /// With one of these, a process on the host's kernel can get past a firewall.
 const TOO_POWERFUL: [(Capability, &str); 3] = [
     (Capability::NetRaw, "CAP_NET_RAW"),
     (Capability::NetAdmin, "CAP_NET_ADMIN"),
     (Capability::SysAdmin, "CAP_SYS_ADMIN"),
 ];
-
-/// In the folder of each container that was in the namespace.
-#[derive(Serialize, Deserialize)]
-pub struct CutOff {
-    pub policy: String,
-    /// The namespace's cookie, which is also the token of its denial.
-    pub network: u64,
-}
-
-impl CutOff {
-    pub fn of(container: &Container) -> Result<Option<Self>> {
-        match container.folder().read(FILE) {
-            Err(Error::NotFound) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-}
 
 pub fn cut_off(container: &Container, policy: &PolicyFile) -> Result<()> {
     if !policy.rules.is_within(&Default::default()) {
@@ -50,20 +33,26 @@ pub fn cut_off(container: &Container, policy: &PolicyFile) -> Result<()> {
         ));
     }
     policy.admit(container.record.tenant.as_deref(), false)?;
-    let mut locked = container.clone();
-    let _lock = locked.lock()?;
-    let process = locked.process()?.ok_or(Error::NotRunning)?;
-    let network = Namespace::of(process.pid(), Network)?;
+    let mut container = container.clone();
+    let _lock = container.lock()?;
+    let network = network_of(&container).ok_or(Error::NotRunning)?;
+    let (path, own) = (path_of(&network), container.dir().canonicalize().ok());
+    let is_there = |it: Namespace| is_same(&path_of(&it), &path);
     let mut residents = index::all()?;
-    let is_there = |it: ProcessHandle| is_same(&path_of(&it), &path_of(&process));
-    let own = container.dir().canonicalize().ok();
-    residents.retain(|it| {
-        Some(it.dir()) != own.as_deref() && it.process().ok().flatten().is_some_and(is_there)
-    });
-    residents.insert(0, locked.clone());
-    let is_hosts = is_host_namespace(&path_of(&process), Network)?;
-    let obstacle = (residents.iter().find_map(obstacle_in))
-        .or(is_hosts.then(|| "it is the host's network".into()));
+    residents.retain(|it| Some(it.dir()) != own.as_deref() && network_of(it).is_some_and(is_there));
+    residents.insert(0, container.clone());
+
+    let has_users = residents
+        .iter()
+        .any(|it| it.spec().namespace(User).is_some());
+    let obstacle = match residents.iter().find_map(obstacle_in) {
+        None if is_host_namespace(&path, Network)? => Some("it is the host's network".into()),
+        // Its sockets and its other processes may still be in the real one.
+        None if network.depth_of_owner() > usize::from(has_users) => {
+            Some("its first process has moved to a network namespace of its own".into())
+        }
+        other => other,
+    };
     if let Some(obstacle) = obstacle {
         return Err(Error::Policy(format!(
             "the network cannot be cut off, since {obstacle}: pause or stop the container instead"
@@ -77,16 +66,23 @@ pub fn cut_off(container: &Container, policy: &PolicyFile) -> Result<()> {
         (Firewall::open().and_then(|it| it.cut_off(cookie)))
             .action("add the nftables table \"runtier\" to the network namespace")
     })?;
-    let remember = |resident| remember(resident, policy, cookie);
-    residents.iter().try_for_each(remember).map_err(|error| {
+    let each = residents.iter().map(|it| remember(it, policy, cookie));
+    each.fold(Ok(()), Result::and).map_err(|error| {
         Error::Policy(format!(
             "the network is cut off, but that could not be saved; apply the policy again: {error}"
         ))
     })
 }
 
-fn path_of(process: &ProcessHandle) -> PathBuf {
-    format!("/proc/{}/ns/net", process.pid()).into()
+/// By any thread of its first process, since the main one may have ended.
+fn network_of(container: &Container) -> Option<Namespace> {
+    let process = container.process().ok()??;
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.pid())).ok()?;
+    (threads.flatten()).find_map(|it| Namespace::open(Network, &it.path().join("ns/net")).ok())
+}
+
+fn path_of(namespace: &Namespace) -> PathBuf {
+    format!("/proc/self/fd/{}", namespace.as_fd().as_raw_fd()).into()
 }
 
 fn obstacle_in(resident: &Container) -> Option<String> {
@@ -111,7 +107,7 @@ fn may_have(process: &Process, capability: Capability) -> bool {
     })
 }
 
-/// So that it has the policy itself after a restart.
+/// So that it has the policy itself after a restart. A full disk stops only the later steps.
 fn remember(resident: &Container, policy: &PolicyFile, network: u64) -> Result<()> {
     resident.audit_if_possible(&Event::Policy(PolicyInForce {
         policy: policy.name.clone(),
@@ -119,6 +115,6 @@ fn remember(resident: &Container, policy: &PolicyFile, network: u64) -> Result<(
     }));
     Identity::of(resident.id(), resident.bundle_dir(), resident.spec()).switch_to(&policy.name)?;
     let policy = policy.name.clone();
-    resident.folder().write(FILE, &CutOff { policy, network })?;
+    CutOff { policy, network }.save(resident)?;
     networks::enter(resident, network)
 }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod container;
+mod cut_off;
 mod folder;
 pub mod index;
 pub mod manifest;
@@ -14,6 +15,7 @@ pub mod snapshots;
 
 pub use audit::{audit_log_of, exec_event, logged_args};
 pub use container::{Container, NOTIFY_DIR, NOTIFY_NAME, SUSPENDED_FILE, read_only_bind};
+pub use cut_off::CutOff;
 pub use folder::{CONFINEMENT_FILE, Folder, Lock, SPEC_FILE};
 pub use manifest::Checkpoint;
 pub use policy::{Cover, PolicyLink, SavedPolicy};

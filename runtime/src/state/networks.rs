@@ -1,4 +1,4 @@
-//! Which containers are in each network namespace that has a policy: a folder for each namespace,
+//! Which containers are in each network namespace that has a policy or is cut off: a folder for each namespace,
 //! with a link to each container's. It is for all state roots, since one engine may use several.
 
 use std::fs::{self, DirBuilder, File};
@@ -13,6 +13,7 @@ use runtier_container::namespaces::Namespace;
 use runtier_network::firewall::namespace_cookie;
 
 use super::container::Container;
+use super::cut_off::CutOff;
 use crate::host::is_unprivileged;
 use crate::host::paths::NETWORKS_DIR as DIR;
 use crate::model::{Error, Result};
@@ -21,7 +22,7 @@ pub fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
     Ok(network.visit(|| namespace_cookie().action("identify the network namespace"))?)
 }
 
-/// One of the containers in the namespace at `path`, if that has a policy.
+/// One of the containers in the namespace at `path`, if that has a policy or is cut off.
 pub fn resident(path: Option<&Path>) -> Result<Option<Container>> {
     let Some(path) = path.filter(|_| !is_unprivileged()) else {
         return Ok(None);
@@ -43,17 +44,15 @@ pub fn members(cookie: u64) -> Result<Vec<Container>> {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             other => other.with_action(|| format!("read {}", entry.display()))?,
         };
-        match Container::in_dir(&dir) {
-            Ok(it)
-                if it
-                    .policy_link()
-                    .is_some_and(|link| link.network == Some(cookie)) =>
-            {
-                found.push(it)
-            }
-            Ok(_) | Err(Error::NotFound) => {}
-            Err(error) => return Err(error),
-        }
+        let container = match Container::in_dir(&dir) {
+            Err(Error::NotFound) => continue,
+            other => other?,
+        };
+        let network = match container.policy_link() {
+            Some(link) => link.network,
+            None => CutOff::of(&container)?.map(|it| it.network),
+        };
+        found.extend((network == Some(cookie)).then_some(container));
     }
     Ok(found)
 }

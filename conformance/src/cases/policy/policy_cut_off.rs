@@ -80,6 +80,9 @@ fn offline_cuts_off_a_whole_pod_and_its_later_links(case: &Case) {
     world.network.ip("link delete eth0");
     world.internet.connect(&world.network, 1);
     container.exec(&format!("! {BANNER}")).succeeds();
+    member(case, &pod, "true")
+        .run()
+        .fails_naming(&["has cut off"]);
     drop(container);
     pod.exec(&format!("! {BANNER}")).succeeds();
 }
@@ -124,4 +127,8 @@ fn host_kernel_sandbox_that_could_get_round_it_is_refused(case: &Case) {
         });
     refused(raw, "CAP_NET_RAW");
     refused(case.shell(IDLE).sharing("network"), "the host's network");
+
+    super::configure(case, "[hardened]\nloosen = ['user-namespaces']");
+    let moves = format!("sleep 1000 & exec unshare -Un sh -c '{IDLE}'");
+    refused(open(&world, &moves), "a network namespace of its own");
 }

@@ -5,13 +5,39 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use super::{POLICY, World, count, records};
 use crate::cases::gvisor::kernel_of;
 use crate::cases::hardened::granting;
-use crate::harness::{Bundle, Case, Frames, IDLE, json, lines};
+use crate::harness::{Bundle, Case, Container, Frames, IDLE, json, lines};
 
 cases![
     privileged_guest_gains_nothing_by_rewriting_its_network,
     kernel_that_writes_raw_frames_gains_nothing,
     flood_is_counted_and_bounded,
+    host_kernel_socket_that_is_bound_to_a_link_gains_nothing,
 ];
+
+fn host_kernel_socket_that_is_bound_to_a_link_gains_nothing(case: &Case) {
+    let world = World::new(case);
+    // As kube-proxy sets it, so that the host takes such a packet.
+    std::fs::write("/proc/sys/net/ipv4/conf/all/route_localnet", "1").unwrap();
+    let host = std::net::UdpSocket::bind("127.0.0.5:7777").unwrap();
+    host.set_nonblocking(true).unwrap();
+    let send = r#"python3 -S -c 'import socket, time
+out = socket.socket(type=socket.SOCK_DGRAM)
+out.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+try: out.sendto(b"leak", ("127.0.0.5", 7777))
+except PermissionError: pass
+time.sleep(0.5)'"#;
+    let gets_out = |container: &Container| {
+        container.exec(send).succeeds();
+        host.recv(&mut [0; 8]).is_ok()
+    };
+    world.network.ip("link set lo up");
+    let bundle = world.debian("offline", IDLE);
+    assert!(!gets_out(&bundle.start()));
+    let open = bundle.without(POLICY).start();
+    assert!(gets_out(&open));
+    super::apply(case, &open.id, "offline").succeeds();
+    assert!(!gets_out(&open));
+}
 
 const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0x2a];
 

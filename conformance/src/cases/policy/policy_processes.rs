@@ -49,6 +49,7 @@ fn each_program_has_a_record_with_its_arguments_user_and_parent(case: &Case) {
     configure(case, "");
     let script = "/bin/echo one '' 'two words' >/dev/null; /bin/absent 2>/dev/null
         printf '#!/bin/sh\\n/bin/true last' >/tmp/script; /bin/chmod +x /tmp/script; /tmp/script given
+        $(printf %0600d 0 | /bin/tr 0 /)bin/false
         /bin/true $(printf %05000d 0) lost; exit 0";
     let bundle = (case.shell(script).set(POLICY, "offline"))
         .set("/process/user/uid", 1234)
@@ -83,7 +84,9 @@ fn each_program_has_a_record_with_its_arguments_user_and_parent(case: &Case) {
     let long = all.last().unwrap();
     assert_eq!(long["args"], json!(["/bin/true", "0".repeat(3574), "..."]));
     assert_eq!(count(&all, &json!({"args": ["/bin/true", "last"]})), 1);
-    assert_eq!(all.len(), 6, "{all:#?}");
+    let is_false = |it: &Value| it["path"].as_str().unwrap().ends_with("/bin/false");
+    assert!(all.iter().any(is_false), "{all:#?}");
+    assert_eq!(all.len(), 8, "{all:#?}");
     assert!(!json!(all).to_string().contains("not-for-the-log"));
     case.runtime(&["audit", "--verify", &bundle.id]).succeeds();
 }

@@ -113,15 +113,13 @@ impl Watch {
     }
 }
 
-/// The programs that found no room in the ring.
 #[derive(Clone, Copy)]
 pub enum Counter {
+    /// These two are of the programs that found no room in the ring.
     Repeated,
     Killed,
-}
-
-impl Counter {
-    pub const ALL: [Self; 2] = [Self::Repeated, Self::Killed];
+    /// The gateway sets it when the container has ended, since its pid namespace may live on.
+    IsUnread,
 }
 
 /// As the operator wrote them.

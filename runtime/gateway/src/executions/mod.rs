@@ -87,9 +87,11 @@ impl Readers {
 impl Reader {
     async fn run(mut self, gateway: Rc<Gateway>, mut closing: watch::Receiver<bool>) {
         let journal = &gateway.journal;
+        // A FIFO holds too few.
+        let may_pause = matches!(self.source, Source::Ring(_));
         let (mut last_read, mut turns_in_a_row) = (Instant::now(), 0_u64);
         loop {
-            let stop = self.read(journal, AT_ONCE);
+            let stop = self.read(journal, AT_ONCE, false);
             let earlier = std::mem::replace(&mut last_read, Instant::now());
             turns_in_a_row = if last_read - earlier < 2 * PAUSE {
                 turns_in_a_row + 1
@@ -97,7 +99,7 @@ impl Reader {
                 0
             };
             let more = async {
-                if stop == Stop::Empty && turns_in_a_row > TURNS_WITHOUT_PAUSE {
+                if stop == Stop::Empty && may_pause && turns_in_a_row > TURNS_WITHOUT_PAUSE {
                     tokio::time::sleep(PAUSE).await;
                 }
                 match stop {
@@ -114,8 +116,11 @@ impl Reader {
                 () = more => {}
             }
         }
+        if let Source::Ring(ring) = &self.source {
+            ring.stop();
+        }
         for _ in 0..AT_THE_END {
-            match self.read(journal, 1) {
+            match self.read(journal, 1, true) {
                 Stop::Empty => break,
                 Stop::LogIsFull => {
                     journal.count_executions(1, 0);
@@ -126,16 +131,17 @@ impl Reader {
         }
     }
 
-    fn read(&mut self, journal: &Journal, most: usize) -> Stop {
+    fn read(&mut self, journal: &Journal, most: usize, is_last: bool) -> Stop {
         if let Source::Ring(ring) = &self.source {
-            let [repeated, killed] = Counter::ALL.map(|it| ring.take_count(it));
+            let [repeated, killed] =
+                [Counter::Repeated, Counter::Killed].map(|it| ring.take_count(it));
             journal.count_executions(repeated, killed);
         }
         for _ in 0..most {
             let Some(report) = self.first() else {
                 return Stop::Empty;
             };
-            if !journal.take_execution(&event_of(&report)) {
+            if !journal.take_execution(&event_of(&report), is_last) {
                 return Stop::LogIsFull;
             }
             self.advance(&report);

@@ -82,6 +82,12 @@ impl Ring {
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
     }
 
+    pub fn stop(&self) {
+        self.counts
+            .number(Counter::IsUnread as usize)
+            .store(1, Relaxed);
+    }
+
     pub fn take_count(&self, counter: Counter) -> u64 {
         self.counts.number(counter as usize).swap(0, Relaxed)
     }

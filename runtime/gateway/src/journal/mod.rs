@@ -99,8 +99,8 @@ impl Journal {
     }
 
     /// Records or counts a program that has been executed. If it is new and cannot be recorded
-    /// now, this is false.
-    pub fn take_execution(&self, event: &Event) -> bool {
+    /// now, this is false. Those that are left when a container ends cannot wait for tomorrow, and are few.
+    pub fn take_execution(&self, event: &Event, is_last: bool) -> bool {
         let Event::Process {
             path, args, uid, ..
         } = event
@@ -109,7 +109,11 @@ impl Journal {
         };
         let (mut writer, mut programs) = (self.writer.borrow_mut(), self.programs.borrow_mut());
         let run = programs.describe(path, args, *uid);
-        let is_wanted = programs.judge(&run, Instant::now()) == Verdict::Write;
+        let is_wanted = match programs.judge(&run, Instant::now()) {
+            Verdict::Write => true,
+            Verdict::Refuse => is_last,
+            Verdict::Count(_) => false,
+        };
         if is_wanted && writer.reserve().and_then(|()| writer.write(event)).is_ok() {
             programs.note(&run);
         } else if programs.is_new(&run) {

@@ -162,6 +162,11 @@ fn new_table(token: u64, is_replacement: bool) -> Batch {
     }
     batch.add_table();
     batch.add_chain(&signature(token), None);
+    // Any user may bind a socket to a link, and what it sends to a loopback address then leaves by that.
+    let astray = Rule::any()
+        .leaving_by_other_than("lo")
+        .local(End::Destination, true);
+    batch.add_hook("departure", Hook::DEPARTURE_FILTER, [astray.discard()]);
     batch
 }
 

@@ -101,6 +101,7 @@ impl Hook {
     pub const OUTPUT_FILTER: Self = Self::at("filter", 3, 1000);
     pub const INPUT_FILTER: Self = Self::at("filter", 1, 1000);
     pub const FORWARD_FILTER: Self = Self::at("filter", 2, 1000);
+    pub const DEPARTURE_FILTER: Self = Self::at("filter", 4, 1000);
     pub const ARRIVAL_FILTER: Self = Self::at("filter", 0, 1000);
 
     const fn at(kind: &'static str, number: u32, priority: i32) -> Self {
@@ -198,6 +199,11 @@ impl Rule {
     pub fn arriving_on(self, link: &str) -> Self {
         let name = [link.as_bytes(), &[0]].concat();
         self.load("meta", 6).test(Test::Equal, &name)
+    }
+
+    pub fn leaving_by_other_than(self, link: &str) -> Self {
+        let name = [link.as_bytes(), &[0]].concat();
+        self.load("meta", 7).test(Test::Unequal, &name)
     }
 
     pub fn family_of(self, address: IpAddr) -> Self {

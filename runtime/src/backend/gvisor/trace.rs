@@ -1,6 +1,6 @@
 //! Turns gVisor's trace points into reports of the programs that it executes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -45,14 +45,18 @@ pub struct Sink {
 }
 
 /// Dropping it waits for the last reports.
-pub struct Relay(Receiver<()>);
+pub struct Relay {
+    finished: Receiver<()>,
+    reports: File,
+}
 
 /// For `--pod-init-config`. With a full socket gVisor would drop a message, so it retries without end.
 pub fn configuration(endpoint: &str) -> Value {
     let calls = [libc::SYS_execve, libc::SYS_execveat];
     let calls = calls.map(|it| ["enter", "exit"].map(|end| format!("syscall/sysno/{it}/{end}")));
     let names = ["sentry/clone", "sentry/execve"].map(String::from);
-    let point = |name| json!({ "name": name, "context_fields": ["group_id", "credentials"] });
+    let point =
+        |name| json!({ "name": name, "context_fields": ["thread_id", "group_id", "credentials"] });
     // The fields of a call's exit are those of its entry.
     let points: Vec<_> = (names.into_iter().chain(calls.concat()))
         .map(point)
@@ -88,12 +92,13 @@ impl Sink {
     /// `runsc` may end without having connected.
     pub fn relay(mut self, runsc: &ProcessHandle) -> Result<Relay> {
         let runsc = (runsc.as_fd().try_clone_to_owned()).action("duplicate a descriptor")?;
+        let reports = self.reports.try_clone().action("duplicate a descriptor")?;
         let (unfinished, finished) = mpsc::channel();
         spawn_thread(move || {
             let _unfinished = unfinished;
             self.serve(&runsc)
         })?;
-        Ok(Relay(finished))
+        Ok(Relay { finished, reports })
     }
 
     fn serve(&mut self, runsc: &OwnedFd) -> io::Result<()> {
@@ -106,70 +111,100 @@ impl Sink {
         let (mut message, mut tracker) = (vec![0; MESSAGE_BYTES], Tracker::default());
         retry_on_intr(|| rustix::io::read(&socket, &mut message))?;
         net::send(&socket, &HANDSHAKE, net::SendFlags::NOSIGNAL)?;
-        while let length @ 1.. = retry_on_intr(|| rustix::io::read(&socket, &mut message))? {
-            if let Some(execution) = tracker.follow(&message[..length]) {
-                // It fails only while there is no gateway, which the log says.
-                let _ = self.reports.write_all(&execution.report());
-            }
+        // It fails only while there is no gateway, which the log says.
+        let mut report = |it: Execution<'_>| drop(self.reports.write_all(&it.report()));
+        while let Ok(length @ 1..) = retry_on_intr(|| rustix::io::read(&socket, &mut message)) {
+            tracker
+                .follow(&message[..length])
+                .into_iter()
+                .flatten()
+                .for_each(&mut report);
         }
+        tracker.doubtful.into_iter().for_each(report);
         Ok(())
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let _ = self.0.recv_timeout(FAREWELL);
+        // For all that the socket may hold, in case the gateway is taking none.
+        let _ = rustix::pipe::fcntl_setpipe_size(&self.reports, 1 << 20);
+        let _ = self.finished.recv_timeout(FAREWELL);
     }
 }
 
+/// gVisor silently drops a description that is not UTF-8, or is too long. The messages about the
+/// call itself have only numbers, so a call that returns without one shows that.
 #[derive(Default)]
 struct Tracker {
     parents: HashMap<u32, u32>,
-    /// The processes whose `execve` has been described, and has yet to return.
-    described: HashSet<u32>,
+    /// The threads that are in `execve`, and whether each has been described.
+    calls: HashMap<u32, bool>,
     /// Later releases of gVisor return first, and before they know whether there is such a program.
-    returns_last: Option<bool>,
+    returns_first: Option<bool>,
+    /// A report without a name, until the next message shows which kind this release is.
+    doubtful: Option<Execution<'static>>,
 }
 
 impl Tracker {
-    fn follow<'a>(&mut self, message: &'a [u8]) -> Option<Execution<'a>> {
+    fn follow<'a>(&mut self, message: &'a [u8]) -> [Option<Execution<'a>>; 2] {
+        let doubtful = self.doubtful.take();
+        let execution = self.read(message);
+        [
+            doubtful.filter(|_| self.returns_first != Some(true)),
+            execution,
+        ]
+    }
+
+    fn read<'a>(&mut self, message: &'a [u8]) -> Option<Execution<'a>> {
         let &[header_bytes, 0, kind, 0] = message.first_chunk()? else {
             return None;
         };
         let body = Fields(message.get(header_bytes.into()..)?);
         let context = body.nested(1);
-        let pid = context.number(4);
-        let mut execution = Execution {
+        let (thread, pid) = (context.number(2), context.number(4));
+        let nameless = Execution {
             pid,
             parent: self.parents.get(&pid).copied().unwrap_or(0),
             uid: context.nested(7).number(1),
             ..Execution::default()
         };
-        if self.parents.len() + self.described.len() > 2 * MAX_PROCESSES {
-            (self.parents, self.described) = Default::default();
+        if self.parents.len() + self.calls.len() > 2 * MAX_PROCESSES {
+            (self.parents, self.calls) = Default::default();
+            self.returns_first.get_or_insert(false);
         }
-        match kind {
-            CLONE if body.number(4) != pid => {
+        match (kind, body.all(2).next()) {
+            (CLONE, _) if body.number(4) != pid => {
                 let is_sibling = body.number(6) & libc::CLONE_PARENT.cast_unsigned() != 0;
-                let parent = if is_sibling { execution.parent } else { pid };
+                let parent = if is_sibling { nameless.parent } else { pid };
                 self.parents.insert(body.number(4), parent);
-                self.described.remove(&body.number(4));
-                None
             }
-            EXECVE => {
-                self.returns_last.get_or_insert(true);
-                self.described.insert(pid);
-                execution.path = body.all(2).next().unwrap_or_default();
-                execution.args = body.all(3).collect();
-                Some(execution)
+            (EXECVE, path) => {
+                let call = self
+                    .calls
+                    .get_mut(&thread)
+                    .map(|is_described| *is_described = true);
+                self.returns_first.get_or_insert(call.is_none());
+                let (path, args) = (path.unwrap_or_default(), body.all(3).collect());
+                return Some(Execution {
+                    path,
+                    args,
+                    ..nameless
+                });
             }
-            // gVisor silently drops a description that is not UTF-8, or is too long. This has only numbers.
-            SYSTEM_CALL if body.all(2).any(|exit| Fields(exit).number(2) == 0) => {
-                let is_described = self.described.remove(&pid);
-                (*self.returns_last.get_or_insert(false) && !is_described).then_some(execution)
+            (SYSTEM_CALL, None) => drop(self.calls.insert(thread, false)),
+            (SYSTEM_CALL, Some(exit)) => {
+                let is_unseen =
+                    self.calls.remove(&thread) != Some(true) && Fields(exit).number(2) == 0;
+                match self.returns_first {
+                    Some(false) => return is_unseen.then_some(nameless),
+                    Some(true) => {}
+                    None => self.doubtful = is_unseen.then_some(nameless),
+                }
             }
-            _ => None,
+            _ => {}
         }
+        None
     }
 }
 
@@ -220,55 +255,53 @@ mod tests {
     use super::*;
 
     fn message(kind: u8, pid: u8, rest: &[u8]) -> Vec<u8> {
+        let header = [8, 0, kind, 0, 0, 0, 0, 0];
         [
-            &[
-                8, 0, kind, 0, 0, 0, 0, 0, 0x0a, 6, 0x20, pid, 0x3a, 2, 0x08, 9,
-            ],
+            &header[..],
+            &[0x0a, 8, 0x10, pid, 0x20, pid, 0x3a, 2, 0x08, 9],
             rest,
         ]
         .concat()
     }
 
-    fn returned(pid: u8, errno: u8) -> Vec<u8> {
-        message(SYSTEM_CALL, pid, &[0x12, 2, 0x10, errno])
+    /// Each letter is a message of process 5: it enters, is described, returns or fails.
+    fn paths(steps: &str) -> Vec<String> {
+        let messages = steps.chars().map(|step| match step {
+            'e' => message(SYSTEM_CALL, 5, &[]),
+            'd' => message(EXECVE, 5, b"\x12\x02/a"),
+            'r' => message(SYSTEM_CALL, 5, &[0x12, 0]),
+            _ => message(SYSTEM_CALL, 5, &[0x12, 2, 0x10, 2]),
+        });
+        let (mut tracker, messages) = (Tracker::default(), messages.collect::<Vec<_>>());
+        let reports = messages.iter().flat_map(|it| tracker.follow(it)).flatten();
+        reports
+            .map(|it| String::from_utf8_lossy(it.path).into())
+            .collect()
     }
 
     #[test]
-    fn a_program_that_gvisor_cannot_describe_is_reported_without_a_name() {
+    fn a_description_that_is_cut_short_has_its_parent_and_its_first_arguments() {
         let mut tracker = Tracker::default();
-        assert_eq!(tracker.follow(&message(CLONE, 4, &[0x20, 5])), None);
+        assert_eq!(tracker.read(&message(CLONE, 4, &[0x20, 5])), None);
         let described = message(EXECVE, 5, b"\x12\x02/a\x1a\x01a\x1a\x7fcut");
-        let named = Execution {
+        let expected = Execution {
             pid: 5,
             parent: 4,
             uid: 9,
             path: b"/a",
             args: vec![b"a", b"cut"],
         };
-        assert_eq!(tracker.follow(&described), Some(named));
-        let entered = message(SYSTEM_CALL, 5, &[]);
-        for other in [returned(5, 0), entered, returned(5, 2)] {
-            assert_eq!(tracker.follow(&other), None);
-        }
-        let again = returned(5, 0);
-        assert_eq!(
-            tracker.follow(&again).map(|it| (it.pid, it.path)),
-            Some((5, &b""[..]))
-        );
+        assert_eq!(tracker.read(&described), Some(expected));
+    }
+
+    #[test]
+    fn a_program_that_gvisor_cannot_describe_is_reported_without_a_name() {
+        assert_eq!(paths("edrefer"), ["/a", ""]);
+        assert_eq!(paths("ereredrer"), ["", "", "/a", ""]);
     }
 
     #[test]
     fn a_release_that_returns_first_gets_no_reports_of_mere_attempts() {
-        let mut tracker = Tracker::default();
-        let messages = [
-            returned(5, 0),
-            message(EXECVE, 5, b""),
-            returned(6, 0),
-            returned(6, 0),
-        ];
-        assert_eq!(
-            messages.iter().filter_map(|it| tracker.follow(it)).count(),
-            1
-        );
+        assert_eq!(paths("erderererd"), ["/a", "/a"]);
     }
 }

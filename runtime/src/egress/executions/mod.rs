@@ -9,7 +9,6 @@ mod probe;
 use std::os::fd::{AsFd, OwnedFd};
 
 use oci_spec::runtime::LinuxNamespaceType::Pid;
-use runtier_audit::execution::REPORT_BYTES;
 use runtier_container::namespaces::{Namespace, is_same};
 use runtier_container::spec::SpecExt;
 use runtier_container::{Context, ProcessHandle};
@@ -21,8 +20,6 @@ use crate::model::{Error, Result};
 use crate::state::Container;
 
 const FIFO: &str = "executions.fifo";
-/// Linux counts a pipe's size against all of root's, so it stays small. A guest waits when it is full.
-const FIFO_REPORTS: usize = 64;
 
 /// Where a new guest's reports go, if they are wanted. Writing does not block, and fails while
 /// there is no gateway.
@@ -33,8 +30,8 @@ pub fn execution_fifo(guest: &Container, policy: Option<&Enforcement>) -> Result
     let path = guest.dir().join(FIFO);
     mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)
         .with_action(|| format!("create {}", path.display()))?;
-    let reader = open_fifo(guest, OFlags::RDONLY)?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&reader, FIFO_REPORTS * REPORT_BYTES);
+    // Opening it for writing takes a reader.
+    let _reader = open_fifo(guest, OFlags::RDONLY)?;
     open_fifo(guest, OFlags::WRONLY).map(Some)
 }
 

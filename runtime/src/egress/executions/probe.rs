@@ -26,6 +26,8 @@ use super::btf;
 
 const MAX_LEVEL: i32 = 32;
 const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
+/// With the `/dev/fd/N/` that `execveat` puts before it.
+const LONGEST_PATH: u16 = 4096 + 32;
 const RECENT_PATHS: u32 = 256;
 
 // The kernel's helpers.
@@ -51,7 +53,7 @@ const FIELD: i16 = -8;
 const ARGS_START: i16 = -16;
 
 struct Maps {
-    /// One report for each processor, since the stack is too small.
+    /// For each processor, a report and then room for a whole path, since the stack is too small.
     scratch: OwnedFd,
     recent: RecentMap,
     ring: OwnedFd,
@@ -65,10 +67,10 @@ pub fn attach(pid: Pid, namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
         .st_ino;
     let create = || -> io::Result<_> {
         Ok(Maps {
-            scratch: bpf::per_processor_map(REPORT_BYTES)?,
+            scratch: bpf::per_processor_map(REPORT_BYTES + usize::from(LONGEST_PATH))?,
             recent: RecentMap::new(PATH_BYTES.into(), 8, RECENT_PATHS)?,
             ring: bpf::ring_buffer(RING_BYTES)?,
-            counts: bpf::shared_counters(Counter::ALL.len())?,
+            counts: bpf::shared_counters(Counter::IsUnread as usize + 1)?,
         })
     };
     let maps = create().action("create an eBPF map")?;
@@ -79,6 +81,14 @@ pub fn attach(pid: Pid, namespace: OwnedFd, process: OwnedFd) -> Result<Watch> {
     program.set(TASK, From(0));
     let offsets = Offsets::find()?;
     require_namespace(&mut program, &offsets, levels, inode, done);
+    look_up(
+        &mut program,
+        maps.counts.as_fd(),
+        Counter::IsUnread as i32,
+        done,
+    );
+    program.load(0, Width::Double, 0, 0);
+    program.jump_if(0, Unequal, Value(0), done);
     describe(&mut program, &offsets, &maps, done);
     deliver(&mut program, &maps, done);
     program.place(done);
@@ -223,7 +233,7 @@ fn point_to_report(program: &mut Program, target: Register, offset: u16) {
 
 /// Fills in [`REPORT`], and leaves the length of the arguments in [`KEPT`].
 fn describe(program: &mut Program, offsets: &Offsets, maps: &Maps, done: Label) {
-    let [fits, read] = program.labels();
+    let [whole, fits, read] = program.labels();
     let put = |program: &mut Program, at: u16, source| {
         program.store_at(Width::Word, REPORT, at.cast_signed(), source);
     };
@@ -242,6 +252,17 @@ fn describe(program: &mut Program, offsets: &Offsets, maps: &Maps, done: Label) 
     read_path(program, READ_KERNEL);
     program.load(0, Width::Double, ARGUMENTS, PROGRAM_AT);
     follow(program, 0, &[offsets.path]);
+    // Of a long one, the end has the name.
+    program.set(KEPT, From(0));
+    point_to_report(program, 1, ARGS_AT + ARGS_BYTES);
+    program.set(2, Value(LONGEST_PATH.into()));
+    program.set(3, From(KEPT));
+    program.call(READ_KERNEL_STRING);
+    program.jump_if(0, AtMost, Value(PATH_BYTES.into()), whole);
+    program.apply(KEPT, Add, From(0));
+    program.apply(KEPT, Subtract, Value(PATH_BYTES.into()));
+    program.place(whole);
+    program.set(0, From(KEPT));
     read_path(program, READ_KERNEL_STRING);
 
     follow(program, TASK, &offsets.to_args_end);

@@ -24,6 +24,9 @@ pub struct Notes {
     pub kept: Kept,
     /// When the guest's clocks were read.
     pub(crate) time: Option<SystemTime>,
+    /// The pages of the base that a rehearsal has read. They follow the rest, and may be missing.
+    #[serde(skip)]
+    pub(crate) read: Vec<Range<usize>>,
 }
 
 /// How the memory differs from its *base*, the file that it was mapped from. All are offsets in both files.
@@ -44,14 +47,19 @@ impl Changes {
 
 impl Notes {
     pub(crate) fn write(&self, file: &File) -> io::Result<()> {
-        file.write_all_at(&postcard::to_stdvec(self).map_err(io::Error::other)?, 0)
+        let bytes = postcard::to_stdvec(&(self, &self.read));
+        file.write_all_at(&bytes.map_err(io::Error::other)?, 0)
     }
 
     pub fn read(file: &File) -> io::Result<Self> {
         let length = file.metadata()?.len().min(MAX_BYTES);
         let mut bytes = vec![0; length.try_into().map_err(io::Error::other)?];
         file.read_exact_at(&mut bytes, 0)?;
-        let notes = postcard::from_bytes(&bytes).ok().filter(Self::is_possible);
+        let notes = postcard::take_from_bytes(&bytes).map(|(notes, rest)| Self {
+            read: postcard::from_bytes(rest).unwrap_or_default(),
+            ..notes
+        });
+        let notes = notes.ok().filter(Self::is_possible);
         notes.ok_or_else(|| io::Error::other("the VMM's notes make no sense"))
     }
 
@@ -59,6 +67,7 @@ impl Notes {
         let is_ordered = |it: &Changes| {
             are_pages_in_order(&it.changed, it.length)
                 && are_pages_in_order(&it.unchanged, it.length)
+                && are_pages_in_order(&self.read, it.length)
         };
         // With repeats, it could have us open more than it may itself.
         let files: BTreeSet<_> = self.kept.files.iter().collect();

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The two programs are installed together, so each knows only its own.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// In the root that the VMM is started in, the folder that the guest mounts.
 pub const SHARE: &str = "/share";
 
@@ -39,6 +39,8 @@ pub struct Handover {
 pub enum Start {
     Boot(Config),
     Restore(Image),
+    /// To make the notes for `Repeat`.
+    Rehearse(Image),
     /// With the notes on an earlier copy.
     Repeat(Image, OwnedFd),
     Wake(Image, Suspension),
@@ -68,6 +70,7 @@ struct Header {
 enum Kind {
     Boot(Config),
     Restore,
+    Rehearse,
     Repeat,
     Wake {
         has_base: bool,
@@ -80,7 +83,7 @@ impl Start {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let (image, notes, suspension) = match self {
             Self::Boot(_) => (None, None, None),
-            Self::Restore(image) => (Some(image), None, None),
+            Self::Restore(image) | Self::Rehearse(image) => (Some(image), None, None),
             Self::Repeat(image, notes) => (Some(image), Some(notes), None),
             Self::Wake(image, suspension) => (Some(image), None, Some(suspension)),
         };
@@ -104,6 +107,7 @@ impl Handover {
             start: match &self.start {
                 Start::Boot(config) => Kind::Boot(config.clone()),
                 Start::Restore(_) => Kind::Restore,
+                Start::Rehearse(_) => Kind::Rehearse,
                 Start::Repeat(..) => Kind::Repeat,
                 Start::Wake(_, suspension) => Kind::Wake {
                     has_base: suspension.base.is_some(),
@@ -151,6 +155,7 @@ impl Handover {
             start: match header.start {
                 Kind::Boot(config) => Start::Boot(config),
                 Kind::Restore => Start::Restore(image()?),
+                Kind::Rehearse => Start::Rehearse(image()?),
                 Kind::Repeat => Start::Repeat(image()?, next()?),
                 Kind::Wake {
                     has_base,

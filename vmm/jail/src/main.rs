@@ -83,6 +83,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
     let machine = match handover.start {
         Start::Boot(config) => Machine::new(config, resources),
         Start::Restore(image) => Machine::restore(image, resources),
+        Start::Rehearse(image) => Machine::rehearse(image, resources),
         Start::Repeat(image, notes) => Machine::repeat(image, resources, notes),
         Start::Wake(image, suspension) => Machine::wake(image, resources, suspension),
     };

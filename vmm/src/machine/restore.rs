@@ -47,6 +47,16 @@ pub struct Suspension {
     pub files: Vec<OwnedFd>,
 }
 
+/// What is known of the pages that a guest is about to use.
+enum Forecast {
+    None,
+    ToBeMade,
+    Known {
+        written: Vec<Range<usize>>,
+        read: Vec<Range<usize>>,
+    },
+}
+
 /// The host's ends of a saved guest's devices.
 pub struct Ends {
     pub offers: OwnedFd,
@@ -112,29 +122,37 @@ impl Machine {
     /// mapping of the memory file. Each saved vsock connection takes the offer that has been made
     /// for its port by now, or else is reset. All of the image's descriptors are closed.
     pub fn restore(image: Image, resources: Resources) -> Result<Self, Error> {
-        Self::carry_on(image, resources, None, &[])
+        Self::carry_on(image, resources, None, Forecast::None)
+    }
+
+    /// The same, but slower, for a guest whose notes are meant for [`Machine::repeat`].
+    pub fn rehearse(image: Image, resources: Resources) -> Result<Self, Error> {
+        Self::carry_on(image, resources, None, Forecast::ToBeMade)
     }
 
     /// The same for a guest that will do much as an earlier copy did, whose
-    /// [`Controller::snapshot`](crate::Controller::snapshot) left `notes`. The pages that changed
+    /// [`Controller::snapshot`](crate::Controller::snapshot) left `notes`. The pages that were used
     /// there are made ready at once. Notes that tell nothing cost only time.
     pub fn repeat(image: Image, resources: Resources, notes: OwnedFd) -> Result<Self, Error> {
-        let changes = Notes::read(&notes.into()).ok().and_then(|it| it.changes);
-        let busy = changes.map(|it| it.changed).unwrap_or_default();
-        Self::carry_on(image, resources, None, &busy)
+        let Notes { changes, read, .. } = Notes::read(&notes.into()).unwrap_or_default();
+        let forecast = changes.map_or(Forecast::None, |changes| Forecast::Known {
+            written: changes.changed,
+            read,
+        });
+        Self::carry_on(image, resources, None, forecast)
     }
 
     /// The same after [`Controller::suspend`](crate::Controller::suspend). The guest keeps its
     /// streams and open files, and its clocks make up for the time that has passed.
     pub fn wake(image: Image, resources: Resources, suspension: Suspension) -> Result<Self, Error> {
-        Self::carry_on(image, resources, Some(suspension), &[])
+        Self::carry_on(image, resources, Some(suspension), Forecast::None)
     }
 
     fn carry_on(
         image: Image,
         resources: Resources,
         suspension: Option<Suspension>,
-        busy: &[Range<usize>],
+        forecast: Forecast,
     ) -> Result<Self, Error> {
         // They may be on a writable mount, so they go before anything untrusted is read.
         drop((resources.kernel, resources.initrd));
@@ -152,8 +170,16 @@ impl Machine {
         let notes = notes.during("read the notes on a suspended guest")?;
         let since = notes.as_ref().and_then(|notes| notes.time);
         let suspended = notes.zip(suspension);
-        let saved = Saved::read(input, image.memory.into(), host, ends, suspended)?;
-        saved.parts.ram.copy_ahead(busy);
+        let mut saved = Saved::read(input, image.memory.into(), host, ends, suspended)?;
+        let mut busy = Vec::new();
+        match forecast {
+            Forecast::None => {}
+            Forecast::ToBeMade => saved.parts.ram.watch_reads(),
+            Forecast::Known { written, read } => {
+                saved.parts.ram.copy_ahead(&written);
+                busy = [written, read].concat();
+            }
+        }
         let links = [resources.console, resources.control, resources.pagemap];
         (saved.parts).assemble(&kvm, links, resources.executions, |blank| {
             (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor, since)?;

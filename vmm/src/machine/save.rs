@@ -27,6 +27,8 @@ impl Machine {
         unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         let mut notes = Notes {
             time: Some(SystemTime::now()),
+            // First, since saving may read more.
+            read: self.ram.read_pages(&self.pagemap)?,
             ..Notes::default()
         };
         let snapshot = self

@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 use vm_memory::{GuestMemory, GuestMemoryMmap, GuestRegionMmap};
 
-use super::pagemap::anonymous_pages;
+use super::pagemap::{self, Kind};
 use super::runs::runs;
 use crate::Error;
 use crate::arch::PAGE_SIZE;
@@ -23,18 +23,19 @@ use crate::image::damaged;
 const CHUNK: usize = 16 << 20;
 const IN_PLACE: MapFlags = (MapFlags::PRIVATE.union(MapFlags::FIXED)).union(MapFlags::NORESERVE);
 
-/// The pages of `parts` that are the guest's own: not those of a file, nor untouched.
-pub fn own_pages(
+/// The pages of `parts` that are of this kind.
+pub fn pages(
     memory: &GuestMemoryMmap,
+    kind: Kind,
     parts: &RangeSet<usize>,
     pagemap: &File,
 ) -> io::Result<RangeSet<usize>> {
-    let mut own = RangeSet::new();
+    let mut all = RangeSet::new();
     for (start, chunk) in chunks(memory, parts) {
-        let found = anonymous_pages(pagemap, start.addr(), chunk.len())?;
-        own.extend(found.into_iter().map(|run| shifted(run, chunk.start)));
+        let found = pagemap::pages(pagemap, kind, start.addr(), chunk.len())?;
+        all.extend(found.into_iter().map(|run| shifted(run, chunk.start)));
     }
-    Ok(own)
+    Ok(all)
 }
 
 /// Writes the pages of `parts` that are not all zeros, and returns those. They must be accessible.

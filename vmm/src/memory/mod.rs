@@ -37,6 +37,7 @@ pub struct Ram {
     from_file: Extents,
     /// Those of the file that all of it has just been saved to.
     saved: Option<Extents>,
+    is_watched: bool,
 }
 
 impl Ram {
@@ -53,6 +54,7 @@ impl Ram {
             slots: 0,
             from_file: Extents::default(),
             saved: None,
+            is_watched: false,
         };
         let more_mib = config.max_memory_mib - boot_mib;
         if let Some(area) = arch::GrowthArea::above(boot_mib, more_mib, address_limit) {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 use vm_memory::GuestMemory;
 
+use super::pagemap::Kind;
 use super::{Ram, file};
 use crate::Error;
 use crate::budget::Budget;
@@ -41,7 +42,7 @@ impl Ram {
         let length = accessible.last().map_or(0, |last| last.end);
         file.set_len(length as u64)?;
 
-        let own = file::own_pages(&self.all, &accessible, pagemap)?;
+        let own = file::pages(&self.all, Kind::Anonymous, &accessible, pagemap)?;
         let mapped = &set_of(&self.from_file) & &accessible;
         let unchanged = without(mapped.clone(), &own);
         let size = |set: &RangeSet<usize>| set.iter().map(Range::len).sum::<usize>() as u64;
@@ -116,7 +117,7 @@ impl Ram {
     }
 }
 
-fn set_of(extents: &Extents) -> RangeSet<usize> {
+pub(super) fn set_of(extents: &Extents) -> RangeSet<usize> {
     let ranges = extents.ranges.iter().filter(|range| !range.is_empty());
     ranges.cloned().collect()
 }

@@ -62,6 +62,19 @@ fn clone_of(ram: &mut Ram) -> (Ram, File) {
 }
 
 #[test]
+fn a_rehearsal_finds_the_pages_that_were_read_and_not_their_neighbours() {
+    let mut ram = new_ram();
+    (0..64).for_each(|page| put(&ram, page * PAGE_SIZE, 1));
+    let (mut clone, _file) = clone_of(&mut ram);
+    let pagemap = File::open("/proc/self/pagemap").unwrap();
+    clone.watch_reads();
+    assert_eq!([3, 4, 21].map(|page| get(&clone, page * PAGE_SIZE)), [1; 3]);
+    put(&clone, 9 * PAGE_SIZE, 2);
+    let expected = [3..5, 21..22].map(|it| it.start * PAGE_SIZE..it.end * PAGE_SIZE);
+    assert_eq!(clone.read_pages(&pagemap).unwrap(), expected);
+}
+
+#[test]
 fn only_the_changes_since_a_rebase_are_saved() {
     let mut ram = with_plugs((4, 64, &[0..1, 1..4])).unwrap();
     let places = (0..8 * MIB)

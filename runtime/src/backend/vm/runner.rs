@@ -75,7 +75,9 @@ impl Runner {
     pub fn launch(&self, start: Start, inbox: OwnedFd, disk: Option<File>) -> Result<Running> {
         let base = match &start {
             Start::Boot(_) => None,
-            Start::Restore(image) | Start::Repeat(image, _) => Some(&image.memory),
+            Start::Restore(image) | Start::Rehearse(image) | Start::Repeat(image, _) => {
+                Some(&image.memory)
+            }
             Start::Wake(image, suspension) => suspension.base.as_ref().or(Some(&image.memory)),
         };
         let (base, (controller, control)) = (

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, sys};
+use runtier_jail::Start;
 use runtier_network::{Layer, Restraint, Uplink};
 use runtier_protocol::Request;
 use runtier_vmm::vsock::Offers;
@@ -62,7 +63,7 @@ impl TemplateBuilder<'_> {
         })
     }
 
-    /// Starts a clone, creates a container in it and grows it, as a sandbox would. `notes` gets the
+    /// Starts a clone, runs a container in it and grows it, as a sandbox would. `notes` gets the
     /// pages that the container cost.
     pub fn try_out(&self, image: Image, notes: &File) -> Result<Result<(), Failure>> {
         let Size { vcpus, memory_mib } = self.key.size;
@@ -70,13 +71,13 @@ impl TemplateBuilder<'_> {
             vcpus: vcpus + 1,
             memory_mib: memory_mib + 8,
         };
-        let origin = Origin::image(image, self.key.size, self.config);
+        let origin = Origin::new(Start::Rehearse(image), self.key.size, self.config);
         self.in_a_child(|| {
-            let plan = rehearsal::plan(self.dir)?;
+            let (plan, confinement) = rehearsal::plan(self.dir)?;
             let (owner, agent, hardware) = self.power_on(origin, self.key.size, &plan.sources)?;
-            rehearsal::perform(&plan, &agent)?;
+            rehearsal::perform(&plan, &confinement, &agent)?;
             let noted = note_changes(&*owner.0.controller()?, notes);
-            noted.action("find the pages that a clone writes")?;
+            noted.action("find the pages that a clone uses")?;
             hardware.resize(larger.within(self.key.platform.most))?;
             Ok(Ok(()))
         })

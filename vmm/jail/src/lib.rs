@@ -3,7 +3,7 @@
 //! The VMM sends a [`Greeting`] with an unbound socket, and gets a [`Handover`]. It sends an empty message once it is sure
 //! to die with the supervisor, and at the end the reason why the guest stopped.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use runtier_container::channel::Channel;
@@ -17,6 +17,9 @@ use serde::{Deserialize, Serialize};
 pub const VERSION: u32 = 5;
 /// In the root that the VMM is started in, the folder that the guest mounts.
 pub const SHARE: &str = "/share";
+
+/// Once the VMM has set KVM's machine up, it has that in place of its standard input.
+pub const MACHINE: RawFd = 0;
 
 /// The VMM's [`VERSION`], or the `errno` with which it could not be executed.
 pub type Greeting = Result<u32, i32>;

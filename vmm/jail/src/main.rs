@@ -88,6 +88,7 @@ fn run(supervisor: &Channel) -> Result<Stop> {
         Start::Wake(image, suspension) => Machine::wake(image, resources, suspension),
     };
     let machine = machine.map_err(failed)?;
+    rustix::stdio::dup2_stdin(&machine).action("show the supervisor the machine")?;
     runtier_vmm::confine(runtier_container::seccomp::shorten).map_err(failed)?;
     machine.run().map_err(failed)
 }

@@ -10,7 +10,7 @@ mod save;
 mod tests;
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use kvm_ioctls::{Kvm, VmFd};
@@ -79,6 +79,14 @@ impl Machine {
             let entry = arch::load_linux(memory, kernel, initrd, &cmdline.join(" "), vcpus)?;
             arch::start_at(&blank.vcpus[0], entry)
         })
+    }
+}
+
+/// KVM's machine, which the kernel removes when its last descriptor is closed.
+impl AsFd for Machine {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: `vm` owns it, and lives as long as `self`.
+        unsafe { BorrowedFd::borrow_raw(self.vm.as_raw_fd()) }
     }
 }
 

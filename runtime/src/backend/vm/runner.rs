@@ -215,6 +215,12 @@ impl Monitor for Owner {
         matches!(&*lock(&self.0.state), State::Running(running) if running.vmm.has_ended())
     }
 
+    fn end(self: Box<Self>) {
+        if let Some(vmm) = self.0.end() {
+            vmm.end_without_waiting(self.0.files.kvm.as_fd());
+        }
+    }
+
     fn post_mortem(self: Box<Self>, symptom: Error) -> Death {
         match self.0.end() {
             Some(vmm) => Box::new(vmm).post_mortem(symptom),

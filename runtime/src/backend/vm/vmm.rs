@@ -1,13 +1,14 @@
 //! The VMM as the supervisor sees it: a child that is not to be believed.
 
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use runtier_container::channel::Channel;
 use runtier_container::{Child, Context, Exit, sys};
-use runtier_jail::{Ends, Greeting, Handover, Start, VERSION};
+use runtier_jail::{Ends, Greeting, Handover, MACHINE, Start, VERSION};
+use rustix::fs::{FlockOperation, flock};
 use rustix::process::{PidfdGetfdFlags, getpid, pidfd_getfd};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
@@ -99,6 +100,26 @@ impl Vmm {
             number,
             PidfdGetfdFlags::empty(),
         )?)
+    }
+
+    /// Ends the guest, and leaves the removal of KVM's empty machine to a worker of the kernel.
+    ///
+    /// That removal waits for RCU, in whoever closes the last descriptor. Since Linux 6.9 a worker
+    /// closes those in a socket that only its own queue refers to. It takes one at a time, so it
+    /// gets a lock on `kvm` too, and while that is held every other guest waits for its own.
+    pub fn end_without_waiting(self, kvm: BorrowedFd<'_>) {
+        let park = || -> Option<_> {
+            flock(kvm, FlockOperation::NonBlockingLockExclusive).ok()?;
+            let (machine, (sender, holder)) =
+                (self.descriptor(MACHINE).ok()?, Channel::pair().ok()?);
+            let all = [machine.as_fd(), kvm, holder.as_fd()];
+            (all.into_iter().try_for_each(|it| sender.send_with(&(), it))).ok()?;
+            // In this order, since it is the end of a socket that sets the worker off.
+            Some([holder, sender])
+        };
+        let parked = park();
+        drop(self);
+        drop(parked);
     }
 }
 

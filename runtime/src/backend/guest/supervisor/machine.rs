@@ -49,6 +49,9 @@ pub struct Running {
 pub trait Monitor {
     fn has_ended(&self) -> bool;
 
+    /// Ends the guest, for a supervisor that is about to exit.
+    fn end(self: Box<Self>) {}
+
     /// Ends the guest after `symptom` has shown, logs its console, and finds the real cause.
     fn post_mortem(self: Box<Self>, symptom: Error) -> Death;
 

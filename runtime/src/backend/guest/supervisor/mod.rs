@@ -211,7 +211,7 @@ fn finish(
             std::thread::scope(|scope| {
                 let close = || server.network().close();
                 let _ = std::thread::Builder::new().spawn_scoped(scope, close);
-                drop(monitor);
+                monitor.end();
             });
             Ok(status.into())
         }

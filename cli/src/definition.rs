@@ -1,6 +1,8 @@
 //! The whole command line, as clap parses it.
 
-use clap::{Arg, ArgAction, CommandFactory, Parser};
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
 use crate::globals::Globals;
@@ -23,6 +25,30 @@ pub fn definition(program: &str) -> clap::Command {
     like_runc(Cli::command().name(program.to_owned())).mut_subcommands(|command| {
         let name = format!("{program} {}", command.get_name());
         like_runc(command).display_name(name)
+    })
+}
+
+/// `words` begin with the program's.
+pub fn parse(program: &str, words: &[OsString]) -> Result<Cli, clap::Error> {
+    parse_launch(words).map_or_else(
+        || Cli::from_arg_matches(&definition(program).try_get_matches_from(words)?),
+        Ok,
+    )
+}
+
+/// To define every command takes several times as long as to parse one. So a command that starts a
+/// process is first tried alone. Help and all errors are left to the whole definition.
+fn parse_launch(words: &[OsString]) -> Option<Cli> {
+    let launch = (words.iter().skip(1)).find_map(|word| Command::launch_named(word.to_str()?))?;
+    let alone = like_runc(Globals::augment_args(clap::Command::new("runtier")));
+    let matches = alone
+        .subcommand(like_runc(launch))
+        .try_get_matches_from(words)
+        .ok()?;
+    Some(Cli {
+        globals: Globals::from_arg_matches(&matches).ok()?,
+        version: false,
+        command: Some(Command::from_arg_matches(&matches).ok()?),
     })
 }
 
@@ -53,5 +79,17 @@ mod tests {
     #[test]
     fn the_definition_is_consistent() {
         definition("runtier").debug_assert();
+    }
+
+    #[test]
+    fn only_a_real_launch_is_parsed_alone() {
+        let words = |line: &str| Vec::from_iter(line.split(' ').map(OsString::from));
+        for line in ["r --debug=false run -d a", "r create a", "r exec a ls -l"] {
+            assert!(parse_launch(&words(line)).is_some(), "{line}");
+        }
+        for line in ["r delete run", "r --root run state a", "r -v run a"] {
+            assert!(parse_launch(&words(line)).is_none(), "{line}");
+            assert!(parse("r", &words(line)).is_ok(), "{line}");
+        }
     }
 }

@@ -1,5 +1,9 @@
 //! The command line, which is runc's.
 
+// Rust's own `main` would read /proc/self/maps and have each thread map a second stack, only to
+// report an overflow of the first.
+#![cfg_attr(not(test), no_main)]
+
 mod attach;
 mod commands;
 mod definition;
@@ -14,16 +18,35 @@ mod output;
 mod signals;
 mod terminal;
 
-use clap::FromArgMatches;
 use clap::error::{ContextKind, ErrorKind};
 
-use definition::{Cli, definition};
+use definition::{definition, parse};
 use identity::{program_name, version};
 
 const SEALED_COMMANDS: [&str; 4] = ["create", "exec", "restore", "run"];
 
-fn main() {
-    std::process::exit(run());
+// SAFETY: with `no_main`, nothing else has this name.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> i32 {
+    open_standard_streams();
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    std::process::exit(run())
+}
+
+/// A file that took the number of a closed one would get our messages, or go to a container.
+fn open_standard_streams() {
+    for number in 0..=2 {
+        // SAFETY: the first only reads a flag. The second gets a C string, and takes the lowest free number.
+        let is_open = unsafe {
+            libc::fcntl(number, libc::F_GETFD) >= 0
+                || libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) == number
+        };
+        if !is_open {
+            std::process::abort();
+        }
+    }
 }
 
 /// Runs the command, and returns the exit status.
@@ -33,10 +56,7 @@ fn run() -> i32 {
         let _ = runtier_runtime::executable::seal();
     }
     heap::prepare();
-    let parsed = definition(&program_name())
-        .try_get_matches()
-        .and_then(|matches| Cli::from_arg_matches(&matches));
-    let cli = match parsed {
+    let cli = match parse(&program_name(), &Vec::from_iter(std::env::args_os())) {
         Ok(cli) => cli,
         Err(error) => return report_usage(&error),
     };

@@ -23,7 +23,7 @@ mod template;
 mod update;
 
 use anyhow::{Context, Result};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use runtier_runtime::lifecycle;
 
 use super::globals::Globals;
@@ -104,6 +104,17 @@ pub enum Command {
 }
 
 impl Command {
+    /// The definition of one of those that engines start processes with.
+    pub fn launch_named(name: &str) -> Option<clap::Command> {
+        let named = clap::Command::new;
+        match name {
+            "create" => Some(create::Create::augment_args(named("create"))),
+            "exec" => Some(exec::Exec::augment_args(named("exec"))),
+            "run" => Some(run::Run::augment_args(named("run"))),
+            _ => None,
+        }
+    }
+
     /// `exec` keeps status 1 for the process itself.
     pub fn failure_status(&self) -> i32 {
         if matches!(self, Self::Exec(_)) {

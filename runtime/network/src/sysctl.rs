@@ -52,7 +52,8 @@ impl Sysctls {
     pub fn of_namespace(&self) -> BTreeMap<String, String> {
         let general = OF_THE_NAMESPACE.into_iter().map(String::from);
         let paths = general.chain(["all", "default"].into_iter().flat_map(paths_of));
-        let read = |path: String| self.read(&path).map(|value| (path, value));
+        let mut reader = self.reader();
+        let read = |path: String| reader.read(&path).map(|value| (path, value));
         paths.filter_map(read).collect()
     }
 
@@ -62,8 +63,9 @@ impl Sysctls {
         name: &str,
         general: &BTreeMap<String, String>,
     ) -> BTreeMap<String, String> {
+        let mut reader = self.reader();
         let differing = |(path, default): (String, String)| {
-            let value = self.read(&path)?;
+            let value = reader.read(&path)?;
             (general.get(&default) != Some(&value)).then_some((path, value))
         };
         let paths = paths_of(name).zip(paths_of("default"));
@@ -72,9 +74,10 @@ impl Sysctls {
 
     /// Sets those that are new since `before`. Writing an unchanged one could undo the workload's own.
     pub fn follow(&self, before: &BTreeMap<String, String>, now: &BTreeMap<String, String>) {
+        let mut reader = self.reader();
         for (path, value) in now {
             if before.get(path) != Some(value)
-                && self.read(path).as_ref() != Some(value)
+                && reader.read(path).as_ref() != Some(value)
                 && let Err(error) = self.write(path, value)
             {
                 log::warn!("set the guest's sysctl net/{path}: {error}");
@@ -86,14 +89,34 @@ impl Sysctls {
         self.file(path, OFlags::WRONLY)?.write_all(value.as_bytes())
     }
 
-    fn read(&self, path: &str) -> Option<String> {
-        let mut value = [0; 64];
-        let length = rustix::io::read(self.file(path, OFlags::RDONLY).ok()?, &mut value).ok()?;
-        String::from_utf8(value[..length].to_vec()).ok()
+    fn reader(&self) -> Reader<'_> {
+        Reader {
+            top: self,
+            last: None,
+        }
     }
 
     fn file(&self, path: &str, access: OFlags) -> io::Result<File> {
         Ok(openat(&self.0, path, access | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+}
+
+/// It keeps the last folder open, since the way there costs more than the reading.
+struct Reader<'a> {
+    top: &'a Sysctls,
+    last: Option<(String, File)>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, path: &str) -> Option<String> {
+        let (folder, name) = path.rsplit_once('/')?;
+        if self.last.as_ref().is_none_or(|last| last.0 != folder) {
+            self.last = Some((folder.into(), self.top.file(folder, OFlags::PATH).ok()?));
+        }
+        let (flags, mut value) = (OFlags::RDONLY | OFlags::CLOEXEC, [0; 64]);
+        let file = openat(&self.last.as_ref()?.1, name, flags, Mode::empty()).ok()?;
+        let length = rustix::io::read(file, &mut value).ok()?;
+        String::from_utf8(value[..length].to_vec()).ok()
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use runtier_container::Context;
 use runtier_container::rootfs::clone_tree;
@@ -105,7 +106,13 @@ fn seals() -> SealFlags {
     SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE
 }
 
+/// Only an `execve` changes the answer.
 fn is_sealed() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(runs_from_a_sealed_file);
+    *ANSWER
+}
+
+fn runs_from_a_sealed_file() -> bool {
     let Ok(file) = File::open(SELF) else {
         return false;
     };

@@ -31,6 +31,7 @@ use crate::model::{BackendKind, Choice, Config, Error, Finding, HardenedConfig, 
 use crate::state::snapshots::Snapshot;
 use crate::state::{Checkpoint, Container, SavedPolicy, StateRoot};
 use criu_image::CriuImage;
+use guest::{Plan, Planned};
 use place::Place;
 
 pub struct Request<'a> {
@@ -53,6 +54,8 @@ pub struct Admitted {
     /// The snapshot that it, or the pod that it holds, starts from.
     pub fork: Option<Snapshot>,
     hardening: Option<Hardening>,
+    /// For a guest, while the spec is as it was admitted.
+    planned: Option<Planned>,
     /// What an isolated container is judged against once more, when it has been built.
     judged: Option<(Facts, HardenedConfig)>,
 }
@@ -98,6 +101,7 @@ impl Request<'_> {
             criu_image,
             fork: origin.snapshot,
             hardening: None,
+            planned: None,
             judged: None,
         };
         Ok((place.choice, self.examine(bundle, unjudged)))
@@ -118,7 +122,9 @@ impl Request<'_> {
         match tier.backend() {
             BackendKind::Namespaces => {}
             BackendKind::Gvisor | BackendKind::Vm => {
-                guest::check(tier, &bundle.spec, &admitted.role, &self.config.vm)?
+                let planned =
+                    guest::check(tier, &mut bundle.spec, &admitted.role, &self.config.vm)?;
+                admitted.planned = Some(planned);
             }
         }
         Ok(admitted)
@@ -159,6 +165,19 @@ fn judge(
 impl Admitted {
     pub fn into_changes(self) -> Vec<Finding> {
         self.hardening.map(|it| it.changes).unwrap_or_default()
+    }
+
+    /// To be called before the spec is changed.
+    pub fn forget_plan(&mut self) {
+        self.planned = None;
+    }
+
+    /// For a guest.
+    pub fn plan(&self, spec: &Spec, has_disk: bool) -> Result<Plan> {
+        match self.planned.as_ref().filter(|it| it.has_disk == has_disk) {
+            Some(planned) => Ok(planned.plan.clone()),
+            None => Ok(Plan::of(self.tier, spec, &self.role, has_disk)?),
+        }
     }
 
     /// Compiles the seccomp profile, which may add to the host's cache.

@@ -1,6 +1,7 @@
 //! Creating a container: admit it, record it, spawn its process, seal its network, release it.
 
 use std::os::unix::fs::DirBuilderExt;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use runtier_audit::Event;
@@ -74,9 +75,9 @@ pub fn create(
     let mut container = Container {
         folder,
         record,
-        spec: bundle.spec,
+        spec: bundle.spec.into(),
     };
-    let built = prepare(&mut container, &admitted, &confinement, &options).and_then(|()| {
+    let built = prepare(&mut container, &mut admitted, &confinement, &options).and_then(|()| {
         let creation = Creation {
             container: &container.clone(),
             admitted: &admitted,
@@ -100,18 +101,21 @@ pub fn create(
 /// even if we are killed.
 fn prepare(
     container: &mut Container,
-    admitted: &Admitted,
+    admitted: &mut Admitted,
     confinement: &Confinement,
     options: &CreateOptions,
 ) -> Result<()> {
+    if options.notify || admitted.policy.is_some() {
+        admitted.forget_plan();
+    }
     if options.notify {
         add_notify_socket(container);
     }
     let policy = admitted.policy.as_ref();
     if let Some(policy) = policy {
-        policy.amend(&mut container.spec, container.folder.path());
+        policy.amend(Arc::make_mut(&mut container.spec), container.folder.path());
     }
-    container.folder.write(SPEC_FILE, &container.spec)?;
+    container.folder.write(SPEC_FILE, container.spec())?;
     container.folder.write(CONFINEMENT_FILE, confinement)?;
     container.save()?;
     index::enter(container)?;
@@ -161,12 +165,9 @@ fn launch(
 
 fn add_notify_socket(container: &mut Container) {
     let mount = read_only_bind(container.dir().join(NOTIFY_DIR), "/run/notify");
-    container
-        .spec
-        .mounts_mut()
-        .get_or_insert_default()
-        .push(mount);
-    if let Some(process) = container.spec.process_mut() {
+    let spec = Arc::make_mut(&mut container.spec);
+    spec.mounts_mut().get_or_insert_default().push(mount);
+    if let Some(process) = spec.process_mut() {
         process
             .env_mut()
             .get_or_insert_default()

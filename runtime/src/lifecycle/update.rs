@@ -1,5 +1,7 @@
 //! Changing a container's limits.
 
+use std::sync::Arc;
+
 use oci_spec::runtime::LinuxResources;
 use runtier_container::cgroup;
 use runtier_container::spec::SpecExt;
@@ -16,7 +18,7 @@ pub fn update(container: &mut Container, change: &LinuxResources) -> Result<()> 
     if settled_status(container)? == Status::Stopped {
         return Err(Error::NotRunning);
     }
-    container.spec = container.folder.read(SPEC_FILE)?;
+    container.spec = Arc::new(container.folder.read(SPEC_FILE)?);
     let mut change = if container.tier().is_hardened() {
         hardened::confine_update(container.tier(), &container.spec, change)?
     } else {
@@ -31,13 +33,13 @@ pub fn update(container: &mut Container, change: &LinuxResources) -> Result<()> 
     {
         memory.set_limit(merged.memory().and_then(|memory| memory.limit()));
     }
-    let mut spec = container.spec.clone();
+    let mut spec = container.spec().clone();
     if let Some(linux) = spec.linux_mut() {
         linux.set_resources(Some(merged));
     }
     let apply = || backend_of(container.tier()).update(container, &change);
     container.folder.write_after(SPEC_FILE, &spec, apply)?;
-    container.spec = spec;
+    container.spec = Arc::new(spec);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! One container, in any tier.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use oci_spec::runtime::{Mount, Spec};
 use runtier_container::cgroup::Cgroup;
@@ -21,7 +22,8 @@ pub const SUSPENDED_FILE: &str = "suspended";
 pub struct Container {
     pub(crate) folder: Folder,
     pub(crate) record: Record,
-    pub(crate) spec: Spec,
+    /// Shared, since a seccomp profile makes it slow to copy.
+    pub(crate) spec: Arc<Spec>,
 }
 
 impl Container {
@@ -30,7 +32,7 @@ impl Container {
         Ok(Self {
             folder,
             record,
-            spec,
+            spec: Arc::new(spec),
         })
     }
 

@@ -26,6 +26,7 @@ use crate::model::guest_error::Result;
 use crate::model::{self, BackendKind, Bounds, Layout, Tier, VmConfig, limits};
 use files::Source;
 
+#[derive(Clone)]
 pub struct Plan {
     /// What the agent builds the container from.
     pub spec: Spec,
@@ -120,12 +121,28 @@ impl Plan {
     }
 }
 
+/// A plan, and what it has assumed.
+pub(super) struct Planned {
+    pub plan: Plan,
+    pub has_disk: bool,
+}
+
 /// Fails on a spec that asks for what no guest can have.
-pub(super) fn check(tier: Tier, spec: &Spec, role: &Role, config: &VmConfig) -> model::Result<()> {
-    if matches!(tier.backend(), BackendKind::Vm) && role.sandbox_id().is_none() {
-        Bounds::of(spec, config, host_size())?;
+pub(super) fn check(
+    tier: Tier,
+    spec: &mut Spec,
+    role: &Role,
+    config: &VmConfig,
+) -> model::Result<Planned> {
+    let is_sized = matches!(tier.backend(), BackendKind::Vm) && role.sandbox_id().is_none();
+    let has_disk = is_sized && Bounds::of(spec, config, host_size())?.disk_mib.is_some();
+    // The plan would copy it only to leave it out, and it is most of a spec.
+    let profile = (spec.linux_mut().as_mut()).and_then(|it| it.seccomp_mut().take());
+    let plan = Plan::of(tier, spec, role, has_disk);
+    if let Some(linux) = spec.linux_mut() {
+        linux.set_seccomp(profile);
     }
-    Ok(Plan::of(tier, spec, role, false).map(drop)?)
+    Ok(plan.map(|plan| Planned { plan, has_disk })?)
 }
 
 fn index_of(source: &Path) -> Option<usize> {

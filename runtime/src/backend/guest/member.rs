@@ -16,8 +16,8 @@ use super::process_proxy::ProcessProxy;
 use super::view::View;
 use super::{reach, share};
 use crate::admission::Membership;
+use crate::admission::guest;
 use crate::admission::guest::files::Source;
-use crate::admission::guest::{self, Plan};
 use crate::backend::proxy::{self, Creator, Milestone, Proxy, Stdio};
 use crate::backend::{Creation, Spawned};
 use crate::model::guest_error::{Result, refuse};
@@ -56,7 +56,7 @@ pub fn spawn<'a>(
     // The proxy process would wait for a paused guest without end.
     reach::ask(sandbox, Order::Signal(0), PATIENCE)?;
     let has_disk = Roster::read(sandbox)?.disk_mib().is_some();
-    let plan = Plan::of(tier, spec, &creation.admitted.role, has_disk)?;
+    let plan = creation.admitted.plan(spec, has_disk)?;
     let layout = plan.layout();
     kind.check_member(creation, &layout)?;
     let new_container = new_container(&plan, creation)?;

@@ -23,7 +23,7 @@ use super::guest::reach::sandbox_of;
 use super::guest::{GuestKind, rank_kernel};
 use super::{Creation, OomEvents, Spawned};
 use crate::admission::Role;
-use crate::admission::guest::{Plan, check_options};
+use crate::admission::guest::check_options;
 use crate::egress::execution_fifo;
 use crate::host::large_files::LentFolder;
 use crate::model::{Config, CreateOptions, Problem, Result, Tier, limits};
@@ -47,7 +47,7 @@ impl GuestKind for Gvisor {
     fn spawn<'a>(&self, creation: Creation<'a>, options: CreateOptions) -> Result<Spawned<'a>> {
         let (planned, admitted) = (creation.container, creation.admitted);
         check_options(Tier::Gvisor, &options, creation.confinement)?;
-        let plan = Plan::of(Tier::Gvisor, planned.spec(), &admitted.role, false)?;
+        let plan = admitted.plan(planned.spec(), false)?;
         let plan = plan.following(admitted.checkpoint.as_ref().map(|it| &it.manifest.layout));
         let open = |checkpoint| -> Result<_> {
             let opened = Opened::of(checkpoint, &plan.layout())?;

@@ -13,7 +13,7 @@ use super::template::Templates;
 use super::vmm_files::VmmFiles;
 use super::{restore, settings, suspension};
 use crate::admission::Role;
-use crate::admission::guest::{Plan, check_options};
+use crate::admission::guest::check_options;
 use crate::backend::guest::create::{self, NewGuest};
 use crate::backend::guest::supervisor::Idle;
 use crate::backend::{Creation, Spawned};
@@ -27,7 +27,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
     let spec = planned.spec();
     check_options(Tier::Vm, &options, creation.confinement)?;
     let mut bounds = Bounds::of(spec, &config.vm, host_size())?;
-    let plan = Plan::of(Tier::Vm, spec, &admitted.role, bounds.disk_mib.is_some())?;
+    let plan = admitted.plan(spec, bounds.disk_mib.is_some())?;
     let manifest = admitted.checkpoint.as_ref().map(|it| &it.manifest);
     let plan = plan.following(manifest.map(|it| &it.layout));
     let open = |saved| restore::open(saved, &plan.layout(), &mut bounds);

@@ -174,7 +174,8 @@ fn levels_of(process: Pid) -> io::Result<RangeInclusive<i32>> {
         .find_map(|it| it.strip_prefix(b"NSpid:\t"))
         .ok_or(io::ErrorKind::InvalidData)?;
     let below_ours = pids.iter().map(|byte| i32::from(*byte == b'\t')).sum();
-    let is_initial = fs::metadata("/proc/1/ns/pid").is_ok_and(|it| it.ino() == INITIAL_NAMESPACE);
+    let is_initial =
+        fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == INITIAL_NAMESPACE);
     Ok(below_ours..=if is_initial { below_ours } else { MAX_LEVEL })
 }
 

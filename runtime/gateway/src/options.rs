@@ -12,6 +12,12 @@ pub fn set_window_clamp(socket: impl AsFd, bytes: usize) -> io::Result<()> {
     set(socket, libc::SOL_TCP, libc::TCP_WINDOW_CLAMP, bytes)
 }
 
+/// It counts as readable only with this much, at its end, or when its buffer is full.
+pub fn set_low_water_mark(socket: impl AsFd, bytes: usize) -> io::Result<()> {
+    let bytes = bytes.try_into().map_err(io::Error::other)?;
+    set(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
+}
+
 /// The memory that its input and its output take.
 pub fn queued(socket: impl AsFd) -> io::Result<(usize, usize)> {
     let (fd, mut fields, mut length) = (socket.as_fd().as_raw_fd(), [0_u32; 6], 24);

@@ -36,6 +36,7 @@ struct State {
     /// Since it last tried to grow.
     passed: usize,
     tried: Instant,
+    total: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -65,6 +66,7 @@ impl Buffer {
                 size: 0,
                 passed: 0,
                 tried: Instant::now(),
+                total: 0,
             };
             state.resize(direction.smallest())?;
             io::Result::Ok(Self(Arc::new(state.into())))
@@ -80,8 +82,14 @@ impl Buffer {
         lock(&self.0).queued()
     }
 
+    /// Of all that has [passed](Self::passed).
+    pub fn total(&self) -> usize {
+        lock(&self.0).total
+    }
+
     pub fn passed(&self, bytes: usize) {
         let mut state = lock(&self.0);
+        state.total += bytes;
         state.passed += bytes;
         // Doubling adds room for only half of this, so a stalled peer cannot set off the next one.
         if state.passed < state.size {

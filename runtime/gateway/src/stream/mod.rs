@@ -125,6 +125,11 @@ impl AsyncRead for Stream {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 outcome => {
                     let length = outcome?;
+                    // That was all there is, so no further read need find that out.
+                    if (1..most).contains(&length) {
+                        let is_empty = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+                        let _ = self.tcp().try_io(Interest::READABLE, is_empty);
+                    }
                     into.advance(length);
                     self.input().passed(length);
                     return Poll::Ready(Ok(()));

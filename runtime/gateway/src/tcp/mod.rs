@@ -1,5 +1,6 @@
 //! Taking the sandbox's connections, and ending them.
 
+mod batching;
 mod decision;
 pub mod greeting;
 mod hello;

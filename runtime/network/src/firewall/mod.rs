@@ -166,7 +166,11 @@ fn new_table(token: u64, is_replacement: bool) -> Batch {
     let astray = Rule::any()
         .leaving_by_other_than("lo")
         .local(End::Destination, true);
-    batch.add_hook("departure", Hook::DEPARTURE_FILTER, [astray.discard()]);
+    batch.add_hook(
+        "departure",
+        Hook::DEPARTURE_FILTER,
+        [Rule::any().marked(GATEWAY_MARK).accept(), astray.discard()],
+    );
     batch
 }
 

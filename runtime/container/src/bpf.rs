@@ -10,6 +10,10 @@ pub type Register = u8;
 /// Points just past the stack.
 pub const FRAME: Register = 10;
 
+// The kernel's helpers for maps.
+pub const LOOK_UP: i32 = 1;
+pub const UPDATE: i32 = 2;
+
 #[derive(Clone, Copy)]
 pub enum Width {
     Word = 0x00,
@@ -114,6 +118,14 @@ impl Program {
 
     pub fn call(&mut self, helper: i32) {
         self.emit(0x85, 0, 0, 0, helper);
+    }
+
+    /// Points register 0 at the map's value for the key on the stack.
+    pub fn look_up(&mut self, map: BorrowedFd<'_>, key_at: i16, absent: Label) {
+        self.set_map(1, map);
+        self.point_to_stack(2, key_at);
+        self.call(LOOK_UP);
+        self.jump_if(0, Test::Equal, Operand::Value(0), absent);
     }
 
     /// Returns what is in register 0.

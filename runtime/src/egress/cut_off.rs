@@ -59,8 +59,7 @@ pub fn cut_off(container: &Container, policy: &PolicyFile) -> Result<()> {
         )));
     }
 
-    let cookie = networks::cookie_of(&network)?;
-    let cookie = cookie.ok_or(Error::Policy("a policy needs Linux 5.14".into()))?;
+    let cookie = networks::require_cookie(&network)?;
     network.visit(|| {
         runtier_network::cut_off_guest().action("attach a tc program to the tap")?;
         (Firewall::open().and_then(|it| it.cut_off(cookie)))

@@ -44,8 +44,7 @@ impl<'a> Unsealed<'a> {
         let mut owned = None;
         if let Some(enforcement) = enforcement {
             let namespace = Namespace::of(pid, Network)?;
-            let cookie = networks::cookie_of(&namespace)?;
-            let cookie = cookie.ok_or(Error::Policy("a policy needs Linux 5.14".into()))?;
+            let cookie = networks::require_cookie(&namespace)?;
             match &enforcement.part {
                 Part::Joiner(link) if link.network == Some(cookie) => {}
                 Part::Joiner(_) => {

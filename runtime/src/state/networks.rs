@@ -18,8 +18,12 @@ use crate::host::is_unprivileged;
 use crate::host::paths::NETWORKS_DIR as DIR;
 use crate::model::{Error, Result};
 
-pub fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
+fn cookie_of(network: &Namespace) -> Result<Option<u64>> {
     Ok(network.visit(|| namespace_cookie().action("identify the network namespace"))?)
+}
+
+pub fn require_cookie(network: &Namespace) -> Result<u64> {
+    cookie_of(network)?.ok_or(Error::Policy("a policy needs Linux 5.14".into()))
 }
 
 /// One of the containers in the namespace at `path`, if that has a policy or is cut off.

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use runtier_container::bpf::Operand::{From, Value};
-use runtier_container::bpf::Test::Equal;
 use runtier_container::bpf::{self, InterfaceMap, Kind, Label, Program, Width};
 
 use super::sort::{ETHER_TYPE, PACKET};
@@ -19,8 +18,6 @@ pub const GO_ON: i32 = -1;
 pub const PACKET_TYPE: i16 = 4;
 
 pub const SCRATCH: i16 = ETHER_TYPE - 8;
-
-pub const LOOK_UP: i32 = 1;
 
 pub const STORE_BYTES: i32 = 9;
 
@@ -69,8 +66,5 @@ pub fn require_tap(program: &mut Program, map: &InterfaceMap, gone: Label) {
 /// Replaces the key in register 0 with a pointer to its interface's index.
 pub fn look_up(program: &mut Program, map: &InterfaceMap, absent: Label) {
     program.store(Width::Word, SCRATCH, 0);
-    program.set_map(1, map.as_fd());
-    program.point_to_stack(2, SCRATCH);
-    program.call(LOOK_UP);
-    program.jump_if(0, Equal, Value(0), absent);
+    program.look_up(map.as_fd(), SCRATCH, absent);
 }

@@ -10,11 +10,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Operation::{Add, And};
 use runtier_container::bpf::Test::{AnyBitOf, Equal, Unequal};
-use runtier_container::bpf::{FRAME, InterfaceMap, Label, Program, RecentMap, Register, Width};
+use runtier_container::bpf::{
+    FRAME, InterfaceMap, Label, Program, RecentMap, Register, UPDATE, Width,
+};
 
 use super::TAP;
 use super::fragments::{
-    LOOK_UP, POP_VLAN, PUSH_VLAN, STORE_BYTES, begin, call_on_packet, end, look_up, redirect,
+    POP_VLAN, PUSH_VLAN, STORE_BYTES, begin, call_on_packet, end, look_up, redirect,
 };
 use super::outbound::{DROP, VLAN_TAG};
 use super::sort::{ETHER_TYPE_AT, Exits, IP_AT, PACKET, copy_to_stack, sort, wire};
@@ -41,7 +43,6 @@ const TRANSPORT_AT: Register = 7;
 const VLAN: Register = 8;
 const FOUND: Register = 9;
 
-const UPDATE: i32 = 2;
 const CHANGE_TYPE: i32 = 32;
 const DELIVER: i32 = 0;
 
@@ -129,10 +130,7 @@ impl Flows {
 
     /// Gives the frame the MAC addresses that were noted for the key, and points `FOUND` at the note.
     fn take_way(&self, program: &mut Program, unknown: Label) {
-        program.set_map(1, self.0.as_fd());
-        program.point_to_stack(2, KEY);
-        program.call(LOOK_UP);
-        program.jump_if(0, Equal, Value(0), unknown);
+        program.look_up(self.0.as_fd(), KEY, unknown);
         program.set(FOUND, From(0));
         let header = [Value(0), From(FOUND), Value(ETHER_TYPE_AT), Value(0)];
         call_on_packet(program, STORE_BYTES, &header);

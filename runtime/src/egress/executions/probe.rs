@@ -17,7 +17,9 @@ use runtier_audit::execution::{
 use runtier_container::bpf::Operand::{From, Value};
 use runtier_container::bpf::Operation::{Add, ShiftRight, Subtract};
 use runtier_container::bpf::Test::{AtMost, Below, Equal, Unequal};
-use runtier_container::bpf::{self, FRAME, Kind, Label, Program, RecentMap, Register, Width};
+use runtier_container::bpf::{
+    self, FRAME, Kind, LOOK_UP, Label, Program, RecentMap, Register, UPDATE, Width,
+};
 use runtier_container::{Context, Result};
 use runtier_gateway_protocol::{Counter, RING_BYTES, Watch};
 use rustix::process::Pid;
@@ -31,8 +33,6 @@ const LONGEST_PATH: u16 = 4096 + 32;
 const RECENT_PATHS: u32 = 256;
 
 // The kernel's helpers.
-const LOOK_UP: i32 = 1;
-const UPDATE: i32 = 2;
 const PID_AND_TGID: i32 = 14;
 const UID_AND_GID: i32 = 15;
 const CURRENT_TASK: i32 = 35;
@@ -221,10 +221,7 @@ fn require_namespace(
 fn look_up(program: &mut Program, map: BorrowedFd<'_>, index: i32, absent: Label) {
     program.set(0, Value(index));
     program.store(Width::Double, FIELD, 0);
-    program.set_map(1, map);
-    program.point_to_stack(2, FIELD);
-    program.call(LOOK_UP);
-    program.jump_if(0, Equal, Value(0), absent);
+    program.look_up(map, FIELD, absent);
 }
 
 fn point_to_report(program: &mut Program, target: Register, offset: u16) {

@@ -5,12 +5,14 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
 
+use rustix::process::Signal;
+
 use super::engine_specs::{DOCKER_28, recorded};
 use super::guest_checkpoints::{ECHO, assert_answers, restore};
 use super::workloads::debian;
 use crate::harness::{
-    Bundle, Case, Container, IDLE, Launch, Network, Outcome, Shim, cgroups, ip, json, parse, read,
-    wait_until,
+    Bundle, Case, Container, IDLE, Launch, Network, Outcome, Shim, cgroups, ip, json, names_in,
+    parse, read, wait_until,
 };
 
 cases![
@@ -26,6 +28,7 @@ cases![
     shim_holds_a_restored_task_until_start,
     missing_criu_is_named_and_stops_nothing,
     failures_are_named_and_leave_the_container_running,
+    earlier_image_outlasts_a_failed_or_killed_checkpoint,
     hardened_refuses_an_image_with_other_terms,
     hardened_checks_the_threads_before_they_run,
     hardened_refuses_what_would_loosen_it,
@@ -320,6 +323,42 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     assert_refused(&bundle(), &image, &[], "format 99");
     fs::remove_file(format!("{image}/runtier.json")).unwrap();
     assert_refused(&bundle(), &image, &[], "another runtime's");
+}
+
+fn earlier_image_outlasts_a_failed_or_killed_checkpoint(case: &Case) {
+    let disk = case.folder("disk");
+    case.mount(&["-t", "tmpfs", "-o", "size=12m", "disk", &disk]);
+    let image = image_of(case, &case.shell(ECHO), "disk/image");
+    let earlier = names_in(&image);
+    let assert_is_whole = || {
+        assert_answers(&mut restore(&case.shell(ECHO), &image), "after", "2 after");
+        let mut names = names_in(&image);
+        names.retain(|it| !it.contains("restore"));
+        assert_eq!(names, earlier);
+    };
+    let large = format!("held=$(yes | head -c 16000000); {ECHO}");
+    let mut large = case.shell(&large).start();
+    save(&large, &image, &["--work-path", "work"]).fails_naming(&["criu failed"]);
+    assert_is_whole();
+
+    // CRIU waits for this page server to answer.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap().to_string();
+    let arguments = [
+        "checkpoint",
+        "--page-server",
+        &address,
+        "--image-path",
+        &image,
+        &large.id,
+    ];
+    let command = case.command(&arguments).launch();
+    let connection = server.accept().unwrap();
+    command.signal(Signal::KILL);
+    assert_eq!(command.exit_code(), 137);
+    drop(connection);
+    assert_is_whole();
+    assert_answers(&mut large, "still", "1 still");
 }
 
 fn as_plain(bundle: Bundle) -> Bundle {

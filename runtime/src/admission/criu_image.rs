@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use runtier_container::Context;
@@ -13,10 +13,10 @@ use serde_json::Value;
 use crate::host::input::read_limited;
 use crate::host::large_files::create_private;
 use crate::model::{Error, Result, Tier};
+use crate::state::earlier_image::RECORD as FILE;
 use crate::state::{Checkpoint, SavedPolicy};
 
 pub const VERSION: u32 = 1;
-const FILE: &str = "runtier.json";
 /// CRIU writes it into every image.
 const INVENTORY: &str = "inventory.img";
 
@@ -90,14 +90,6 @@ fn why_not(dir: &Path, tier: Tier) -> Error {
 }
 
 impl Record {
-    /// Before the images beside it are overwritten.
-    pub fn withdraw(dir: &Path) -> runtier_container::Result<()> {
-        match fs::remove_file(dir.join(FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            other => other.with_action(|| format!("remove {}", dir.join(FILE).display())),
-        }
-    }
-
     fn check_sizes(&self, dir: &Path) -> Result<()> {
         for (name, size) in &self.sizes {
             let path = dir.join(name);

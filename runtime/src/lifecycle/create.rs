@@ -15,6 +15,7 @@ use crate::admission::{Admitted, Bundle, Request};
 use crate::backend::Creation;
 use crate::egress::{self, Enforcement, Unsealed};
 use crate::model::{Choice, Config, CreateOptions, Result, image_name, tenant_of};
+use crate::state::earlier_image::EarlierImage;
 use crate::state::{
     CONFINEMENT_FILE, Container, FORMAT_VERSION, Folder, NOTIFY_DIR, NOTIFY_NAME, Record,
     SPEC_FILE, StateRoot, audit_log_of, index, logged_args, read_only_bind,
@@ -31,6 +32,7 @@ pub fn create(
     options: CreateOptions,
 ) -> Result<(Container, Launched)> {
     let folder = Folder::of(root.path(), id)?;
+    (options.restore.as_deref()).map_or(Ok(()), EarlierImage::recover)?;
     let request = Request {
         root,
         id,

@@ -3,6 +3,7 @@
 mod audit;
 mod container;
 mod cut_off;
+pub mod earlier_image;
 mod folder;
 pub mod index;
 pub mod manifest;

@@ -1,6 +1,6 @@
 //! Saving a running container.
 
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -29,14 +29,15 @@ pub struct Dump<'a> {
 }
 
 impl Dump<'_> {
-    /// `begin` runs before the folder's images change. `commit` runs once they are complete, unless
-    /// this is a pre-dump, and before the processes are killed. After any failure they run on.
-    pub fn run(
+    /// `begin` runs before the folder's images change, and gives a lock that CRIU holds too and that
+    /// is returned. `commit` runs once they are complete, unless this is a pre-dump, and before the
+    /// processes are killed. After any failure they run on.
+    pub fn run<Lock: AsFd>(
         &self,
         criu: &Criu,
-        begin: impl FnOnce() -> Result<()>,
+        begin: impl FnOnce() -> Result<Lock>,
         mut commit: impl FnMut(&Outside) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Lock> {
         let mut status = self.options.status_fd.map(take_status_fd).transpose()?;
         if self.options.lazy_pages {
             criu.require_lazy_pages()?;
@@ -49,9 +50,10 @@ impl Dump<'_> {
             has_cgroups: self.options.cgroups_mode != Some(CgroupsMode::Ignore),
         };
         let request = self.request(&outside)?;
-        begin()?;
+        let lock = begin()?;
         let start = Start {
             log: Some(request.log.clone()),
+            passed: vec![lock.as_fd()],
             ..Start::default()
         };
         let session = Session::start(criu, start)?;
@@ -72,7 +74,7 @@ impl Dump<'_> {
             }
             session.proceed()?;
         }
-        Ok(())
+        Ok(lock)
     }
 
     fn pids(&self) -> Result<Vec<i32>> {

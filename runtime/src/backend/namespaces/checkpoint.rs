@@ -5,7 +5,7 @@ use runtier_container::criu::{CgroupsMode, Criu, Dump, Options, Outside, Restore
 use runtier_container::seccomp::Filter;
 use runtier_container::spec::SpecExt;
 use runtier_container::spec::mount_options::MountOptions;
-use runtier_container::{Confinement, namespaces};
+use runtier_container::{Confinement, Context, namespaces};
 
 use super::{held, terms};
 use crate::admission::criu_image::{CriuImage, Record, VERSION};
@@ -13,6 +13,7 @@ use crate::backend::{Creation, Spawned};
 use crate::egress;
 use crate::host::is_unprivileged;
 use crate::model::{CheckpointOptions, CreateOptions, Error, Result};
+use crate::state::earlier_image::EarlierImage;
 use crate::state::{Container, SPEC_FILE};
 
 const CONFIG_ANNOTATION: &str = "org.criu.config";
@@ -44,7 +45,8 @@ pub fn save(container: &Container, given: &CheckpointOptions) -> Result<()> {
         };
         record.publish(image)
     };
-    Ok(dump.run(&criu, || Record::withdraw(image), commit)?)
+    let earlier = dump.run(&criu, || EarlierImage::set_aside(image), commit)?;
+    Ok((earlier.discard()).with_action(|| format!("replace the images in {}", image.display()))?)
 }
 
 pub fn restore<'a>(

@@ -1,78 +1,116 @@
 //! Changes to a root that can be undone. Nothing is removed before the commit: it is moved aside.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::fs::{AtFlags, Mode, mkdirat, renameat, unlinkat};
+use runtier_container::sys::random;
+use rustix::fs::{AtFlags, Mode, fstat, mkdirat, renameat, unlinkat};
 use rustix::io::{Errno, Result};
 
 use crate::attributes::Attributes;
 use crate::folder::{Folder, at, parent_of};
+use crate::undo_log::{Change, Step, UndoLog};
 
 /// Dropping it undoes them.
 pub struct Journal {
     root: OwnedFd,
-    steps: Vec<Step>,
+    log: UndoLog,
     /// In the root, since nothing can be moved out of an overlay. It is made when it is first needed.
     aside: Option<Folder>,
     aside_name: OsString,
     moved: u64,
 }
 
-enum Step {
-    Made(PathBuf),
-    /// With its name in the folder aside.
-    Moved(PathBuf, u64),
-    RemovedFolder(PathBuf),
-    /// What a folder had before.
-    Attributes(PathBuf, Attributes),
-}
-
 impl Journal {
-    pub fn new(root: OwnedFd) -> Self {
-        let number = u64::from_ne_bytes(runtier_container::sys::random());
-        Self {
+    /// With a `log`, another process can [`resume`](Self::resume) it.
+    pub fn new(root: OwnedFd, log: Option<File>) -> io::Result<Self> {
+        let name = format!(".runtier-{:016x}", u64::from_ne_bytes(random()));
+        let status = fstat(&root)?;
+        let mut journal = Self {
             root,
-            steps: Vec::new(),
+            log: UndoLog::new(log)?,
             aside: None,
-            aside_name: format!(".runtier-{number:016x}").into(),
+            aside_name: name.clone().into(),
             moved: 0,
+        };
+        journal.note(name.as_ref(), Change::Began(status.st_dev, status.st_ino))?;
+        Ok(journal)
+    }
+
+    /// Unless its last owner has finished with it.
+    pub fn resume(root: OwnedFd, log: File) -> io::Result<Option<Self>> {
+        let (log, status) = (UndoLog::read(log)?, fstat(&root)?);
+        let Some(Step { path, change }) = log.step(0) else {
+            return Ok(None);
+        };
+        if !matches!(*change, Change::Began(dev, ino) if (dev, ino) == (status.st_dev, status.st_ino))
+        {
+            return Err(io::Error::other("another root is there now"));
         }
+        Ok(Some(Self {
+            aside: Folder::open(&root, path.as_ref()).ok(),
+            aside_name: path.clone(),
+            // Past any name that the folder aside has.
+            moved: u64::from_ne_bytes(random()) >> 1,
+            root,
+            log,
+        }))
     }
 
     /// Before anything in the folder changes.
-    pub fn note_attributes(&mut self, path: &Path, attributes: Attributes) {
-        self.steps.push(Step::Attributes(path.into(), attributes));
+    pub fn note_attributes(&mut self, path: &Path, attributes: Attributes) -> io::Result<()> {
+        self.note(path, Change::Attributes(attributes))
     }
 
-    pub fn note_made(&mut self, path: &Path) {
-        self.steps.push(Step::Made(path.into()));
+    fn note(&mut self, path: &Path, change: Change) -> io::Result<()> {
+        let path = path.into();
+        self.log.push(Step { path, change })
+    }
+
+    /// The outer error is the log's.
+    fn take_step<T>(
+        &mut self,
+        path: &Path,
+        change: Change,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> io::Result<Result<T>> {
+        self.note(path, change)?;
+        let outcome = work(self);
+        if outcome.is_err() {
+            self.log.truncate(self.log.count() - 1)?;
+        }
+        Ok(outcome)
+    }
+
+    pub fn make<T>(&mut self, path: &Path, make: impl FnOnce() -> Result<T>) -> io::Result<T> {
+        Ok(self.take_step(path, Change::Made, |_| make())??)
     }
 
     /// With all that is below it.
-    pub fn remove(&mut self, path: &Path) -> Result<()> {
+    pub fn remove(&mut self, path: &Path) -> io::Result<()> {
         let mut waiting = vec![(path.to_owned(), false)];
         while let Some((path, is_emptied)) = waiting.pop() {
             let (parent, name) = parent_of(&self.root, &path)?;
             if is_emptied {
-                unlinkat(&parent, name, AtFlags::REMOVEDIR)?;
-                self.steps.push(Step::RemovedFolder(path));
+                let remove = |_: &mut Self| unlinkat(&parent, name, AtFlags::REMOVEDIR);
+                self.take_step(&path, Change::RemovedFolder, remove)??;
                 continue;
             }
             self.moved += 1;
             let number = self.moved;
-            match renameat(&parent, name, self.aside()?, number.to_string()) {
-                Ok(()) => self.steps.push(Step::Moved(path, number)),
+            let rename = |own: &mut Self| renameat(&parent, name, own.aside()?, number.to_string());
+            match self.take_step(&path, Change::Moved(number), rename)? {
                 // An overlay does not move a folder of its image.
                 Err(Errno::XDEV) => {
                     let folder = Folder::open(&parent, name.as_ref())?;
-                    self.note_attributes(&path, Attributes::of(&folder)?);
+                    self.note_attributes(&path, Attributes::of(&folder)?)?;
                     waiting.push((path.clone(), true));
                     waiting.extend(folder.names()?.iter().map(|it| (path.join(it), false)));
                 }
-                Err(errno) => return Err(errno),
+                other => other?,
             }
         }
         Ok(())
@@ -88,7 +126,7 @@ impl Journal {
 
     /// The changes stay, even if what was moved aside cannot be removed.
     pub fn commit(mut self) -> io::Result<()> {
-        self.steps.clear();
+        self.log.truncate(1)?;
         (self.remove_aside()).map_err(|errno| at(self.aside_name.as_ref(), errno))
     }
 
@@ -125,11 +163,16 @@ impl Journal {
         unlinkat(aside, name, AtFlags::REMOVEDIR)
     }
 
-    fn undo(&mut self, step: &Step) -> Result<()> {
-        match step {
-            Step::Made(path) => {
+    /// It may never have been taken, or have been undone already.
+    fn undo_last(&mut self, path: &Path) -> Result<()> {
+        let last = self.log.step(self.log.count() - 1);
+        let is_done =
+            |outcome: Result<()>, sign| outcome.or_else(|it| (it == sign).then_some(()).ok_or(it));
+        match last.map(|step| &step.change) {
+            None | Some(Change::Began(..)) => Ok(()),
+            Some(Change::Made) => {
                 let (parent, name) = parent_of(&self.root, path)?;
-                if unlink_unless_folder(&parent, name)? {
+                if parent.status(name)?.is_none() || unlink_unless_folder(&parent, name)? {
                     return Ok(());
                 }
                 // A mount point may have been made in it since.
@@ -139,15 +182,15 @@ impl Journal {
                     renameat(&parent, name, self.aside()?, number)
                 })
             }
-            Step::Moved(path, number) => {
-                let (parent, name) = parent_of(&self.root, path)?;
-                renameat(self.aside()?, number.to_string(), parent, name)
+            Some(Change::Moved(number)) => {
+                let ((parent, name), number) = (parent_of(&self.root, path)?, number.to_string());
+                is_done(renameat(self.aside()?, number, parent, name), Errno::NOENT)
             }
-            Step::RemovedFolder(path) => {
+            Some(Change::RemovedFolder) => {
                 let (parent, name) = parent_of(&self.root, path)?;
-                mkdirat(parent, name, Mode::RWXU)
+                is_done(mkdirat(parent, name, Mode::RWXU), Errno::EXIST)
             }
-            Step::Attributes(path, attributes) => {
+            Some(Change::Attributes(attributes)) => {
                 let folder = Folder::open(&self.root, path)?;
                 if Attributes::of(&folder)? == *attributes {
                     return Ok(());
@@ -161,20 +204,20 @@ impl Journal {
 impl Drop for Journal {
     fn drop(&mut self) {
         let mut is_whole = true;
-        while let Some(step) = self.steps.pop() {
-            if let Err(errno) = self.undo(&step) {
-                let (Step::Made(path)
-                | Step::Moved(path, _)
-                | Step::RemovedFolder(path)
-                | Step::Attributes(path, _)) = step;
-                let (error, aside) = (at(&path, errno), self.aside_name.display());
+        for index in (1..self.log.count()).rev() {
+            let path = self.log.step(index).map(|it| it.path.clone());
+            let path = path.unwrap_or_default();
+            if let Err(errno) = self.undo_last(path.as_ref()) {
+                let (error, aside) = (at(path.as_ref(), errno), self.aside_name.display());
                 log::error!("put back {error}; the root's /{aside} has what was there");
                 is_whole = false;
             }
+            let _ = self.log.truncate(index);
         }
         if is_whole {
             let _ = self.remove_aside();
         }
+        let _ = self.log.truncate(0);
     }
 }
 

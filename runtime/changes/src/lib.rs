@@ -20,6 +20,7 @@ mod sparse;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod undo_log;
 
 pub use capture::Capture;
 pub use compare::first_difference;

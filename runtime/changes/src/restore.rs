@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use runtier_container::sys;
@@ -51,14 +52,20 @@ struct Restorer<'a> {
 
 impl Restoration {
     /// Nothing else may change the root meanwhile. If it `is_new`, its image's files are removed
-    /// for good, since to move them aside is to copy them.
-    pub fn apply(tree: &Tree, index: &Index, data: &File, is_new: bool) -> io::Result<Self> {
+    /// for good, since to move them aside is to copy them. A `log` is for [`Self::recover`].
+    pub fn apply(
+        tree: &Tree,
+        index: &Index,
+        data: &File,
+        is_new: bool,
+        log: Option<File>,
+    ) -> io::Result<Self> {
         let mut restorer = Restorer {
             tree,
             index,
             data,
             is_new,
-            journal: Journal::new(tree.root.try_clone()?),
+            journal: Journal::new(tree.root.try_clone()?, log)?,
             named: HashMap::new(),
             staying: HashSet::new(),
         };
@@ -82,6 +89,11 @@ impl Restoration {
             (Folder::open(&tree.root, &path).and_then(apply)).map_err(|errno| at(&path, errno))?;
         }
         Ok(Self(restorer.journal))
+    }
+
+    /// After its process has been killed, undoes one, or finishes its commit.
+    pub fn recover(root: OwnedFd, log: File) -> io::Result<()> {
+        Journal::resume(root, log).map(drop)
     }
 
     pub fn commit(self) {
@@ -135,7 +147,7 @@ impl Restorer<'_> {
 
     fn open(&mut self, visit: &Visit) -> io::Result<(Folder, Untouched, Vec<OsString>)> {
         let folder = Folder::open(&self.tree.root, &visit.path)?;
-        (self.journal).note_attributes(&visit.path, Attributes::of(&folder)?);
+        (self.journal).note_attributes(&visit.path, Attributes::of(&folder)?)?;
         let untouched = self.tree.untouched_in(&visit.path, visit.follows_image)?;
         let names = folder.names()?;
         Ok((folder, untouched, names))
@@ -150,7 +162,7 @@ impl Restorer<'_> {
         Ok((Attributes::of(&folder)?, entries.collect()))
     }
 
-    fn image(&self) -> io::Result<&std::os::fd::OwnedFd> {
+    fn image(&self) -> io::Result<&OwnedFd> {
         let image = self.tree.layers.as_ref().map(|layers| &layers.image);
         image.ok_or_else(|| io::Error::other("it was saved from an overlay, and this root is none"))
     }
@@ -198,13 +210,13 @@ impl Restorer<'_> {
     }
 
     fn remove(&mut self, present: &Present<'_>) -> io::Result<()> {
-        Ok(match present.status.as_ref().map(kind_of) {
+        match present.status.as_ref().map(kind_of) {
             None => Ok(()),
             Some(kind) if self.is_new && present.is_untouched && !kind.is_dir() => {
-                unlinkat(present.folder, present.name, AtFlags::empty())
+                Ok(unlinkat(present.folder, present.name, AtFlags::empty())?)
             }
             Some(_) => self.journal.remove(present.path),
-        }?)
+        }
     }
 
     /// Removes what is there, and has `make` put something in its place.
@@ -214,9 +226,7 @@ impl Restorer<'_> {
         make: impl FnOnce(&Folder, &OsStr) -> rustix::io::Result<T>,
     ) -> io::Result<T> {
         self.remove(present)?;
-        let made = make(present.folder, present.name)?;
-        self.journal.note_made(present.path);
-        Ok(made)
+        (self.journal).make(present.path, || make(present.folder, present.name))
     }
 
     fn make_folder(&mut self, present: &Present<'_>) -> io::Result<()> {

@@ -108,13 +108,39 @@ fn a_root_goes_back_and_that_can_be_undone() {
         lab.run("root", DAMAGE);
         let damaged = lab.listing("root");
 
-        drop(Restoration::apply(&tree, &index, &data, false).unwrap());
+        drop(Restoration::apply(&tree, &index, &data, false, None).unwrap());
         assert_eq!(lab.listing("root"), damaged, "{options}");
-        Restoration::apply(&tree, &index, &data, false)
+        Restoration::apply(&tree, &index, &data, false, None)
             .unwrap()
             .commit();
         assert_eq!(lab.listing("root"), saved, "{options}");
     }
+}
+
+#[test]
+fn a_restoration_whose_process_has_gone_is_undone_from_its_log() {
+    let lab = Lab::new("64m");
+    let tree = lab.overlay("root", "redirect_dir=off");
+    lab.run("root", WORK);
+    let (saved, (index, data)) = (lab.listing("root"), capture(&tree, SystemTime::now()));
+    lab.run("root", DAMAGE);
+    let (damaged, log) = (lab.listing("root"), tempfile::tempfile().unwrap());
+    let apply = || Restoration::apply(&tree, &index, &data, false, log.try_clone().ok()).unwrap();
+    let recover = |tree: &Tree| {
+        Restoration::recover(tree.root.try_clone().unwrap(), log.try_clone().unwrap())
+    };
+
+    std::mem::forget(apply());
+    assert_ne!(lab.listing("root"), damaged);
+    let elsewhere = recover(&lab.overlay("other", "redirect_dir=off")).unwrap_err();
+    assert_eq!(elsewhere.to_string(), "another root is there now");
+    for _ in 0..2 {
+        recover(&tree).unwrap();
+        assert_eq!(lab.listing("root"), damaged);
+    }
+    apply().commit();
+    recover(&tree).unwrap();
+    assert_eq!(lab.listing("root"), saved);
 }
 
 #[test]
@@ -126,7 +152,7 @@ fn a_new_overlay_gets_the_changes_and_shares_the_rest() {
     );
     lab.run("first", WORK);
     let (index, data) = capture(&first, SystemTime::now());
-    Restoration::apply(&second, &index, &data, true)
+    Restoration::apply(&second, &index, &data, true, None)
         .unwrap()
         .commit();
     assert_eq!(lab.listing("second"), lab.listing("first"));
@@ -148,7 +174,7 @@ fn a_full_disk_leaves_the_root_as_it_was() {
         "rm -r etc new usr/large; head -c 700000 /dev/urandom >filler",
     );
     let before = lab.listing("root");
-    let error = Restoration::apply(&tree, &index, &data, false)
+    let error = Restoration::apply(&tree, &index, &data, false, None)
         .err()
         .unwrap();
     assert_eq!(error.to_string(), "/usr/large: no space left on device");
@@ -205,7 +231,7 @@ fn format_1_is_restored_and_its_layers_are_known() {
     let [restored, _] = ["restored", "expected"].map(|it| lab.overlay(it, "redirect_dir=off"));
     lab.run("expected", WORK);
     let index = Index::read(&fixture("root-1.files")).unwrap();
-    (Restoration::apply(&restored, &index, &fixture("root-1.data"), true).unwrap()).commit();
+    (Restoration::apply(&restored, &index, &fixture("root-1.data"), true, None).unwrap()).commit();
     let [restored, expected] = ["restored", "expected"].map(|name| {
         lab.run(name, "find . -exec touch -h -d @0 {} +");
         lab.listing(name)
@@ -223,7 +249,7 @@ fn whiteouts_go_back_and_devices_stay() {
     let (tree, saved) = (lab.plain("a"), lab.listing("a"));
     let (index, data) = capture(&tree, SystemTime::now());
     lab.run("a", "mv var/hidden var/other; mknod null c 1 3");
-    Restoration::apply(&tree, &index, &data, false)
+    Restoration::apply(&tree, &index, &data, false, None)
         .unwrap()
         .commit();
     lab.run("a", "touch -r . ../time; rm null; touch -r ../time .");

@@ -6,11 +6,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::{SNAPSHOT, ask, configure, counter, fork, listed, names, on_overlay, snapshot};
-use crate::harness::{Case, Container, Dice, Launch, is_readable_within, names_in};
+use crate::harness::{
+    Case, Container, Dice, Launch, Watched, is_readable_within, names_in, read, wait_until,
+};
 
 cases![
     a_few_seeded_kills_leave_the_old_state_or_the_new,
     full_disk_leaves_the_old_state,
+    sandbox_that_is_killed_in_a_rollback_leaves_a_whole_root,
 ];
 
 /// Memory, the root and the disk each get the word.
@@ -121,6 +124,31 @@ pub(super) fn kill_commands(case: &Case, kills: u32) {
     // That removes what the killed commands have left.
     case.runtime(&["snapshot", "delete", "base"]).succeeds();
     assert_eq!(names_in(&case.path("snapshots")), [""; 0]);
+}
+
+fn sandbox_that_is_killed_in_a_rollback_leaves_a_whole_root(case: &Case) {
+    configure(case, "");
+    let bundle = on_overlay(case, counter(case));
+    let root = bundle.spec["root"]["path"].as_str().unwrap().to_owned();
+    let container = bundle.start();
+    let files: Vec<_> = (0..300).map(|it| format!("{root}/etc/{it}")).collect();
+    let write = |word| files.iter().for_each(|it| fs::write(it, word).unwrap());
+    write("saved");
+    snapshot(case, "create", &container, "base").succeeds();
+    write("present");
+    let top = names_in(&root);
+
+    let rollback = ["snapshot", "rollback", &container.id, "base"];
+    let rollback = case.command(&rollback).launch();
+    // The first of them to be restored. The new guest takes far longer to answer than this to notice.
+    wait_until("the root changes", || {
+        fs::read(&files[0]).is_ok_and(|it| it == b"saved")
+    });
+    Watched::open(container.pid).unwrap().kill();
+    rollback.finish().fails_naming(&["supervisor"]);
+    drop(container);
+    assert_eq!(names_in(&root), top);
+    assert!(files.iter().all(|it| read(it) == "present"));
 }
 
 /// How long it took, or `None` if it was killed.

@@ -119,8 +119,8 @@ pub struct Successor {
     pub entries: Vec<String>,
     /// Those in force, for the guest.
     pub limits: Json,
-    /// Whether descriptors follow for its root: the root, the index and the data. For an overlay
-    /// the upper layer and the image follow those.
+    /// Whether descriptors follow for its root: the root, the index, the data and the undo log. For an
+    /// overlay the upper layer and the image follow those.
     pub has_changes: bool,
     pub has_layers: bool,
 }

@@ -41,6 +41,11 @@ pub trait GuestKind {
         apply: impl FnOnce() -> Result<()>,
     ) -> Result<()>;
 
+    /// Once the container's processes have gone.
+    fn clean_up(&self, _: &Container) -> Result<()> {
+        Ok(())
+    }
+
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>>;
 
     /// Before a checkpoint on a tmpfs, which stays charged to the sandbox that wrote it.

@@ -163,6 +163,9 @@ impl<K: GuestKind> Backend for Guests<K> {
     }
 
     fn clean_up(&self, container: &Container) -> Result<()> {
+        if let Err(error) = self.0.clean_up(container) {
+            log::warn!("{error}");
+        }
         if container.sandbox_id().is_some() {
             return match sandbox_of(container) {
                 Ok(sandbox) if sandbox.process()?.is_some() => {

@@ -59,6 +59,10 @@ impl GuestKind for Vm {
         resize::refit(sandbox, change, apply)
     }
 
+    fn clean_up(&self, container: &Container) -> Result<()> {
+        snapshot::recover(container)
+    }
+
     fn watch_oom(&self, container: &Container) -> Result<Box<dyn OomEvents>> {
         let (_, client) = ask(container, Order::WatchOom, PATIENCE)?;
         Ok(client.into_oom_events()?)

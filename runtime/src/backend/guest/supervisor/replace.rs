@@ -186,6 +186,8 @@ struct SavedRoot {
     tree: Tree,
     index: File,
     data: File,
+    /// If we are killed, `delete` undoes what this lists.
+    log: File,
 }
 
 impl SavedRoot {
@@ -195,18 +197,25 @@ impl SavedRoot {
         }
         let next = || receive_descriptor(client);
         let (root, index, data) = (next()?, next()?.into(), next()?.into());
+        let log = next()?.into();
         let layers = || -> Result<_> {
             let (upper, image) = (next()?, next()?);
             Ok(Layers { upper, image })
         };
         let layers = successor.has_layers.then(layers).transpose()?;
         let tree = Tree { root, layers };
-        Ok(Some(Self { tree, index, data }))
+        Ok(Some(Self {
+            tree,
+            index,
+            data,
+            log,
+        }))
     }
 
     fn apply(&self, pair: &Pair) -> Result<Restoration> {
         let is_new = pair.container.waiting.is_some();
-        let apply = |index| Restoration::apply(&self.tree, &index, &self.data, is_new);
+        let log = Some(self.log.try_clone().action("duplicate a descriptor")?);
+        let apply = |index| Restoration::apply(&self.tree, &index, &self.data, is_new, log);
         Ok((Index::read(&self.index).and_then(apply)).action("restore the root")?)
     }
 }

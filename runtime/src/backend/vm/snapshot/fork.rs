@@ -52,8 +52,8 @@ pub fn open(snapshot: &Snapshot, container: &Container) -> Result<(Saved, Option
         snapshot.part(Part::Files(0))?,
         snapshot.part(Part::Data(0))?,
     );
-    let applied =
-        Index::read(&list).and_then(|index| Restoration::apply(&root.tree, &index, &data, true));
+    let applied = Index::read(&list)
+        .and_then(|index| Restoration::apply(&root.tree, &index, &data, true, None));
     Ok((
         saved,
         Some(

@@ -8,4 +8,4 @@ mod rollback;
 mod root;
 
 pub use create::create;
-pub use rollback::rollback;
+pub use rollback::{recover, rollback};

@@ -1,7 +1,10 @@
 //! Has the supervisor put a snapshot in its guest's place.
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
+use runtier_changes::{Restoration, without_devices};
+use runtier_container::Context;
 use runtier_container::spec::SpecExt;
 use runtier_protocol::ProcessKey;
 
@@ -19,6 +22,8 @@ use crate::state::snapshots::{Part, Shape, Snapshot, Store, tenant_for};
 const SECOND_VMM_MIB: u64 = 64;
 /// How much larger a root's list of files is in memory, with its journal.
 const LIST_GROWTH: u64 = 32;
+/// In each container's folder. Whoever is changing its root holds the lock.
+const UNDO_LOG: &str = "rollback.log";
 
 /// The caller holds the sandbox's lock. After a failure the sandbox is as it was.
 pub fn rollback(sandbox: &Container, name: &str, config: &Config) -> Result<()> {
@@ -33,6 +38,27 @@ pub fn rollback(sandbox: &Container, name: &str, config: &Config) -> Result<()> 
         )));
     }
     replace(sandbox, &snapshot, &pod, &places, config)
+}
+
+/// For a container that has ended. Its supervisor may have been killed with the root half restored.
+pub fn recover(container: &Container) -> Result<()> {
+    let path = container.dir().join(UNDO_LOG);
+    let Ok(log) = File::options().read(true).write(true).open(path) else {
+        return Ok(());
+    };
+    let root = container.spec().rootfs()?;
+    let undo = || match log.lock().and_then(|()| log.metadata())?.len() {
+        0 => Ok(()),
+        _ => Restoration::recover(without_devices(root)?, log),
+    };
+    Ok(undo().with_action(|| format!("undo an unfinished rollback of {}", root.display()))?)
+}
+
+fn new_log(container: &Container) -> Result<File> {
+    let path = container.dir().join(UNDO_LOG);
+    let log = (File::options().write(true).create(true).truncate(false)).open(&path);
+    let log = log.and_then(|log| log.lock().map(|()| log));
+    Ok(log.with_action(|| format!("create {}", path.display()))?)
 }
 
 /// Where in the snapshot each of the pod's containers is.
@@ -108,7 +134,12 @@ pub(super) fn replace(
             spare_mib += list
                 .metadata()
                 .map_or(0, |it| (it.len() * LIST_GROWTH) >> 20);
-            files.extend([root.tree.root, list.into(), data?.into()]);
+            files.extend([
+                root.tree.root,
+                list.into(),
+                data?.into(),
+                new_log(container)?.into(),
+            ]);
             files.extend(
                 root.tree
                     .layers

@@ -11,7 +11,8 @@ SUBJECTS ?= runc plain hardened gvisor vm
 build:
 	@scripts/build
 
-demo: build
+demo:
+	@scripts/build --no-wasm
 	@scripts/demo
 
 test: build

@@ -21,7 +21,7 @@ SECTIONS {
         *(.text.*regex* .text.*aho_corasick* .text.*zvariant* .text.*runtier_container*cgroup*systemd*)
         *(.text.*runtier_container*criu* .text.*protobuf* .text.*runtier_changes* .text.*3tar[0-9]* .text.*tar..*)
         *(.text.*runtier_runtime*state*snapshots* .text.*runtier_runtime*backend*vm*snapshot*)
-        *(.text.*runtier_runtime*backend*gvisor*)
+        *(.text.*runtier_runtime*backend*gvisor* .text.*runtier_runtime*wasm*)
         *(.text.*runtier_runtime*backend*guest*checkpoint* .text.*runtier_runtime*backend*guest*member*)
         *(.text.*pathrs* .text.*yasna* .text.*webpki* .text.*rcgen* .text.*ring_core*)
         *(.text.*fmt..Debug* .text.*gimli* .text.*addr2line* .text.*miniz_oxide* .text.*rustc_demangle*)

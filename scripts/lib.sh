@@ -91,5 +91,21 @@ need_criu() {
     export CRIU_DIR=$CACHE/$entry
 }
 
+# need_wasm_programs: makes WASM_PROGRAMS a folder with the tests' modules and components.
+need_wasm_programs() {
+    local entry
+    entry=wasm-programs-$(fingerprint "$CHECKOUT"/conformance/wasm/{build,*.c})
+    cached "$entry" "$CHECKOUT/conformance/wasm/build"
+    export WASM_PROGRAMS=$CACHE/$entry
+}
+
+# need_bare_wasmtime: makes BARE_WASMTIME a folder with the program bare-wasmtime.
+need_bare_wasmtime() {
+    local entry
+    entry=bare-wasmtime-$(fingerprint "$CHECKOUT"/conformance/wasm/{unpack-bare,bare.py})
+    cached "$entry" "$CHECKOUT/conformance/wasm/unpack-bare"
+    export BARE_WASMTIME=$CACHE/$entry
+}
+
 # shellcheck source=scripts/packages.sh
 source "$CHECKOUT/scripts/packages.sh"

@@ -85,6 +85,7 @@ impl HandoverArgs {
             Io {
                 stdio: stdio.flatten(),
                 preserved,
+                ..Io::default()
             },
         ))
     }

@@ -12,9 +12,11 @@ mod egress;
 mod hardened;
 mod host;
 mod host_rules;
+mod image;
 pub mod lifecycle;
 mod model;
 mod state;
+mod wasm;
 
 pub use admission::Bundle;
 pub use backend::OomEvents;

@@ -90,7 +90,7 @@ check_tier() {
     check annotation_reaches_the_shim container_is_in_its_tier run_has_a_terminal missing_program_gives_127
     check exec_carries_streams_and_status exec_has_a_terminal logs_keep_streams_apart published_ports_answer
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
-    check update_moves_limits oom_kill_is_reported policy_holds
+    check update_moves_limits oom_kill_is_reported policy_holds module_runs_from_an_empty_image
 
     through snapshots
     run=(docker run --pull never --runtime "$(tier_program)")

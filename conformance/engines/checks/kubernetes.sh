@@ -8,6 +8,8 @@ source checks/kubernetes/cluster.sh
 source checks/policy.sh
 # shellcheck source=conformance/engines/checks/kubernetes/snapshots.sh
 source checks/kubernetes/snapshots.sh
+# shellcheck source=conformance/engines/checks/wasm.sh
+source checks/wasm.sh
 
 # inside CONTAINER SCRIPT: in the pod "work".
 inside() { kubectl exec work --container "$1" -- sh -ec "$2"; }
@@ -235,6 +237,19 @@ first_pod_of_the_manual_runs() {
     fi
 }
 
+module_runs_from_an_empty_image() {
+    need_wasm_image
+    jq -n --arg class "$class" --arg image "$WASM_IMAGE" '{apiVersion: "v1", kind: "Pod", metadata: {name: "module"},
+        spec: {nodeName: "node", runtimeClassName: $class, containers: [
+            {name: "tool", $image, imagePullPolicy: "Never", args: ["say", "started", "loop"]}]}}' |
+        succeeds kubectl create --validate=false --filename -
+    await module condition=Ready
+    eventually prints started kubectl logs module
+    exits 3 kubectl exec module -- /tool.wasm say again exit 3
+    same again "$out"
+    succeeds kubectl delete pod module --timeout "${DEADLINE}s"
+}
+
 check_pods() {
     check pod_has_one_kernel logs_arrive
     [[ $tier != @(hardened|gvisor|vm) || $CGROUP_VERSION != v2 ]] || check overhead_covers_the_sandbox
@@ -244,7 +259,7 @@ check_pods() {
     check deletion_lets_containers_finish annotation_cannot_lower_the_class pid_namespace_is_shared
     # The tier has no user namespace for a pod.
     [[ $tier == gvisor ]] || check pod_has_its_own_users
-    [[ $tier == runc ]] || check policy_holds
+    [[ $tier == runc ]] || check policy_holds module_runs_from_an_empty_image
 }
 
 check_tier() {

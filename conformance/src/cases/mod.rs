@@ -66,6 +66,7 @@ mod terminal;
 mod tiers;
 mod toolchains;
 mod upgrades;
+mod wasm;
 mod workloads;
 mod written_input;
 
@@ -77,14 +78,16 @@ use hostile::{guest_hostile, slow_floods, slow_hostile_guest};
 use policy::{
     policy_audit, policy_choice, policy_clients, policy_cut_off, policy_egress, policy_escapes,
     policy_gateway, policy_operator, policy_processes, policy_replies, policy_requests,
-    policy_secrets, policy_switches, policy_trust, slow_policy_clients, slow_policy_floods,
-    slow_policy_trust,
+    policy_secrets, policy_switches, policy_trust, policy_wasm, slow_policy_clients,
+    slow_policy_floods, slow_policy_trust,
 };
 
 use snapshots::{
     slow_crashes_snapshots, snapshot_crashes, snapshot_forks, snapshot_rollbacks, snapshot_store,
     suspension,
 };
+
+use wasm::{wasm_cache, wasm_faults, wasm_programs};
 
 macro_rules! topics {
     ($($topic:ident),+ $(,)?) => { [$((stringify!($topic), $topic::CASES)),+] };
@@ -152,6 +155,10 @@ pub fn all() -> Vec<Definition> {
         policy_operator,
         policy_cut_off,
         policy_escapes,
+        policy_wasm,
+        wasm_programs,
+        wasm_faults,
+        wasm_cache,
         engine_specs,
         workloads,
         exec,

@@ -20,6 +20,7 @@ const ESCAPES: &[&str] = &[
     "slow_floods::",
     "policy_escapes::",
     "slow_policy_floods::",
+    "wasm_cache::container_cannot_",
 ];
 
 /// Cases whose workload needs cgroup v2, which a guest has on any host.

@@ -500,4 +500,34 @@ pub const DIFFERENCES: &[Difference] = &[
         not_for: &[Runc, Plain, Hardened, Gvisor],
         reason: "only the vm tier has snapshots",
     },
+    Difference {
+        cases: "wasm_",
+        not_for: &[Runc],
+        reason: "runc runs no WebAssembly",
+    },
+    Difference {
+        cases: "wasm_programs::guest_",
+        not_for: &[Plain, Hardened],
+        reason: "it saves a guest",
+    },
+    Difference {
+        cases: "wasm_programs::rootless_",
+        not_for: &[Hardened, Gvisor, Vm],
+        reason: "the bundle is that of `spec --rootless`",
+    },
+    Difference {
+        cases: "wasm_programs::cruns_",
+        not_for: &[Hardened, Gvisor, Vm],
+        reason: "the host finds the module alike in every tier",
+    },
+    Difference {
+        cases: "wasm_faults::missing_",
+        not_for: &[Hardened, Gvisor, Vm],
+        reason: "the host finds the engine alike in every tier",
+    },
+    Difference {
+        cases: "wasm_cache::cache_",
+        not_for: &[Hardened, Gvisor, Vm],
+        reason: "all tiers share the cache",
+    },
 ];

@@ -60,6 +60,7 @@ pub fn run_if_child(cases: &[Definition]) -> bool {
 
     enter_namespaces();
     use_the_labs("identities");
+    use_the_labs("wasm");
     if Subject::named(subject) == Subject::Vm {
         use_the_labs("templates");
     }

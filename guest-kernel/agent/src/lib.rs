@@ -6,6 +6,7 @@
 pub mod gvisor;
 mod kernel;
 pub mod linux;
+mod modules;
 mod pump;
 mod sandbox;
 mod serve;

@@ -8,6 +8,7 @@ use runtier_protocol::{Answer, Json, Notice, ProcessKey, Request};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::kernel::{Container, Kernel, Process, ProcessOf};
+use crate::modules::Modules;
 use crate::stdio::{Stdio, Streams};
 use crate::warnings;
 
@@ -19,6 +20,7 @@ pub struct Sandbox<K: Kernel> {
     children: BTreeMap<ProcessKey, ProcessOf<K>>,
     /// These outlive their processes until the output has been delivered.
     streams: BTreeMap<ProcessKey, Stdio>,
+    modules: Modules,
 }
 
 impl<K: Kernel> Sandbox<K> {
@@ -28,6 +30,7 @@ impl<K: Kernel> Sandbox<K> {
             containers: BTreeMap::new(),
             children: BTreeMap::new(),
             streams: BTreeMap::new(),
+            modules: Modules::default(),
         }
     }
 
@@ -35,7 +38,8 @@ impl<K: Kernel> Sandbox<K> {
         const STOPPED: &str = "the container has stopped";
         match request {
             Request::Create(key, new) => {
-                let (streams, io) = Streams::connect(key, &mut self.kernel)?;
+                let (streams, io) =
+                    Streams::connect(key, &mut self.kernel, self.modules.take(key)?)?;
                 let others: Vec<_> = self.containers.values().collect();
                 let (container, (first, terminal)) = self.kernel.create(key, new, io, &others)?;
                 let stdio = streams.join(terminal)?;
@@ -47,7 +51,8 @@ impl<K: Kernel> Sandbox<K> {
                 key,
                 process,
             } => {
-                let (streams, io) = Streams::connect(key, &mut self.kernel)?;
+                let (streams, io) =
+                    Streams::connect(key, &mut self.kernel, self.modules.take(key)?)?;
                 let first = self.children.get(&container).context(STOPPED)?;
                 let container = self.containers.get(&container).context(STOPPED)?;
                 // The agent would wait for the new process, and the whole guest for the agent.
@@ -106,6 +111,8 @@ impl<K: Kernel> Sandbox<K> {
                 let container = self.containers.get_mut(&key).context(STOPPED)?;
                 self.kernel.adopt(container, identity)?;
             }
+            Request::Module(key, module) => return self.modules.expect(key, module),
+            Request::Upload(upload, bytes) => self.modules.append(upload, &bytes)?,
             other => return self.kernel.serve(other),
         }
         Ok(Answer::Done)

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
-use runtier_container::Io;
+use runtier_container::{Io, Module};
 use runtier_protocol::{ProcessKey, Stream, WindowSize};
 use rustix::event::PollFd;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -27,7 +27,11 @@ pub struct Streams {
 
 impl Streams {
     /// Also returns the process's ends.
-    pub fn connect(key: ProcessKey, kernel: &mut impl Kernel) -> Result<(Self, Io)> {
+    pub fn connect(
+        key: ProcessKey,
+        kernel: &mut impl Kernel,
+        module: Option<Module>,
+    ) -> Result<(Self, Io)> {
         let [input, output, errors] = Stream::ALL.map(|it| kernel.connect(key.port(it)));
         let pipe = || pipe_with(PipeFlags::CLOEXEC).context("create a pipe");
         let (stdin, stdout, stderr) = (pipe()?, pipe()?, pipe()?);
@@ -38,6 +42,7 @@ impl Streams {
         let io = Io {
             stdio: Some([stdin.0, stdout.1, stderr.1]),
             preserved: 0,
+            module,
         };
         Ok((streams, io))
     }

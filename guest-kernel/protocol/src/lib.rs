@@ -12,8 +12,8 @@ mod messages;
 
 pub use frame::{Error, Hello, Json, Message, receive, send};
 pub use messages::{
-    Answer, Call, Identity, NewContainer, NewProcess, Notice, ProcessKey, Request, Stream,
-    WindowSize,
+    Answer, Call, Identity, NewContainer, NewModule, NewProcess, Notice, ProcessKey, Request,
+    Stream, Upload, WindowSize,
 };
 
 pub const HELLO: Hello = Hello {

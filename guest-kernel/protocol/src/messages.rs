@@ -93,6 +93,27 @@ pub enum Request {
     Adopt(ProcessKey, Identity),
     /// Gives the host what has been written to its files through mappings.
     WriteBack,
+    /// The next process is this one, and its program is WebAssembly. Its files follow.
+    Module(ProcessKey, NewModule),
+    /// The next bytes of one of those.
+    Upload(Upload, #[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewModule {
+    /// In the container.
+    pub path: String,
+    /// Changes whenever the engine's file does.
+    pub engine: String,
+    /// Of the module, if the host has compiled it.
+    pub digest: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Upload {
+    /// Only after [`Answer::LacksEngine`].
+    Engine,
+    Code,
 }
 
 /// What a container is known by outside its own processes.
@@ -164,4 +185,5 @@ pub enum Answer {
     Stats(Json),
     /// The MiB that the kernel can allocate from, used or not.
     Memory(u64),
+    LacksEngine,
 }

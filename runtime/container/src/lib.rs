@@ -31,4 +31,4 @@ pub use launch::{Create, Exec, Init, Launched, exec};
 pub use pid::{Child, Exit, ProcessHandle, ProcessId};
 pub use process::limits::set_oom_score;
 pub use process::terminal::set_console_size;
-pub use process::{CapabilitySets, Io, capability_names, labels};
+pub use process::{CapabilitySets, Code, Io, Module, capability_names, labels};

@@ -9,6 +9,7 @@ pub mod namespaces;
 mod proxy;
 pub mod vm;
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 
 use oci_spec::runtime::LinuxResources;
@@ -22,6 +23,7 @@ use crate::model::{
     CheckpointOptions, Config, CreateOptions, ExecOptions, Problem, Result, Status,
 };
 use crate::state::Container;
+use crate::wasm::Compilation;
 
 /// Polls readable when the workload may have suffered an OOM kill.
 pub trait OomEvents: AsFd {
@@ -43,6 +45,8 @@ pub struct Creation<'a> {
     pub admitted: &'a Admitted,
     pub confinement: &'a Confinement,
     pub config: &'a Config,
+    /// A back end runs it once the cgroup has its limits, and before anything reads the module's code.
+    pub compilation: &'a Cell<Option<Compilation>>,
 }
 
 type Rest<'a> = Box<dyn FnOnce(&Container) -> Result<Launched> + 'a>;

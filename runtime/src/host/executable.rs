@@ -1,8 +1,9 @@
-//! The runtime's own program file.
+//! The runtime's own program file, and other files that a container executes and must not change.
 
 use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -82,8 +83,8 @@ pub fn seal() -> Result<()> {
         return Ok(());
     }
     let installed = path().action("find the runtime's program file")?;
-    let program = read_only_view()
-        .or_else(|_| sealed_copy())
+    let program = read_only_view(SELF.as_ref())
+        .or_else(|_| sealed_copy(SELF.as_ref()))
         .action("protect the runtime's program file")?;
     let text = |string: OsString| {
         CString::new(string.into_vec()).expect("the kernel passed it as a C string")
@@ -100,6 +101,24 @@ pub fn seal() -> Result<()> {
     let args: Vec<CString> = std::env::args_os().map(text).collect();
     Ok(Err(sys::execute(Some(program.as_fd()), c"", &args, &env))
         .action("run the protected program file")?)
+}
+
+/// Another program, open for reading, under the same protection.
+pub fn protected(path: &Path) -> io::Result<File> {
+    read_only(path).or_else(|_| sealed_copy(path).map(File::from))
+}
+
+/// The same for root, who needs no copy and so sees what is written later.
+pub fn read_only(path: &Path) -> io::Result<File> {
+    let view = read_only_view(path)?;
+    File::open(format!("/proc/self/fd/{}", view.as_raw_fd()))
+}
+
+/// Changes whenever the file does.
+pub fn stamp(file: impl AsFd) -> io::Result<String> {
+    let it = rustix::fs::fstat(file)?;
+    let stamp = (it.st_dev, it.st_ino, it.st_ctime, it.st_ctime_nsec);
+    Ok(format!("{stamp:?}"))
 }
 
 fn seals() -> SealFlags {
@@ -125,21 +144,25 @@ fn runs_from_a_sealed_file() -> bool {
 
 /// A read-only bind mount that is attached nowhere. Once its descriptor has closed, nobody can
 /// remount it, and unlike a copy it costs no memory.
-fn read_only_view() -> io::Result<OwnedFd> {
-    let view = clone_tree(CWD, SELF, false)?;
-    MountChange::setting(libc::MOUNT_ATTR_RDONLY).apply(&view, false)?;
+fn read_only_view(path: &Path) -> io::Result<OwnedFd> {
+    let view = clone_tree(CWD, path, false)?;
+    let change = MountChange {
+        clear: libc::MOUNT_ATTR_NOEXEC,
+        ..MountChange::setting(libc::MOUNT_ATTR_RDONLY)
+    };
+    change.apply(&view, false)?;
     Ok(view)
 }
 
 /// For users who may not mount.
-fn sealed_copy() -> io::Result<OwnedFd> {
+fn sealed_copy(path: &Path) -> io::Result<OwnedFd> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     // Kernels before 6.3 do not know the flag, and need none.
     let mut copy = File::from(
         memfd_create("runtier", flags | MemfdFlags::EXEC)
             .or_else(|_| memfd_create("runtier", flags))?,
     );
-    io::copy(&mut File::open(SELF)?, &mut copy)?;
+    io::copy(&mut File::open(path)?, &mut copy)?;
     fcntl_add_seals(&copy, seals())?;
     Ok(copy.into())
 }

@@ -1,5 +1,6 @@
 //! Creating a container: admit it, record it, spawn its process, seal its network, release it.
 
+use std::cell::Cell;
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -20,6 +21,7 @@ use crate::state::{
     CONFINEMENT_FILE, Container, FORMAT_VERSION, Folder, NOTIFY_DIR, NOTIFY_NAME, Record,
     SPEC_FILE, StateRoot, audit_log_of, index, logged_args, read_only_bind,
 };
+use crate::wasm;
 
 /// Creates a container in the tier that the bundle asks for, or at `floor` if that is higher.
 /// Its process is a child of the caller. After a failure nothing is left.
@@ -29,7 +31,7 @@ pub fn create(
     mut bundle: Bundle,
     floor: Choice,
     config: &Config,
-    options: CreateOptions,
+    mut options: CreateOptions,
 ) -> Result<(Container, Launched)> {
     let folder = Folder::of(root.path(), id)?;
     (options.restore.as_deref()).map_or(Ok(()), EarlierImage::recover)?;
@@ -72,6 +74,7 @@ pub fn create(
         policy: (admitted.policy.as_ref()).map(|it| it.link(folder.path(), &bundle.spec)),
         audit,
         tenant: tenant_of(&bundle.spec, config).ok().flatten(),
+        wasm: config.wasm.clone(),
         complete: false,
     };
     let mut container = Container {
@@ -80,11 +83,17 @@ pub fn create(
         spec: bundle.spec.into(),
     };
     let built = prepare(&mut container, &mut admitted, &confinement, &options).and_then(|()| {
+        let mut compilation = None;
+        // A saved process has its program.
+        if options.restore.is_none() && admitted.fork.is_none() {
+            (options.io.module, compilation) = wasm::for_first_process(&container)?;
+        }
         let creation = Creation {
             container: &container.clone(),
             admitted: &admitted,
             confinement: &confinement,
             config,
+            compilation: &Cell::new(compilation),
         };
         launch(&mut container, creation, options)
     });

@@ -7,7 +7,7 @@ use super::backends::backend_of;
 use super::status::status;
 use crate::model::{Error, ExecOptions, Result, Status};
 use crate::state::{Container, exec_event};
-use crate::{egress, hardened};
+use crate::{egress, hardened, wasm};
 
 /// Starts a further process. It takes no lock, since it may have to wait for a `resume`.
 pub fn exec(container: &Container, mut options: ExecOptions) -> Result<Launched> {
@@ -28,6 +28,9 @@ pub fn exec(container: &Container, mut options: ExecOptions) -> Result<Launched>
         (Some(first), _) => {
             egress::extend_to_exec(container, &mut options)?;
             container.audit(&exec_event(&options.process))?;
+            let (module, compilation) = wasm::for_exec(container, &first, &options.process)?;
+            compilation.map_or(Ok(()), |it| it.run(container))?;
+            options.io.module = module;
             backend_of(container.tier()).exec(container, &first, options)
         }
     }

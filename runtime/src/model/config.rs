@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use runtier_gateway_protocol::ProxySettings;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::error::Result;
 use super::pod::Engine;
@@ -25,7 +25,8 @@ pub struct Config {
     pub(crate) vm: VmConfig,
     pub(crate) policy: PolicyConfig,
     pub(crate) audit: AuditConfig,
-    /// Where the host's own file keeps logs, templates and snapshots, if another file is read over it.
+    pub(crate) wasm: WasmConfig,
+    /// Where the host's own file keeps logs, templates, snapshots and code, if another file is read over it.
     #[serde(skip)]
     pub(crate) hosts_folders: Vec<PathBuf>,
 }
@@ -76,12 +77,13 @@ impl Config {
         &self.audit.dir
     }
 
-    /// Those that hold tenants' memory, files and traffic.
-    pub(crate) fn private_folders(&self) -> [PathBuf; 3] {
+    /// Those that hold tenants' memory, files, traffic and code.
+    pub(crate) fn private_folders(&self) -> [PathBuf; 4] {
         [
             self.vm.template_dir(),
             self.vm.snapshot_dir(),
             &self.audit.dir,
+            &self.wasm.cache_dir.0,
         ]
         .map(PathBuf::from)
     }
@@ -178,7 +180,7 @@ impl HardenedConfig {
 }
 
 /// A relative path would guard something else in each working directory.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub struct AbsolutePath(pub PathBuf);
 
@@ -264,6 +266,26 @@ impl PolicyConfig {
     pub fn is_replaced_by(&self, name: &str, tier: Tier) -> bool {
         let default = self.default_for(tier.max(Tier::lowest_that_isolates()));
         default.is_some_and(|default| default != name)
+    }
+}
+
+/// `[wasm]` in the configuration.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WasmConfig {
+    pub cache_dir: AbsolutePath,
+    pub max_cache_mib: u64,
+    pub compile_seconds: NonZeroU32,
+}
+
+impl Default for WasmConfig {
+    fn default() -> Self {
+        Self {
+            cache_dir: AbsolutePath("/var/lib/runtier/wasm".into()),
+            max_cache_mib: 1024,
+            // The kubelet gives up on a call after two minutes.
+            compile_seconds: const { NonZeroU32::new(100).unwrap() },
+        }
     }
 }
 

@@ -19,12 +19,14 @@ mod tier;
 pub use annotations::check_snapshot_name;
 pub use bounds::Bounds;
 pub use choice::Choice;
-pub use config::{Config, HardenedConfig, VmConfig};
+pub use config::{Config, HardenedConfig, VmConfig, WasmConfig};
 pub use error::{Error, Problem, Result};
 pub use guest_error::Error as GuestError;
 pub use layout::{Counters, Layout};
 pub use options::{CheckpointOptions, CreateOptions, ExecOptions};
-pub use pod::{CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim, image_name, name_in_pod, pod_name};
+pub use pod::{
+    CONTAINERD_SANDBOX_ID, CRI_O_SANDBOX_ID, Claim, holds_a_pod, image_name, name_in_pod, pod_name,
+};
 pub use rule::{Finding, Rule};
 pub use size::Size;
 pub use status::{State, Status};

@@ -76,6 +76,12 @@ type Keys = [&'static str; 2];
 const CONTAINERD: Keys = ["io.kubernetes.cri.container-type", CONTAINERD_SANDBOX_ID];
 const CRI_O: Keys = ["io.kubernetes.cri-o.ContainerType", CRI_O_SANDBOX_ID];
 
+/// By either engine's word.
+pub fn holds_a_pod(spec: &Spec) -> bool {
+    let kinds = [CONTAINERD, CRI_O].map(|[kind, _]| spec.annotation(kind));
+    kinds.contains(&Some("sandbox")) && !kinds.contains(&Some("container"))
+}
+
 impl Claim {
     /// It is only a claim: CRI-O lets a pod overwrite even its own keys on the sandbox.
     pub fn of(spec: &Spec, engine: Option<Engine>) -> Self {

@@ -7,7 +7,7 @@ use runtier_container::cgroup::Cgroup;
 use serde::{Deserialize, Serialize};
 
 use super::policy::PolicyLink;
-use crate::model::Tier;
+use crate::model::{Tier, WasmConfig};
 
 /// Covers every file in the folder. A change that older state lacks a default for needs a new number and a migration.
 pub const FORMAT_VERSION: u32 = 1;
@@ -36,6 +36,9 @@ pub struct Record {
     pub audit: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
+    /// For an exec too.
+    #[serde(default)]
+    pub wasm: WasmConfig,
     /// Whether `create` ran to its end.
     pub complete: bool,
 }

@@ -96,6 +96,10 @@ impl Roster {
         Ok(())
     }
 
+    fn is_of_an_earlier_release(&self) -> bool {
+        self.bounds.is_some() && !self.knows_snapshots
+    }
+
     pub fn layout_of(&self, sandbox: &Container, id: &str) -> Option<&Layout> {
         if id == sandbox.id() {
             return Some(&self.layout);
@@ -175,6 +179,20 @@ impl Roster {
 
 pub fn folder(sandbox: &Container) -> Result<Folder> {
     Folder::of(sandbox.dir(), FOLDER)
+}
+
+impl Container {
+    /// An agent ends its guest on a request that it does not know.
+    pub(crate) fn check_runs_modules(&self) -> Result<()> {
+        let sandbox = self.sandbox_id().map(|id| self.sibling(id)).transpose()?;
+        if Roster::read(sandbox.as_ref().unwrap_or(self))
+            .is_ok_and(|it| it.is_of_an_earlier_release())
+        {
+            let reason = "the sandbox's guest was booted by an earlier release, which cannot run WebAssembly";
+            return Err(Error::WrongState(reason.into()));
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -166,7 +166,7 @@ impl Helper {
         let stdio = Some([next()?, next()?, next()?]);
         Ok(Io {
             stdio,
-            preserved: 0,
+            ..Io::default()
         })
     }
 

@@ -6,6 +6,7 @@ mod policy;
 mod snapshots;
 mod start;
 mod tiers;
+mod wasm;
 mod work;
 
 use std::path::Path;
@@ -23,11 +24,12 @@ const QEMU: &[&str] = &[qemu::PROGRAM, "virtiofsd"];
 const VMMS: &[&str] = &[qemu::PROGRAM, "virtiofsd", firecracker::PROGRAM];
 
 /// Each with its peers' programs, in the order of the report.
-pub const ALL: [(&str, Measure, &[&str]); 15] = [
+pub const ALL: [(&str, Measure, &[&str]); 16] = [
     ("run", start::run, RUNTIMES),
     ("exec", start::exec, RUNTIMES),
     ("crowd", crowd::containers, &["crun"]),
     ("policy", policy::hardened, &[]),
+    ("wasm", wasm::measure, &["crun", wasm::BARE]),
     ("gvisor", gvisor::measure, &["runsc"]),
     ("tiers", tiers::without_kvm, &["runsc"]),
     ("vm-run", start::vm_beside_runc, &["runc"]),

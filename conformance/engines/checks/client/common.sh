@@ -3,7 +3,7 @@
 # Docker and Podman have one command line, so they share the checks in this folder. The suite sets
 # $client to the program, and $run to its `run` command for the tier.
 
-for topic in process files resources network checkpoints snapshots; do
+for topic in process files resources network checkpoints snapshots wasm; do
     # shellcheck source=/dev/null
     source "checks/client/$topic.sh"
 done
@@ -61,5 +61,6 @@ check_client() {
     check ipv6_works networks_come_and_go host_network_is_for_plain_only
     check stats_follow_memory pause_stops_the_server stop_runs_the_trap_and_restart_keeps_writes
     check update_moves_limits oom_kill_is_reported privileged_follows_the_tier
+    [[ $tier == runc ]] || check module_runs_from_an_empty_image
     check_checkpoints
 }

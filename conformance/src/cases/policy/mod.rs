@@ -15,6 +15,7 @@ pub mod policy_requests;
 pub mod policy_secrets;
 pub mod policy_switches;
 pub mod policy_trust;
+pub mod policy_wasm;
 pub mod slow_policy_clients;
 pub mod slow_policy_floods;
 pub mod slow_policy_trust;

@@ -55,6 +55,7 @@ impl Job {
                 .map_or_else(|| spec.first_process(), Ok)?,
             confinement: &self.plan.confinement,
             parent,
+            io,
         };
         let keep: Vec<_> = io.descriptors().chain([parent.as_fd()]).collect();
         // SAFETY: this forked child never returns to the owners of the others.
@@ -63,7 +64,7 @@ impl Job {
         limits::set_oom_score(setup.process)?;
         limits::raise_ceilings(setup.process)?;
         self.join_namespaces()?;
-        setup.begin(io, false)?;
+        setup.begin(false)?;
         if self.exec.is_none() {
             return self.plan.init(&setup);
         }

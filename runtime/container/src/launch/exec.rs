@@ -76,8 +76,9 @@ pub fn exec(request: Exec<'_>) -> Result<Launched> {
                 process,
                 confinement: request.confinement,
                 parent,
+                io: &request.io,
             };
-            setup.begin(&request.io, !request.no_new_keyring)?;
+            setup.begin(!request.no_new_keyring)?;
             scheduling::set_exec_affinity(process)?;
             terminal::attach(process, parent)?;
             let program = setup.finish()?;

@@ -112,8 +112,9 @@ impl Create<'_> {
             process: spec.first_process()?,
             confinement: self.confinement,
             parent,
+            io: &self.io,
         };
-        setup.begin(&self.io, !self.no_new_keyring)?;
+        setup.begin(!self.no_new_keyring)?;
         sys::exit_on_termination();
         if spec.creates_namespace(Kind::Network) {
             network::bring_up("lo", &[])?;

@@ -2,6 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use super::module::Module;
+
 /// The descriptors that a process starts with.
 #[derive(Debug, Default)]
 pub struct Io {
@@ -9,10 +11,13 @@ pub struct Io {
     pub stdio: Option<[OwnedFd; 3]>,
     /// How many of the caller's descriptors after the standard three are passed on.
     pub preserved: u32,
+    /// If its program is WebAssembly.
+    pub module: Option<Module>,
 }
 
 impl Io {
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.stdio.iter().flatten().map(AsFd::as_fd)
+        let modules = self.module.iter().flat_map(Module::descriptors);
+        self.stdio.iter().flatten().map(AsFd::as_fd).chain(modules)
     }
 }

@@ -6,6 +6,7 @@ mod io;
 pub mod labels;
 mod landlock;
 pub(crate) mod limits;
+mod module;
 mod program;
 mod report;
 pub(crate) mod scheduling;
@@ -22,6 +23,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 pub use capabilities::{Sets as CapabilitySets, capability_names};
 pub use io::Io;
+pub use module::{Code, Module};
 pub(crate) use program::Program;
 pub(crate) use report::Report;
 
@@ -33,14 +35,15 @@ pub(crate) struct Setup<'a> {
     pub process: &'a Process,
     pub confinement: &'a Confinement,
     pub parent: &'a Channel,
+    pub io: &'a Io,
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
     /// Parts from the caller's session, signal handling, standard descriptors and keys.
-    pub fn begin(&self, io: &Io, new_keyring: bool) -> Result<()> {
+    pub fn begin(&self, new_keyring: bool) -> Result<()> {
         rustix::process::setsid().action("start a session")?;
         sys::reset_signals();
-        if let Some(stdio @ [input, output, errors]) = &io.stdio {
+        if let Some(stdio @ [input, output, errors]) = &self.io.stdio {
             dup2_stdin(input)
                 .and_then(|()| dup2_stdout(output))
                 .and_then(|()| dup2_stderr(errors))
@@ -59,10 +62,10 @@ impl Setup<'_> {
     }
 
     /// Gives up every privilege that the process is not to keep, and finds its program.
-    pub fn finish(&self) -> Result<Program> {
-        let process = self.process;
+    pub fn finish(&self) -> Result<Program<'a>> {
+        let (process, module) = (self.process, self.io.module.as_ref());
         scheduling::apply(self.spec, process)?;
-        let env = program::environment(process);
+        let env = program::environment(process, module.is_none());
         user::hand_over_stdio(process.user())?;
         rustix::process::umask(Mode::from_raw_mode(process.user().umask().unwrap_or(0o022)));
         // Root may enter a folder that the user may not, and the other way round on NFS.
@@ -84,7 +87,7 @@ impl Setup<'_> {
             self.parent.send(&Report::Warning(warning))?;
         }
         self.check_cwd(entered)?;
-        let program = Program::find(process, env)?;
+        let program = Program::find(process, env, module)?;
         if no_new_privileges {
             self.load_filters()?;
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -13,25 +14,30 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::module::Module;
 use crate::{Context, Error, Result, describe, sys};
 
 /// An image's /etc/passwd is read no further than this.
 const PASSWD_LIMIT: u64 = 16 << 20;
 
-pub struct Program {
+pub struct Program<'a> {
     path: PathBuf,
     args: Vec<String>,
     env: Vec<String>,
+    module: Option<&'a Module>,
 }
 
-impl Program {
+impl<'a> Program<'a> {
     /// Looks the program up as the user. Engines choose exit code 126 or 127 by these errors' words.
-    pub fn find(process: &Process, env: Vec<String>) -> Result<Self> {
+    pub fn find(process: &Process, env: Vec<String>, module: Option<&'a Module>) -> Result<Self> {
         let args = process.args().clone().unwrap_or_default();
         let name = args.first().map_or("", String::as_str);
-        let path = if name.contains('/') {
-            check_executable(Path::new(name))
-                .map_err(|error| Error::Reported(format!("exec: {name:?}: {error}")))?;
+        let named = |error| Error::Reported(format!("exec: {name:?}: {error}"));
+        let path = if let Some(module) = module {
+            module.check().map_err(named)?;
+            module.path.clone()
+        } else if name.contains('/') {
+            check_executable(Path::new(name)).map_err(named)?;
             PathBuf::from(name)
         } else {
             let search = env.iter().find_map(|entry| entry.strip_prefix("PATH="));
@@ -47,7 +53,12 @@ impl Program {
                     ))
                 })?
         };
-        Ok(Self { path, args, env })
+        Ok(Self {
+            path,
+            args,
+            env,
+            module,
+        })
     }
 
     pub fn env(&self) -> &[String] {
@@ -61,9 +72,17 @@ impl Program {
                 .map(CString::new)
                 .collect::<Result<Vec<_>, _>>()
         };
-        let path = CString::new(self.path.clone().into_os_string().into_vec());
-        let error = match (path, strings(self.args), strings(self.env)) {
-            (Ok(path), Ok(args), Ok(env)) => sys::execute(None, &path, &args, &env),
+        let (engine, path, env) = match self.module {
+            Some(it) => (
+                Some(it.engine.as_fd()),
+                PathBuf::new(),
+                it.hand_over(self.env),
+            ),
+            None => (None, self.path.clone(), self.env),
+        };
+        let path = CString::new(path.into_os_string().into_vec());
+        let error = match (path, strings(self.args), strings(env)) {
+            (Ok(path), Ok(args), Ok(env)) => sys::execute(engine, &path, &args, &env),
             _ => Errno::INVAL.into(),
         };
         let message = format!("exec {}: {}\n", self.path.display(), describe(&error));
@@ -88,8 +107,9 @@ fn check_executable(path: &Path) -> Result<()> {
     }
 }
 
-/// The spec's variables, with the last value of each, and `HOME` if it is unset or empty.
-pub fn environment(process: &Process) -> Vec<String> {
+/// The spec's variables, with the last value of each, and `HOME` if it is unset or empty. A user
+/// without a home gets the root if the program `needs_home`, which one for WASI does not.
+pub fn environment(process: &Process, needs_home: bool) -> Vec<String> {
     let given = process.env().as_deref().unwrap_or_default();
     let name = |entry: &'_ String| entry.split('=').next().unwrap_or_default().to_owned();
     let last: HashMap<String, usize> = given
@@ -103,10 +123,8 @@ pub fn environment(process: &Process) -> Vec<String> {
         .filter(|(index, entry)| last[&name(entry)] == *index && *entry != "HOME=");
     let mut env: Vec<String> = current.map(|(_, entry)| entry.clone()).collect();
     if !env.iter().any(|entry| entry.starts_with("HOME=")) {
-        env.push(format!(
-            "HOME={}",
-            home_of(process.user().uid()).as_deref().unwrap_or("/")
-        ));
+        let home = home_of(process.user().uid()).or(needs_home.then(|| "/".into()));
+        env.extend(home.map(|home| format!("HOME={home}")));
     }
     env
 }

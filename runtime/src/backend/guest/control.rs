@@ -12,8 +12,8 @@ use oci_spec::runtime::Spec;
 use runtier_container::Context;
 use runtier_container::channel::{Channel, at_socket, send_descriptor};
 use runtier_protocol::{
-    Call, Hello, Identity, Json, Message, NewContainer, NewProcess, ProcessKey, WindowSize,
-    receive, send,
+    Call, Hello, Identity, Json, Message, NewContainer, NewModule, NewProcess, ProcessKey,
+    WindowSize, receive, send,
 };
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,9 @@ pub enum Order {
         container: NewContainer,
         sources: Json,
     },
+    /// The order starts a process whose program is WebAssembly. After `Done` the proxy process sends
+    /// the engine, and the code if there is a digest. Then all is as for that order.
+    Module(NewModule, Box<Order>),
 }
 
 /// Who is in a guest.

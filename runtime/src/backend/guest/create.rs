@@ -29,7 +29,7 @@ pub struct NewGuest<B> {
 /// `on_failure` runs if the guest does not come up.
 pub fn spawn<'a>(
     creation: Creation<'a>,
-    options: CreateOptions,
+    mut options: CreateOptions,
     new: NewGuest<impl Boot>,
     on_failure: impl Fn() + 'a,
 ) -> Result<Spawned<'a>> {
@@ -55,6 +55,7 @@ pub fn spawn<'a>(
         &new.plan.spec,
         &new.plan.shared_memory,
     );
+    let module = options.io.module.take();
     let (mut stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
     stdio.unsent = new.unsent.unwrap_or_default();
     let mut namespaces = Namespace::named_by(spec)?;
@@ -77,6 +78,7 @@ pub fn spawn<'a>(
         },
         workload: Workload {
             first_request,
+            module,
             identity,
             forked: new.forked,
             idle: new.idle,
@@ -92,8 +94,12 @@ pub fn spawn<'a>(
     let supervisor = Proxy::fork(&cgroup.first_entrance(), logs, |creator| setup.run(creator))?;
     let supervisor = supervisor.until_entered()?;
     let pid = supervisor.pid();
-    Ok(Spawned::new(pid, move |_| {
+    Ok(Spawned::new(pid, move |container| {
         (cgroup.confine(&while_booting(spec, &host_limits), pid)).map_err(Error::Launch)?;
+        if let Some(compilation) = creation.compilation.take() {
+            cgroup.set_limits(&host_limits)?;
+            compilation.run(container)?;
+        }
         proxy::run_runtime_hooks(subject, pid)?;
         let child = supervisor.until_ready(|milestone| {
             if let Milestone::NoGuest = milestone {

@@ -7,14 +7,14 @@ use runtier_container::cgroup::Cgroup;
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
-use runtier_container::{ExecFifoReader, Launched};
+use runtier_container::{ExecFifoReader, Launched, Module};
 use runtier_protocol::NewContainer;
 
 use super::control::{Client, Order, PATIENCE, json, new_container};
 use super::kind::GuestKind;
 use super::process_proxy::ProcessProxy;
 use super::view::View;
-use super::{reach, share};
+use super::{module, reach, share};
 use crate::admission::Membership;
 use crate::admission::guest;
 use crate::admission::guest::files::Source;
@@ -33,6 +33,7 @@ struct Setup<'a> {
     sources: Vec<Source>,
     view: View,
     container: NewContainer,
+    module: Option<Module>,
     stdio: Stdio,
     exec_fifo: ExecFifoReader,
     cgroup: &'a Cgroup,
@@ -44,7 +45,7 @@ pub fn spawn<'a>(
     kind: &'a impl GuestKind,
     creation: Creation<'a>,
     membership: &'a Membership,
-    options: CreateOptions,
+    mut options: CreateOptions,
 ) -> model::Result<Spawned<'a>> {
     let (planned, sandbox) = (creation.container, &membership.sandbox);
     let (subject, spec, cgroup) = (planned.subject(), planned.spec(), planned.cgroup());
@@ -61,6 +62,7 @@ pub fn spawn<'a>(
     kind.check_member(creation, &layout)?;
     let new_container = new_container(&plan, creation)?;
 
+    let module = options.io.module.take();
     let (stdio, terminal) = Stdio::prepare(spec.first_process()?, options.io)?;
     let setup = Setup {
         subject,
@@ -70,6 +72,7 @@ pub fn spawn<'a>(
         view: View::of(&plan),
         sources: plan.sources,
         container: new_container,
+        module,
         stdio,
         exec_fifo: planned.exec_fifo().create()?,
         cgroup,
@@ -86,7 +89,8 @@ pub fn spawn<'a>(
             Milestone::Mounted => creation.admitted.verify(container).and_then(|()| {
                 let limits = spec.resources().cloned().unwrap_or_default();
                 let join = |roster: &mut Roster| roster.join(container, limits, layout.clone());
-                kind.refit(sandbox, join, || Ok(()))
+                kind.refit(sandbox, join, || Ok(()))?;
+                (creation.compilation.take()).map_or(Ok(()), |it| it.run(container))
             }),
             Milestone::Entered | Milestone::NoGuest => Ok(()),
         })?;
@@ -100,6 +104,7 @@ impl Setup<'_> {
     fn run(self, creator: &Creator) -> Result<i32> {
         let mut keep = vec![self.exec_fifo.as_fd()];
         keep.extend(self.namespaces.iter().map(AsFd::as_fd));
+        keep.extend(self.module.iter().flat_map(Module::descriptors));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&self.stdio, keep) }?;
         let oom_echo = self.cgroup.oom_echo()?;
@@ -113,11 +118,12 @@ impl Setup<'_> {
 
         let trees = share::trees(self.sources.len())?;
         let (container, sources) = (self.container, json(&self.sources)?);
-        proxy.client.give(&if self.waits {
+        let order = if self.waits {
             Order::Await { container, sources }
         } else {
             Order::Join { container, sources }
-        })?;
+        };
+        module::give(&proxy.client, order, self.module)?;
         (proxy.client).send_descriptors(trees.iter().map(AsFd::as_fd))?;
         drop(trees);
         self.view.show()?;

@@ -13,6 +13,7 @@ mod exec;
 mod freezer;
 mod kind;
 mod member;
+mod module;
 mod process_proxy;
 pub mod reach;
 #[cfg(test)]

@@ -45,8 +45,10 @@ impl Backend for Namespaces {
             no_new_keyring: options.no_new_keyring,
         };
         let init = Init::spawn(request).map_err(Error::Launch)?;
-        Ok(Spawned::new(init.pid(), |_| {
-            init.finish().map_err(Error::Launch)
+        Ok(Spawned::new(init.pid(), move |container| {
+            let launched = init.finish().map_err(Error::Launch)?;
+            (creation.compilation.take()).map_or(Ok(()), |it| it.run(container))?;
+            Ok(launched)
         }))
     }
 

@@ -19,9 +19,9 @@ use rustix::mount::MountFlags;
 use serde::{Deserialize, Serialize};
 
 use super::certificate::{self, Certificate};
-use super::image::{self, Found, Image};
 use super::keystore;
 use super::tree::{Access, Content, MAX_ENTRIES, Tree};
+use crate::image::{self, Found, Image};
 use crate::model::{Error, Result};
 use crate::state::{Container, Cover, read_only_bind};
 

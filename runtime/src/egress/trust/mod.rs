@@ -5,7 +5,6 @@
 
 mod certificate;
 mod covers;
-mod image;
 mod keystore;
 mod tree;
 
@@ -25,10 +24,10 @@ pub use covers::write_back;
 
 use super::policy_file::read_roots;
 use crate::host::input::open_regular;
+use crate::image::{self, Image};
 use crate::model::Result;
 use crate::state::{Container, Cover, read_only_bind};
 use certificate::Certificate;
-use image::Image;
 
 /// Engines mount a tmpfs at /dev, so the image gains no mount point.
 const INSIDE: &str = "/dev/runtier-ca.pem";

@@ -1,5 +1,6 @@
 //! Stays with a proxy process, from the launch of its exec or member to its end.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use oci_spec::runtime::Spec;
-use runtier_container::Context;
 use runtier_container::channel::send_descriptor;
+use runtier_container::{Context, Module};
 use runtier_protocol::{NewContainer, NewProcess, ProcessKey, Request, receive, send};
 
 use super::agent::{Event, offer_streams};
@@ -18,6 +19,7 @@ use super::processes::{Container, Ticket};
 use crate::admission::guest::files::Source;
 use crate::backend::footprint::lock;
 use crate::backend::guest::control::{Report, identity, receive_descriptor, reply};
+use crate::backend::guest::module;
 use crate::backend::proxy::Prompt;
 use crate::model::guest_error::{Error, Result};
 
@@ -25,6 +27,8 @@ pub struct Attendance<'a> {
     pub guest: &'a Guest,
     pub late_output: &'a LateOutput,
     pub proxy: &'a UnixStream,
+    /// Until the guest has it.
+    pub module: Cell<Option<Module>>,
 }
 
 impl Attendance<'_> {
@@ -83,6 +87,9 @@ impl Attendance<'_> {
 
     fn launch(&self, key: ProcessKey, request: Request) -> Result<Vec<String>> {
         self.send_streams(offer_streams(self.guest.agent.offers(), key)?)?;
+        if let Some(module) = self.module.take() {
+            module::upload(key, module, |request| self.guest.agent.call(request))?;
+        }
         self.guest.agent.launch(request)
     }
 

@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use runtier_container::cgroup::{Cgroup, OomEcho};
 use runtier_container::hooks::Subject;
 use runtier_container::namespaces::Namespace;
-use runtier_container::{Context, ExecFifoReader, Exit};
+use runtier_container::{Context, ExecFifoReader, Exit, Module};
 use runtier_network::Restraint;
 use runtier_protocol::{Identity, ProcessKey, Request};
 use runtier_vmm::vsock::Offers;
@@ -34,8 +34,8 @@ pub use console::{Console, LINE_CHARS};
 pub use idle::Idle;
 pub use machine::{Boot, Death, Machine, Monitor, Running, Saving, Snapshots, Sockets, Succession};
 
-use super::share;
 use super::view::View;
+use super::{module, share};
 use crate::admission::guest::files::Source;
 use crate::backend::proxy::{
     Creator, Milestone, Outputs, Prompt, Stdio, await_start, echo_oom, write_line,
@@ -68,6 +68,7 @@ pub struct Setup<'a, B> {
 pub struct Workload {
     /// Creates the container, or gives a restored one its new limits.
     pub first_request: Request,
+    pub module: Option<Module>,
     pub identity: Identity,
     /// If it is restored from a snapshot, that one's.
     pub forked: Option<Counters>,
@@ -87,6 +88,7 @@ impl<B: Boot> Setup<'_, B> {
             self.workload.orders.as_fd(),
         ]);
         keep.extend(self.workload.idle.iter().map(|it| it.folder.as_fd()));
+        keep.extend(self.workload.module.iter().flat_map(Module::descriptors));
         keep.extend(self.namespaces.iter().map(AsFd::as_fd).chain(self.log));
         // SAFETY: this forked child owns only these, and never returns to the owners of the others.
         unsafe { creator.part(&self.workload.stdio, keep) }?;
@@ -151,6 +153,9 @@ impl Workload {
     ) -> Result<(Outputs, Arc<OrderServer>)> {
         let (agent, tell) = (guest.agent.clone(), guest.tell.clone());
         let key = agent.expect_process(move |event| drop(tell.send(Ok(event))));
+        if let Some(module) = self.module {
+            module::upload(key, module, |request| agent.call(request))?;
+        }
         match self.first_request {
             create @ Request::Create(..) => warnings.extend(agent.launch(create)?),
             update => {

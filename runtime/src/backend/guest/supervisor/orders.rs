@@ -4,7 +4,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use runtier_container::Context;
+use runtier_container::{Context, Module};
 use runtier_protocol::{ProcessKey, Request, receive, send};
 
 use super::attend::Attendance;
@@ -14,6 +14,7 @@ use super::network::Network;
 use super::processes::Ticket;
 use crate::backend::footprint::{lock, spawn_thread};
 use crate::backend::guest::control::{HELLO, Order, Report, json, receive_descriptor, reply};
+use crate::backend::guest::module;
 use crate::model::guest_error::{Error, Result};
 
 /// How long the end of the guest waits for proxy processes to deliver their last output.
@@ -72,23 +73,39 @@ impl OrderServer {
 
     fn serve(&self, client: &UnixStream) {
         if let Ok(order) = HELLO.exchange(client).and_then(|()| receive(client))
-            && let Err(error) = self.carry_out(order, Ticket::SANDBOX, client)
+            && let Err(error) = self.carry_out(order, Ticket::SANDBOX, None, client)
         {
             let _ = send(client, &Report::Failed(error.to_string()));
         }
     }
 
-    fn carry_out(&self, order: Order, container: Ticket, client: &UnixStream) -> Result<()> {
+    fn carry_out(
+        &self,
+        order: Order,
+        container: Ticket,
+        module: Option<Module>,
+        client: &UnixStream,
+    ) -> Result<()> {
         let (guest, late_output) = (&*self.guest, &self.late_output);
         let attendance = Attendance {
             guest,
             late_output,
             proxy: client,
+            module: module.into(),
         };
         let is_await = matches!(order, Order::Await { .. });
         match order {
             Order::Within(id, order) => {
-                return self.carry_out(*order, guest.processes.member(&id)?, client);
+                return self.carry_out(
+                    *order,
+                    guest.processes.member(&id)?,
+                    attendance.module.take(),
+                    client,
+                );
+            }
+            Order::Module(new, order) => {
+                let module = module::receive(client, new)?;
+                return self.carry_out(*order, container, Some(module), client);
             }
             Order::Size => return reply(client, &Report::Size(guest.machine.resize(None)?)),
             Order::Resize(size) => {

@@ -329,6 +329,9 @@ fn earlier_image_outlasts_a_failed_or_killed_checkpoint(case: &Case) {
     let disk = case.folder("disk");
     case.mount(&["-t", "tmpfs", "-o", "size=12m", "disk", &disk]);
     let image = image_of(case, &case.shell(ECHO), "disk/image");
+    let strangers = ["disk.img", "parent/notes"].map(|name| format!("{image}/{name}"));
+    fs::create_dir(format!("{image}/parent")).unwrap();
+    (strangers.iter()).for_each(|it| fs::write(it, "the owner's").unwrap());
     let earlier = names_in(&image);
     let assert_is_whole = || {
         assert_answers(&mut restore(&case.shell(ECHO), &image), "after", "2 after");
@@ -359,6 +362,11 @@ fn earlier_image_outlasts_a_failed_or_killed_checkpoint(case: &Case) {
     drop(connection);
     assert_is_whole();
     assert_answers(&mut large, "still", "1 still");
+
+    save(&case.shell(ECHO).start(), &image, &[]).succeeds();
+    for path in strangers {
+        assert_eq!(fs::read_to_string(path).unwrap(), "the owner's");
+    }
 }
 
 fn as_plain(bundle: Bundle) -> Bundle {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::host::input::read_limited;
 use crate::host::large_files::create_private;
 use crate::model::{Error, Result, Tier};
-use crate::state::earlier_image::RECORD as FILE;
+use crate::state::earlier_image::{RECORD as FILE, is_image};
 use crate::state::{Checkpoint, SavedPolicy};
 
 pub const VERSION: u32 = 1;
@@ -109,7 +109,7 @@ impl Record {
             for entry in fs::read_dir(dir)? {
                 let entry = entry?;
                 let name = entry.file_name().to_string_lossy().into_owned();
-                if name.ends_with(".img") && entry.file_type()?.is_file() {
+                if is_image(&entry)? {
                     File::open(entry.path())?.sync_all()?;
                     self.sizes.insert(name, entry.metadata()?.len());
                 }

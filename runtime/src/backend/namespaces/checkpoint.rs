@@ -45,7 +45,8 @@ pub fn save(container: &Container, given: &CheckpointOptions) -> Result<()> {
         };
         record.publish(image)
     };
-    let earlier = dump.run(&criu, || EarlierImage::set_aside(image), commit)?;
+    let begin = || EarlierImage::set_aside(image, options.lazy_pages);
+    let earlier = dump.run(&criu, begin, commit)?;
     Ok((earlier.discard()).with_action(|| format!("replace the images in {}", image.display()))?)
 }
 

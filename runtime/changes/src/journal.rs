@@ -124,9 +124,12 @@ impl Journal {
         Ok(self.aside.as_ref().expect("it was just made"))
     }
 
-    /// The changes stay, even if what was moved aside cannot be removed.
-    pub fn commit(mut self) -> io::Result<()> {
-        self.log.truncate(1)?;
+    /// From here on the changes stay.
+    pub fn commit(&mut self) -> io::Result<()> {
+        self.log.truncate(1)
+    }
+
+    pub fn clean_up(mut self) -> io::Result<()> {
         (self.remove_aside()).map_err(|errno| at(self.aside_name.as_ref(), errno))
     }
 

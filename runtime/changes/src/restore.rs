@@ -96,9 +96,14 @@ impl Restoration {
         Journal::resume(root, log).map(drop)
     }
 
-    pub fn commit(self) {
-        if let Err(error) = self.0.commit() {
-            log::warn!("remove the root's earlier files in {error}");
+    /// All are final before the slow removal of any root's earlier files.
+    pub fn commit(all: impl IntoIterator<Item = Self>) {
+        let commit = |Self(mut journal)| journal.commit().map(|()| journal);
+        let journals: Vec<_> = all.into_iter().map(commit).collect();
+        for journal in journals {
+            if let Err(error) = journal.and_then(Journal::clean_up) {
+                log::warn!("remove the root's earlier files in {error}");
+            }
         }
     }
 }

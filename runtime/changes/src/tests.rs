@@ -110,9 +110,7 @@ fn a_root_goes_back_and_that_can_be_undone() {
 
         drop(Restoration::apply(&tree, &index, &data, false, None).unwrap());
         assert_eq!(lab.listing("root"), damaged, "{options}");
-        Restoration::apply(&tree, &index, &data, false, None)
-            .unwrap()
-            .commit();
+        Restoration::commit([Restoration::apply(&tree, &index, &data, false, None).unwrap()]);
         assert_eq!(lab.listing("root"), saved, "{options}");
     }
 }
@@ -138,7 +136,7 @@ fn a_restoration_whose_process_has_gone_is_undone_from_its_log() {
         recover(&tree).unwrap();
         assert_eq!(lab.listing("root"), damaged);
     }
-    apply().commit();
+    Restoration::commit([apply()]);
     recover(&tree).unwrap();
     assert_eq!(lab.listing("root"), saved);
 }
@@ -152,9 +150,7 @@ fn a_new_overlay_gets_the_changes_and_shares_the_rest() {
     );
     lab.run("first", WORK);
     let (index, data) = capture(&first, SystemTime::now());
-    Restoration::apply(&second, &index, &data, true, None)
-        .unwrap()
-        .commit();
+    Restoration::commit([Restoration::apply(&second, &index, &data, true, None).unwrap()]);
     assert_eq!(lab.listing("second"), lab.listing("first"));
     assert!(!lab.path("second.u/etc/deep").exists());
     assert!(data.metadata().unwrap().len() < 8192);
@@ -231,7 +227,9 @@ fn format_1_is_restored_and_its_layers_are_known() {
     let [restored, _] = ["restored", "expected"].map(|it| lab.overlay(it, "redirect_dir=off"));
     lab.run("expected", WORK);
     let index = Index::read(&fixture("root-1.files")).unwrap();
-    (Restoration::apply(&restored, &index, &fixture("root-1.data"), true, None).unwrap()).commit();
+    let restoration =
+        Restoration::apply(&restored, &index, &fixture("root-1.data"), true, None).unwrap();
+    Restoration::commit([restoration]);
     let [restored, expected] = ["restored", "expected"].map(|name| {
         lab.run(name, "find . -exec touch -h -d @0 {} +");
         lab.listing(name)
@@ -249,9 +247,7 @@ fn whiteouts_go_back_and_devices_stay() {
     let (tree, saved) = (lab.plain("a"), lab.listing("a"));
     let (index, data) = capture(&tree, SystemTime::now());
     lab.run("a", "mv var/hidden var/other; mknod null c 1 3");
-    Restoration::apply(&tree, &index, &data, false, None)
-        .unwrap()
-        .commit();
+    Restoration::commit([Restoration::apply(&tree, &index, &data, false, None).unwrap()]);
     lab.run("a", "touch -r . ../time; rm null; touch -r ../time .");
     assert_eq!(lab.listing("a"), saved);
 }

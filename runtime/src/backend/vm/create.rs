@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use runtier_changes::Restoration;
 use runtier_container::Context;
 use runtier_container::spec::SpecExt;
 
@@ -102,7 +103,7 @@ pub fn spawn(creation: Creation<'_>, options: CreateOptions) -> Result<Spawned<'
     Ok(spawned.and_then(move |container| {
         Roster::change(container, |roster| roster.is_forked = true)?;
         fork::mark(snapshot, container, admitted.policy.as_ref())?;
-        changes.flatten().into_iter().for_each(|it| it.commit());
+        Restoration::commit(changes.flatten());
         Ok(())
     }))
 }

@@ -66,7 +66,7 @@ impl Guest {
         succession.commit(replacement.size);
         self.skip_to(replacement.counters);
         files.names.commit();
-        files.roots.into_iter().for_each(Restoration::commit);
+        Restoration::commit(files.roots);
         let to_run = pairs.iter().filter(|it| it.container.should_run());
         let to_run: Vec<_> = to_run.map(|it| it.successor.key).collect();
         // This withdraws the offers for streams that had ended before the snapshot.

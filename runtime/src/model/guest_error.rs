@@ -18,6 +18,8 @@ pub enum Error {
     /// The guest has been stopped after a checkpoint.
     #[error("the guest was saved")]
     Saved,
+    #[error("the sandbox has run out of memory")]
+    OutOfMemory,
     /// What another process, or the guest, gave as the reason.
     #[error("{0}")]
     Reported(String),

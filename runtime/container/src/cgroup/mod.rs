@@ -33,7 +33,7 @@ pub use figures::Stats;
 pub use host::{CGROUP_ROOT, host_is_unified};
 pub use layout::Placement;
 pub use merge::merge;
-pub use oom::OomWatch;
+pub use oom::{FirstOomKill, OomWatch};
 pub use oom_echo::OomEcho;
 pub use systemd::check_harmless_properties;
 

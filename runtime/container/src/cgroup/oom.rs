@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::inotify;
 
 use super::files::write;
@@ -13,6 +14,11 @@ use super::{Cgroup, stats};
 use crate::{Context, Result};
 
 const EVENTS: &str = "memory.events";
+const CONTROL: &str = "memory.oom_control";
+const VICTIM_CHOSEN_WITHIN: Timespec = Timespec {
+    tv_sec: 1,
+    tv_nsec: 0,
+};
 
 /// Polls readable when the kernel may have killed a process of the cgroup for want of memory.
 #[derive(Debug)]
@@ -30,7 +36,41 @@ struct Kills {
     with_siblings: Option<u64>,
 }
 
+/// Tells of the first kill among the cgroup's own processes, even to one who has changed root.
+#[derive(Debug)]
+pub struct FirstOomKill {
+    events: OwnedFd,
+    counts: File,
+}
+
+impl FirstOomKill {
+    pub fn has_happened(&self) -> bool {
+        let mut text = [0; 256];
+        let length = self.counts.read_at(&mut text, 0).unwrap_or(0);
+        let text = String::from_utf8_lossy(&text[..length]);
+        (text.lines()).any(|it| it.strip_prefix("oom_kill ").is_some_and(|it| it != "0"))
+    }
+
+    pub fn wait(&self) {
+        let mut patience = None;
+        while !self.has_happened() {
+            let events = PollFd::new(&self.events, PollFlags::IN);
+            let _ = poll(&mut [events], patience.as_ref());
+            // v1 tells before it has chosen its victim.
+            let is_near = rustix::io::read(&self.events, &mut [0; 256]).is_ok();
+            patience = is_near.then_some(VICTIM_CHOSEN_WITHIN);
+        }
+    }
+}
+
 impl Cgroup {
+    /// Absent without the memory controller.
+    pub fn first_oom_kill(&self) -> Option<FirstOomKill> {
+        let OomWatch { events, dir, .. } = self.watch_oom().ok()?;
+        let counts = File::open(dir.join(if self.unified { EVENTS } else { CONTROL })).ok()?;
+        Some(FirstOomKill { events, counts })
+    }
+
     pub fn watch_oom(&self) -> Result<OomWatch> {
         let dir = self.required_dir("memory")?.to_owned();
         if self.unified {
@@ -38,8 +78,7 @@ impl Cgroup {
         }
         let events = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .action("watch for OOM kills")?;
-        let control =
-            File::open(dir.join("memory.oom_control")).action("open memory.oom_control")?;
+        let control = File::open(dir.join(CONTROL)).action("open memory.oom_control")?;
         write(
             &dir,
             "cgroup.event_control",
@@ -68,7 +107,7 @@ impl OomWatch {
         let Some(seen) = &mut self.kills else {
             let woken = rustix::io::read(&self.events, &mut [0_u8; 8]).is_ok();
             // The removal of the cgroup is an event too.
-            return woken && self.dir.join("memory.oom_control").exists();
+            return woken && self.dir.join(CONTROL).exists();
         };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut changes = inotify::Reader::new(&self.events, &mut buffer);

@@ -62,6 +62,7 @@ impl<'a> GvisorBoot<'a> {
 
 impl Boot for GvisorBoot<'_> {
     const LAYER: Layer = Layer::Ip;
+    const CAN_LOSE_A_PART: bool = true;
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let image = self.image.iter().map(|it| it.memory.as_fd());

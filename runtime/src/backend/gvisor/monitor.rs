@@ -106,7 +106,9 @@ impl Monitor for Runsc {
         let ending = self.ending.receive::<Ending>().ok().flatten();
         let program = self.program.display();
         let (cause, status) = match (ending.map(|(it, _)| it), exit, &symptom) {
-            (Some(Ending::Exited(KILLED)), ..) | (None, Some(Exit::Signal(_)), _) => (
+            (Some(Ending::Exited(KILLED)), ..)
+            | (None, Some(Exit::Signal(_)), _)
+            | (.., Error::OutOfMemory) => (
                 "gVisor's kernel was killed, as it is when the sandbox runs out of memory".into(),
                 KILLED,
             ),

@@ -17,6 +17,9 @@ use crate::model::guest_error::{Error, Result};
 /// A guest's kernel, before it runs.
 pub trait Boot {
     const LAYER: Layer;
+    /// Whether the host can kill a part of the guest for want of memory. The guest would run on,
+    /// and make up a status for the process that it has lost.
+    const CAN_LOSE_A_PART: bool = false;
 
     /// Those that the supervisor has to keep open.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;

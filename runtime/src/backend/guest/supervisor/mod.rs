@@ -94,6 +94,8 @@ impl<B: Boot> Setup<'_, B> {
         unsafe { creator.part(&self.workload.stdio, keep) }?;
 
         let oom_echo = self.cgroup.oom_echo()?;
+        let oom_kill = B::CAN_LOSE_A_PART.then(|| self.cgroup.first_oom_kill());
+        let oom_kill = oom_kill.flatten().map(Arc::new);
         creator.enter(self.subject, &self.namespaces)?;
         self.boot.prepare()?;
         let (tapped, tap) = Tapped::open(self.tier, B::LAYER, self.restraint)?;
@@ -111,6 +113,14 @@ impl<B: Boot> Setup<'_, B> {
         let lost = move |error| drop(lost.send(Err(error)));
         let running = (self.boot.start(Sockets { offers, tap }, lost))
             .inspect_err(|_| drop(creator.stop_at(Milestone::NoGuest)))?;
+
+        if let Some((kill, tell)) = oom_kill.clone().zip(Some(tell.clone())) {
+            let watch = move || {
+                kill.wait();
+                drop(tell.send(Err(Error::OutOfMemory)));
+            };
+            (std::thread::Builder::new().spawn(watch)).action("start a thread")?;
+        }
 
         let last_words = self.workload.stdio.errors()?;
         let created = tapped.connect(running.agent.clone()).and_then(|network| {
@@ -132,7 +142,10 @@ impl<B: Boot> Setup<'_, B> {
             Ok(created) => created,
             Err(error) => return Err(running.monitor.explain(error)),
         };
-        let ending = next_status(&news, oom_echo.as_ref());
+        let mut ending = next_status(&news, oom_echo.as_ref());
+        if oom_kill.is_some_and(|it| it.has_happened()) && !matches!(ending, Err(Error::Saved)) {
+            ending = Err(Error::OutOfMemory);
+        }
         Ok(
             finish(ending, running.monitor, outputs, &server).unwrap_or_else(|death| {
                 log::error!("{}", death.cause);

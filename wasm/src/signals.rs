@@ -4,20 +4,33 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::stdio::{stderr, stdout};
 
 /// Those that end a process, and come from another. wasmtime has the faults.
-const ENDING: [i32; 7] = [
+const ENDING: [i32; 17] = [
+    libc::SIGABRT,
     libc::SIGALRM,
     libc::SIGHUP,
     libc::SIGINT,
+    libc::SIGIO,
+    libc::SIGPROF,
+    libc::SIGPWR,
     libc::SIGQUIT,
+    libc::SIGSTKFLT,
+    libc::SIGSYS,
     libc::SIGTERM,
+    libc::SIGTRAP,
     libc::SIGUSR1,
     libc::SIGUSR2,
+    libc::SIGVTALRM,
+    libc::SIGXCPU,
+    libc::SIGXFSZ,
 ];
 
 pub fn act_as_by_default() {
     // The first process of a pid namespace never receives a signal that it has no handler for.
     if rustix::process::getpid().is_init() {
-        ENDING.into_iter().for_each(|signal| handle(signal, end));
+        let all = ENDING
+            .into_iter()
+            .chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        all.for_each(|signal| handle(signal, end));
     }
     handle(libc::SIGPIPE, end_if_unread);
 }

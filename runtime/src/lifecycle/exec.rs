@@ -28,9 +28,7 @@ pub fn exec(container: &Container, mut options: ExecOptions) -> Result<Launched>
         (Some(first), _) => {
             egress::extend_to_exec(container, &mut options)?;
             container.audit(&exec_event(&options.process))?;
-            let (module, compilation) = wasm::for_exec(container, &first, &options.process)?;
-            compilation.map_or(Ok(()), |it| it.run(container))?;
-            options.io.module = module;
+            options.io.module = wasm::for_exec(container, &first, &options.process)?;
             backend_of(container.tier()).exec(container, &first, options)
         }
     }

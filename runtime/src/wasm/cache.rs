@@ -129,8 +129,12 @@ fn claim(path: &Path) -> io::Result<Option<File>> {
         Err(TryLockError::WouldBlock) => return Ok(None),
         other => other?,
     }
-    let held = file.metadata()?.ino();
-    Ok((path.metadata().is_ok_and(|named| named.ino() == held)).then_some(file))
+    Ok(is_named(&file, path).then_some(file))
+}
+
+/// The folder may be emptied at any time, and the name given to another's draft.
+fn is_named(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(held), Ok(named)) if held.ino() == named.ino())
 }
 
 impl Draft {
@@ -139,7 +143,7 @@ impl Draft {
     }
 
     pub fn publish(mut self) -> io::Result<()> {
-        if let Some(path) = &self.path {
+        if let Some(path) = self.path.as_ref().filter(|it| is_named(&self.file, it)) {
             self.file.set_modified(SystemTime::now())?;
             fs::rename(path, path.with_extension(""))?;
         }
@@ -153,7 +157,7 @@ impl Drop for Draft {
         if let Some(path) = &self.path {
             // A container may have it already, and must not find half of its code.
             let _ = self.file.set_len(0);
-            let _ = fs::remove_file(path);
+            is_named(&self.file, path).then(|| fs::remove_file(path));
         }
         // A forked child may share the descriptor, so closing it would not be enough.
         let _ = self.file.unlock();

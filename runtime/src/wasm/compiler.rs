@@ -32,6 +32,9 @@ pub struct Job<'a> {
 
 pub enum Outcome {
     Compiled,
+    /// The reason may quote a file that the container's user cannot read, so it is for the engine
+    /// in the container to give.
+    Invalid,
     /// The module may be in order.
     Unwritten(String),
     Unusable(String),
@@ -66,14 +69,14 @@ impl Job<'_> {
         Ok(match child.wait()? {
             Exit::Code(0) => Outcome::Compiled,
             Exit::Code(FAILED) => Outcome::Unwritten(said),
-            Exit::Code(UNUSABLE) => Outcome::Unusable(said),
+            Exit::Code(UNUSABLE) => Outcome::Invalid,
             Exit::Signal(libc::SIGXFSZ) => {
                 Outcome::Unwritten("its code is larger than wasm.max_cache_mib".into())
             }
             Exit::Signal(libc::SIGKILL) => {
                 Outcome::Unusable("its compiler was killed (is the memory limit too low?)".into())
             }
-            _ => Outcome::Unusable(format!("its compiler crashed. {said}")),
+            _ => Outcome::Unusable("its compiler crashed".into()),
         })
     }
 

@@ -65,7 +65,9 @@ fn search(
     }
     let name = process.args().iter().flatten().next();
     let name = name.map_or("", String::as_str);
-    for path in candidates(name, process) {
+    // A workload must not stand in for a missing command by leaving a file where it works.
+    let is_meant = name.contains('/') || has_extension(name.as_ref()) || demand.is_some();
+    for path in candidates(name, process, is_meant) {
         let Some(file) = lookup(&path) else { continue };
         if let Some(source) = open_module(&path, &file) {
             let source = Some(source);
@@ -84,11 +86,13 @@ fn search(
 }
 
 /// The working directory comes last, for an image that has a module there and no `PATH` to it.
-fn candidates(name: &str, process: &Process) -> Vec<PathBuf> {
+fn candidates(name: &str, process: &Process, with_cwd: bool) -> Vec<PathBuf> {
     let mut entries = process.env().iter().flatten().rev();
     let search = entries.find_map(|entry| entry.strip_prefix("PATH="));
     let search = search.filter(|_| !name.contains('/')).into_iter();
-    let folders = search.flat_map(|it| it.split(':')).chain([""]);
+    let folders = search
+        .flat_map(|it| it.split(':'))
+        .chain(with_cwd.then_some(""));
     (folders.map(|folder| process.cwd().join(folder).join(name))).collect()
 }
 

@@ -44,8 +44,20 @@ pub fn for_first_process(container: &Container) -> Result<Prepared> {
     prepare(container, find::in_bundle(container.spec())?)
 }
 
-pub fn for_exec(container: &Container, first: &ProcessHandle, new: &Process) -> Result<Prepared> {
-    prepare(container, find::beside(first, container.spec(), new)?)
+/// With the compilation done.
+pub fn for_exec(
+    container: &Container,
+    first: &ProcessHandle,
+    new: &Process,
+) -> Result<Option<Module>> {
+    let (module, compilation) = prepare(container, find::beside(first, container.spec(), new)?)?;
+    compilation.map_or(Ok(()), |it| it.run(container))?;
+    // The digest of a file that is no module could give away a secret.
+    let is_filled = |code: &Code| rustix::fs::fstat(&code.file).is_ok_and(|it| it.st_size > 0);
+    Ok(module.map(|it| Module {
+        code: it.code.filter(is_filled),
+        ..it
+    }))
 }
 
 fn prepare(container: &Container, found: Option<Found>) -> Result<Prepared> {
@@ -97,6 +109,7 @@ impl Compilation {
         };
         let fault = match job.run(sandbox.transpose()?.as_ref().unwrap_or(container), limit)? {
             compiler::Outcome::Compiled => self.draft.publish().err().map(|it| describe(&it)),
+            compiler::Outcome::Invalid => None,
             compiler::Outcome::Unwritten(reason) => Some(reason),
             compiler::Outcome::Unusable(reason) => return Err(unusable(&self.path, reason)),
         };

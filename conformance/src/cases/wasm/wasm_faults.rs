@@ -1,6 +1,7 @@
 //! Modules that are broken, or want too much.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use super::{long_text, own_cache, tool, written};
 use crate::harness::{Case, Launch, Outcome, json, lab, names_in};
@@ -54,9 +55,13 @@ fn each_fault_gives_one_line(case: &Case) {
     let exec = |words: &[&str]| case.runtime(&[&["exec", &container.id], words].concat());
     for (name, contents, words) in files {
         fs::write(bundle.in_root(&format!("/{name}")), contents).unwrap();
-        exec(&[&format!("/{name}")]).fails_naming(&[words]);
+        assert_ends(exec(&[&format!("/{name}")]), 126, words);
     }
     assert_ends(exec(&["/import.wat"]), 126, "/import.wat");
+    let private = bundle.in_root("/page.wasm");
+    fs::set_permissions(private, Permissions::from_mode(0o600)).unwrap();
+    let stranger = case.runtime(&["exec", "--user", "1000", &container.id, "/page.wasm"]);
+    stranger.fails_naming(&["permission denied"]);
     assert_ends(
         exec(&["/tool.wasm", "trap"]),
         134,

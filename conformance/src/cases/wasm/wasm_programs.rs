@@ -100,6 +100,10 @@ fn signals_have_their_default_effect(case: &Case) {
     assert_eq!(exec(&["say", "still"]).finish().succeeds(), "still\n");
     container.kill("TERM").succeeds();
     assert_eq!(container.exit_code(), 128 + libc::SIGTERM);
+
+    let container = tool(case, &["say", "ready", "loop"]).start();
+    container.kill("37").succeeds();
+    assert_eq!(container.exit_code(), 128 + 37);
 }
 
 fn module_has_a_terminal(case: &Case) {
@@ -136,6 +140,8 @@ fn exec_finds_a_module_as_it_would_a_program(case: &Case) {
     assert_eq!(exec(&["/script.wasm"]).succeeds(), "script\n");
     exec(&["/barred/new.wasm"]).fails_naming(&["permission denied"]);
     exec(&["/missing.wasm"]).fails_naming(&["no such file or directory"]);
+    container.exec("cp /bin/tool /bash").succeeds();
+    exec(&["bash"]).fails_naming(&["not found in $PATH"]);
 
     container.exec("chmod 600 /bin/tool").succeeds();
     let stranger = ["exec", "--user", "1000", &container.id, "tool"];

@@ -1,6 +1,6 @@
 //! The runtime's side of `create`: it forks the supervisor, and waits until that is ready.
 
-use oci_spec::runtime::{Linux, LinuxNamespaceType, LinuxResources, Spec};
+use oci_spec::runtime::{Linux, LinuxCpu, LinuxNamespaceType, LinuxResources, Spec};
 use runtier_container::Launched;
 use runtier_container::namespaces::Namespace;
 use runtier_container::spec::SpecExt;
@@ -99,6 +99,11 @@ pub fn spawn<'a>(
         if let Some(compilation) = creation.compilation.take() {
             cgroup.set_limits(&host_limits)?;
             compilation.run(container)?;
+            let mut unlimited = LinuxCpu::default();
+            unlimited.set_quota(Some(-1));
+            if (host_limits.cpu().as_ref()).is_some_and(|cpu| cpu.quota().is_some()) {
+                cgroup.set_limits(LinuxResources::default().set_cpu(Some(unlimited)))?;
+            }
         }
         proxy::run_runtime_hooks(subject, pid)?;
         let child = supervisor.until_ready(|milestone| {

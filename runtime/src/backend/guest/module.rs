@@ -7,13 +7,19 @@ use std::os::unix::net::UnixStream;
 
 use runtier_container::{Code, Context, Module};
 use runtier_protocol::{Answer, NewModule, ProcessKey, Request, Upload};
+use rustix::fs::fstat;
 
 use super::control::{Client, Order, Report, receive_descriptor, reply};
 use crate::host::executable;
+use crate::model::Size;
 use crate::model::guest_error::Result;
 
 /// Of each call. The supervisor holds a few copies of it.
 const CHUNK_BYTES: usize = 256 << 10;
+/// The copy in the guest counts towards no container's limit. With more code than this, and than
+/// that share of the guest's memory, the engine compiles the module under the limit instead.
+const MAX_CODE_MIB: u64 = 16;
+const MAX_CODE_SHARE: u64 = 16;
 
 /// Gives an order that starts a process.
 pub fn give(client: &Client, order: Order, module: Option<Module>) -> Result<Report> {
@@ -40,9 +46,15 @@ pub fn receive(client: &UnixStream, new: NewModule) -> Result<Module> {
 /// No other process may be launched between this and that of `key`.
 pub fn upload(
     key: ProcessKey,
-    module: Module,
+    mut module: Module,
+    size: Option<Size>,
     call: impl Fn(Request) -> Result<Answer>,
 ) -> Result<()> {
+    // A guest without a size has one limit, on the host, which counts the copy too.
+    let bound = |size: Size| MAX_CODE_MIB.max(size.memory_mib / MAX_CODE_SHARE) << 20;
+    let max_bytes = size.map_or(u64::MAX, bound);
+    let size_of = |code: &Code| fstat(&code.file).map_or(0, |it| it.st_size as u64);
+    module.code = (module.code).filter(|code| (1..=max_bytes).contains(&size_of(code)));
     let send = |upload, file: OwnedFd| -> Result<()> {
         let (file, mut offset) = (File::from(file), 0);
         loop {

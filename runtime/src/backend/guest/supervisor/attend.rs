@@ -88,7 +88,8 @@ impl Attendance<'_> {
     fn launch(&self, key: ProcessKey, request: Request) -> Result<Vec<String>> {
         self.send_streams(offer_streams(self.guest.agent.offers(), key)?)?;
         if let Some(module) = self.module.take() {
-            module::upload(key, module, |request| self.guest.agent.call(request))?;
+            let size = self.guest.machine.resize(None).ok();
+            module::upload(key, module, size, |request| self.guest.agent.call(request))?;
         }
         self.guest.agent.launch(request)
     }

@@ -167,7 +167,8 @@ impl Workload {
         let (agent, tell) = (guest.agent.clone(), guest.tell.clone());
         let key = agent.expect_process(move |event| drop(tell.send(Ok(event))));
         if let Some(module) = self.module {
-            module::upload(key, module, |request| agent.call(request))?;
+            let size = guest.machine.resize(None).ok();
+            module::upload(key, module, size, |request| agent.call(request))?;
         }
         match self.first_request {
             create @ Request::Create(..) => warnings.extend(agent.launch(create)?),

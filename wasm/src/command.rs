@@ -11,9 +11,9 @@ use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView, p1,
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::code::Code;
-use crate::files;
 use crate::http::Client;
 use crate::launch::Launch;
+use crate::{files, sockets};
 
 unsafe extern "C" {
     fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
@@ -55,7 +55,8 @@ async fn run_module(module: &Module, mut wasi: WasiCtxBuilder) -> Result<Result<
     p1::add_to_linker_async(&mut linker, |wasi| wasi)?;
     // wasmtime's own refuses a status above 125.
     let exit = |status: i32| -> Result<()> { Err(I32Exit(status).into()) };
-    (linker.allow_shadowing(true)).func_wrap("wasi_snapshot_preview1", "proc_exit", exit)?;
+    (linker.allow_shadowing(true)).func_wrap(sockets::PREVIEW_1, "proc_exit", exit)?;
+    sockets::add_to(&mut linker)?;
     let linked = linker.instantiate_pre(module)?;
     let mut store = Store::new(module.engine(), wasi.build_p1());
     let instance = match linked.instantiate_async(&mut store).await {

@@ -11,6 +11,7 @@ mod http;
 mod jail;
 mod launch;
 mod signals;
+mod sockets;
 
 use std::io::Write;
 

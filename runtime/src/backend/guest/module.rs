@@ -53,7 +53,7 @@ pub fn upload(
     // A guest without a size has one limit, on the host, which counts the copy too.
     let bound = |size: Size| MAX_CODE_MIB.max(size.memory_mib / MAX_CODE_SHARE) << 20;
     let max_bytes = size.map_or(u64::MAX, bound);
-    let size_of = |code: &Code| fstat(&code.file).map_or(0, |it| it.st_size as u64);
+    let size_of = |code: &Code| fstat(&code.file).map_or(0, |it| it.st_size.cast_unsigned());
     module.code = (module.code).filter(|code| (1..=max_bytes).contains(&size_of(code)));
     let send = |upload, file: OwnedFd| -> Result<()> {
         let (file, mut offset) = (File::from(file), 0);

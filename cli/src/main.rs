@@ -15,6 +15,7 @@ mod identity;
 mod logging;
 mod notify;
 mod output;
+mod sealing;
 mod signals;
 mod terminal;
 
@@ -22,8 +23,6 @@ use clap::error::{ContextKind, ErrorKind};
 
 use definition::{definition, parse};
 use identity::{program_name, version};
-
-const SEALED_COMMANDS: [&str; 4] = ["create", "exec", "restore", "run"];
 
 // SAFETY: with `no_main`, nothing else has this name.
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -51,8 +50,8 @@ fn open_standard_streams() {
 
 /// Runs the command, and returns the exit status.
 fn run() -> i32 {
-    // Otherwise all that follows would be done twice. `protect` has the last word, and reports errors.
-    if std::env::args_os().any(|word| SEALED_COMMANDS.iter().any(|name| word == *name)) {
+    // Otherwise all that follows would be done twice. The command has the last word, and reports errors.
+    if sealing::is_likely() {
         let _ = runtier_runtime::executable::seal();
     }
     heap::prepare();

@@ -5,11 +5,12 @@ use clap::Args;
 use runtier_container::spec::SpecExt;
 use runtier_container::{Child, criu};
 use runtier_runtime::lifecycle;
-use runtier_runtime::{Bundle, Container, CreateOptions};
+use runtier_runtime::{Bundle, Choice, Container, CreateOptions, executable};
 
 use crate::attach::Attached;
 use crate::globals::Globals;
 use crate::handover::HandoverArgs;
+use crate::identity::program_name;
 use crate::notify;
 
 #[derive(Args)]
@@ -30,7 +31,7 @@ pub struct Create {
 
 impl Create {
     pub fn run(self, globals: &Globals) -> Result<()> {
-        let (_, child, _) = self.create(globals, true, None)?;
+        let (_, child, _) = self.create(globals, true, false, None)?;
         child.release();
         Ok(())
     }
@@ -39,10 +40,16 @@ impl Create {
         &self,
         globals: &Globals,
         detach: bool,
+        starts_at_once: bool,
         restore: Option<(PathBuf, criu::Options)>,
     ) -> Result<(Container, Child, Option<Attached>)> {
-        let (config, floor) = globals.config_and_floor()?;
         let mut bundle = Bundle::load(&self.bundle)?;
+        // This may start the program again, so it comes before a configuration is read from a pipe.
+        let by_name = Choice::default().for_program(&program_name());
+        if lifecycle::exposes_the_runtime(&bundle, by_name.unwrap_or_default()) {
+            executable::seal()?;
+        }
+        let (config, floor) = globals.config_and_floor()?;
         let activated = activate_sockets(&mut bundle);
         let (handover, io) =
             self.handover
@@ -51,6 +58,7 @@ impl Create {
         let options = CreateOptions {
             io,
             placement: globals.placement(),
+            starts_at_once,
             no_pivot: self.no_pivot,
             no_new_keyring: self.no_new_keyring,
             notify: notify::host_socket().is_some(),

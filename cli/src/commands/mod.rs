@@ -126,10 +126,8 @@ impl Command {
 
     /// The commands that fork into a container must run from a file that it cannot write.
     pub fn protect(&self) -> Result<()> {
-        if matches!(
-            self,
-            Self::Create(_) | Self::Run(_) | Self::Restore(_) | Self::Exec(_)
-        ) {
+        // `create`, `restore` and `run` decide when they have read the bundle.
+        if matches!(self, Self::Exec(_)) {
             runtier_runtime::executable::seal()?;
         }
         Ok(())

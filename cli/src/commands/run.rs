@@ -33,7 +33,8 @@ impl Run {
         if !self.detach && !self.no_subreaper {
             set_child_subreaper(Some(getpid())).context("become a subreaper")?;
         }
-        let (mut container, child, attached) = self.create.create(globals, self.detach, restore)?;
+        let (mut container, child, attached) =
+            self.create.create(globals, self.detach, true, restore)?;
         let Some(attached) = attached else {
             start(&mut container).inspect_err(|_| discard(container))?;
             child.release();

@@ -5,8 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use oci_spec::runtime::LinuxNamespaceType;
 use runtier_audit::Event;
 use runtier_container::cgroup::Cgroup;
+use runtier_container::spec::SpecExt;
 use runtier_container::{Confinement, Context, Launched, ProcessId};
 
 use super::backends::backend_of;
@@ -22,6 +24,13 @@ use crate::state::{
     SPEC_FILE, StateRoot, audit_log_of, index, logged_args, read_only_bind,
 };
 use crate::wasm;
+
+/// Unless this is false, the caller of [`create`] must run from a [sealed](crate::executable::seal) file.
+pub fn exposes_the_runtime(bundle: &Bundle, floor: Choice) -> bool {
+    let pids = bundle.spec.namespace(LinuxNamespaceType::Pid);
+    let is_hidden = |choice: Choice| choice.tier.hides_the_runtime();
+    pids.is_some_and(|it| it.path().is_some()) || !floor.for_spec(&bundle.spec).is_ok_and(is_hidden)
+}
 
 /// Creates a container in the tier that the bundle asks for, or at `floor` if that is higher.
 /// Its process is a child of the caller. After a failure nothing is left.

@@ -16,7 +16,7 @@ mod update;
 
 pub use check::problems;
 pub use control::{checkpoint, pause, resume, signal, stats, watch_oom};
-pub use create::create;
+pub use create::{create, exposes_the_runtime};
 pub use delete::{delete, delete_by_id};
 pub use exec::exec;
 pub use explain::{Explanation, explain};

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct CreateOptions {
     pub io: Io,
     pub placement: Placement,
+    /// The caller starts it, so no engine has a turn in which to change its network.
+    pub starts_at_once: bool,
     pub no_pivot: bool,
     pub no_new_keyring: bool,
     /// Gives the container a `NOTIFY_SOCKET`, which the caller serves at `Container::notify_socket`.

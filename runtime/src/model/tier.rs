@@ -47,6 +47,7 @@ struct Row {
     has_own_kernel: bool,
     has_templates: bool,
     has_snapshots: bool,
+    hides_the_runtime: bool,
     lacks_namespaces: &'static [Kind],
 }
 
@@ -62,6 +63,7 @@ impl Tier {
                 has_own_kernel: false,
                 has_templates: false,
                 has_snapshots: false,
+                hides_the_runtime: false,
                 lacks_namespaces: &[],
             },
             Self::Hardened => Row {
@@ -71,6 +73,7 @@ impl Tier {
                 has_own_kernel: false,
                 has_templates: false,
                 has_snapshots: false,
+                hides_the_runtime: false,
                 lacks_namespaces: &[],
             },
             Self::Gvisor => Row {
@@ -80,6 +83,7 @@ impl Tier {
                 has_own_kernel: true,
                 has_templates: false,
                 has_snapshots: false,
+                hides_the_runtime: false,
                 // No exec could join the first, and gVisor has none of the second.
                 lacks_namespaces: &[Kind::User, Kind::Time],
             },
@@ -90,6 +94,7 @@ impl Tier {
                 has_own_kernel: true,
                 has_templates: true,
                 has_snapshots: true,
+                hides_the_runtime: true,
                 lacks_namespaces: &[],
             },
         }
@@ -120,6 +125,12 @@ impl Tier {
     /// Whether a sandbox can be suspended, rolled back and forked.
     pub fn has_snapshots(self) -> bool {
         self.row().has_snapshots
+    }
+
+    /// Whether the workload, and what it might break out into, is in no pid namespace with a process
+    /// of the runtime's. Every higher tier has to do so too.
+    pub fn hides_the_runtime(self) -> bool {
+        self.row().hides_the_runtime
     }
 
     pub fn lowest_with_snapshots() -> Self {

@@ -97,6 +97,7 @@ impl Helper {
                 systemd: options.uses_systemd(cgroups_path.map(AsRef::as_ref)),
                 rootless: runtier_runtime::is_unprivileged(),
             },
+            starts_at_once: false,
             no_pivot: options.no_pivot_root,
             no_new_keyring: options.no_new_keyring,
             log: logging::file(),

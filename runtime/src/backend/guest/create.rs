@@ -82,6 +82,7 @@ pub fn spawn<'a>(
             identity,
             forked: new.forked,
             idle: new.idle,
+            starts_at_once: options.starts_at_once,
             view: View::of(&new.plan),
             stdio,
             exec_fifo: planned.exec_fifo().create()?,

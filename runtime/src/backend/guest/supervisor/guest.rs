@@ -61,13 +61,20 @@ impl Guest {
         }
     }
 
-    pub fn start(&self, container: Ticket, window: Option<WindowSize>) -> Result<()> {
+    pub fn start(
+        &self,
+        container: Ticket,
+        window: Option<WindowSize>,
+        after_an_engine: bool,
+    ) -> Result<()> {
         if let Some(size) = window {
             let _ = self.call(container, |key| Request::Resize(key, size));
         }
         let _turn = lock(&self.saving);
         // Some engines add the interfaces only after `create`.
-        self.network.catch_up()?;
+        if after_an_engine {
+            self.network.catch_up()?;
+        }
         self.call(container, Request::Start)?;
         self.processes.change(container, |it| it.is_started = true);
         Ok(())

@@ -73,6 +73,7 @@ pub struct Workload {
     /// If it is restored from a snapshot, that one's.
     pub forked: Option<Counters>,
     pub idle: Option<Idle>,
+    pub starts_at_once: bool,
     pub view: View,
     pub stdio: Stdio,
     pub exec_fifo: ExecFifoReader,
@@ -188,7 +189,7 @@ impl Workload {
         let server = OrderServer::open(self.orders, guest.clone())?;
         let starter = guest.clone();
         await_start(self.exec_fifo, &self.stdio, move |size| {
-            starter.start(Ticket::SANDBOX, size)
+            starter.start(Ticket::SANDBOX, size, !self.starts_at_once)
         })?;
         let forward = move |prompt: Prompt| drop(agent.call(prompt.request(key)));
         let outputs = self.stdio.relay(streams, forward)?;

@@ -126,7 +126,7 @@ impl OrderServer {
                 let sources = sources.parse().map_err(Error::Supervisor)?;
                 return attendance.admit(container, sources, is_await);
             }
-            Order::Start(window) => guest.start(container, window)?,
+            Order::Start(window) => guest.start(container, window, true)?,
             Order::Signal(signal) => {
                 drop(guest.call(container, |key| Request::Signal(key, signal))?)
             }

@@ -3,7 +3,8 @@
 PREFIX ?= /usr/local
 
 # What the black-box suite runs against. runc is the reference.
-SUBJECTS ?= runc plain hardened gvisor vm
+# gVisor needs pages of 4 KiB.
+SUBJECTS ?= runc plain hardened $(if $(filter 4096,$(shell getconf PAGESIZE)),gvisor) vm
 
 .PHONY: build demo test install dist conformance bench lint
 .NOTPARALLEL:

@@ -4,9 +4,6 @@
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/runtier
 TARGET=$(cd "$CHECKOUT" && realpath -m "${CARGO_TARGET_DIR:-target}")
-# The tests and the demo run from an installation here.
-# shellcheck disable=SC2034
-STAGE=$TARGET/stage
 
 # An ordinary user's PATH on Debian lacks depmod, mkfs.ext4 and debootstrap.
 [[ :$PATH: == *:/usr/sbin:* ]] || PATH=$PATH:/usr/sbin:/sbin
@@ -17,6 +14,23 @@ die() {
     echo "${0##*/}: $*" >&2
     exit 1
 }
+
+# use_arch NAME: sets what is built and tested, in Linux's word and in Debian's.
+# shellcheck disable=SC2034
+use_arch() {
+    case $1 in
+    x86_64 | amd64) ARCH=x86_64 DEB_ARCH=amd64 ;;
+    aarch64 | arm64) ARCH=aarch64 DEB_ARCH=arm64 ;;
+    *) die "runtier runs on amd64 and arm64, not on '$1'" ;;
+    esac
+    # For the names of files and cache entries: empty, unless this machine cannot run them.
+    FOREIGN=''
+    [[ $ARCH == "$(uname -m)" ]] || FOREIGN=-$DEB_ARCH
+    # The tests and the demo run from an installation here.
+    STAGE=$TARGET/stage$FOREIGN
+    export RUNTIER_ARCH=$ARCH
+}
+use_arch "${RUNTIER_ARCH:-$(uname -m)}"
 
 # usage: prints the comment that opens the calling script.
 usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
@@ -66,15 +80,33 @@ cached() {
     ) 9>"$entry.lock"
 }
 
-# has_hardware_kvm: a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
-has_hardware_kvm() { [[ -c /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
+# has_hardware_kvm: on x86-64, a /dev/kvm without VT-x or AMD-V behind it (PVM) cannot run a stock guest.
+# On arm64, one with a GICv2 cannot run ours.
+has_hardware_kvm() {
+    [[ -c /dev/kvm && -z $FOREIGN ]] && ! grep -qwE 'GICv2|GIC-0' /proc/interrupts &&
+        { [[ $ARCH == aarch64 ]] || grep -qwE 'vmx|svm' /proc/cpuinfo; }
+}
+
+# need_busybox: makes BUSYBOX a static busybox for $ARCH. If this machine cannot run that, FOREIGN_ROOT
+# becomes a root with it and with the other programs that the tests call on their host.
+need_busybox() {
+    need_packages busybox-static
+    BUSYBOX=$(command -v busybox)
+    [[ -n $FOREIGN ]] || return 0
+    local entry
+    entry=host-root$FOREIGN-$(fingerprint "$CHECKOUT/scripts/unpack-root" "$CHECKOUT/conformance/private-root/debian.sh")
+    cached "$entry" "$CHECKOUT/scripts/unpack-root" bookworm busybox-static dpkg e2fsprogs kmod runc
+    FOREIGN_ROOT=$CACHE/$entry/root
+    # shellcheck disable=SC2034
+    BUSYBOX=$FOREIGN_ROOT/usr/bin/busybox
+}
 
 # need_runsc: makes RUNSC a runsc that is new enough for the gvisor tier, and puts it first in PATH.
 # One that the user has named in RUNSC is taken as it is.
 need_runsc() {
     if [[ -z ${RUNSC:-} ]]; then
         local entry
-        entry=runsc-$(fingerprint "$CHECKOUT/scripts/unpack-runsc")
+        entry=runsc$FOREIGN-$(fingerprint "$CHECKOUT/scripts/unpack-runsc")
         [[ -d $CACHE/$entry ]] || need_packages debian-archive-keyring debootstrap
         cached "$entry" "$CHECKOUT/scripts/unpack-runsc"
         export RUNSC=$CACHE/$entry/runsc
@@ -85,7 +117,7 @@ need_runsc() {
 # need_criu: makes CRIU_DIR a folder whose programs/ has a CRIU that works on any recent kernel.
 need_criu() {
     local entry
-    entry=criu-$(fingerprint "$CHECKOUT/scripts/unpack-criu")
+    entry=criu$FOREIGN-$(fingerprint "$CHECKOUT/scripts/unpack-criu")
     [[ -d $CACHE/$entry ]] || need_packages debian-archive-keyring debootstrap xz-utils zstd
     cached "$entry" "$CHECKOUT/scripts/unpack-criu"
     export CRIU_DIR=$CACHE/$entry

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Sourced after lib.sh by the scripts that compile.
 
+TRIPLE=$ARCH-unknown-linux-gnu
 # shellcheck disable=SC2034
-CARGO_OUTPUT=$TARGET/x86_64-unknown-linux-gnu
+CARGO_OUTPUT=$TARGET/$TRIPLE
 # Always built together, since another selection would give the libraries other features.
 # shellcheck disable=SC2034
 SHIPPED=(-p runtier -p runtier-agent -p runtier-jail -p runtier-shim)
@@ -19,10 +20,31 @@ install_rustup() {
         sh -s -- -y --no-modify-path --default-toolchain none
 }
 
-# need_toolchain: makes `cargo` a Rust that is new enough, with the C tools that the crates need.
+# need_toolchain: makes `cargo` a Rust that is new enough and builds for $ARCH, with the C tools that the crates need.
 need_toolchain() {
-    local wanted rustup_bin=${CARGO_HOME:-$HOME/.cargo}/bin
     need_packages gcc libc6-dev make pkg-config libseccomp-dev
+    need_rust
+    [[ -z $FOREIGN ]] || need_cross_tools
+}
+
+need_cross_tools() {
+    local entry variable=CARGO_TARGET_${ARCH^^}_UNKNOWN_LINUX_GNU
+    need_packages "gcc-${ARCH/_/-}-linux-gnu" "libc6-dev-$DEB_ARCH-cross"
+    export CARGO_BUILD_TARGET=$TRIPLE "${variable}_LINKER=$ARCH-linux-gnu-gcc"
+
+    entry=libseccomp$FOREIGN-$(fingerprint "$CHECKOUT/scripts/unpack-cross")
+    cached "$entry" "$CHECKOUT/scripts/unpack-cross" libseccomp
+    export LIBSECCOMP_LIB_PATH=$CACHE/$entry/root/usr/lib/$ARCH-linux-gnu
+
+    entry=rust$FOREIGN-$(rustc --version | fingerprint - "$CHECKOUT/scripts/unpack-cross")
+    [[ ! -d $(rustc --print target-libdir --target "$TRIPLE") ]] || return 0
+    [[ -d $CACHE/$entry ]] || ! timeout 120 rustup target add "$TRIPLE" &>/dev/null || return 0
+    cached "$entry" "$CHECKOUT/scripts/unpack-cross" rust
+    export "${variable}_RUSTFLAGS=--sysroot=$CACHE/$entry"
+}
+
+need_rust() {
+    local wanted rustup_bin=${CARGO_HOME:-$HOME/.cargo}/bin
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$CHECKOUT/Cargo.toml")
     has_rust "$wanted" && return
     PATH=$rustup_bin:$PATH

@@ -3,7 +3,6 @@
 /// About what reading the command line and an engine's spec takes.
 const EXPECTED_BYTES: usize = 256 << 10;
 const KEPT_FREE_BYTES: i32 = 1 << 20;
-const PAGE_BYTES: usize = 4096;
 
 pub fn prepare() {
     // SAFETY: these only change how later allocations are served. The advice covers whole pages of
@@ -14,7 +13,8 @@ pub fn prepare() {
         // What is given back would have to be faulted in again.
         libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_FREE_BYTES);
         libc::mallopt(libc::M_MMAP_THRESHOLD, KEPT_FREE_BYTES);
-        let block = libc::memalign(PAGE_BYTES, EXPECTED_BYTES);
+        let page = usize::try_from(libc::sysconf(libc::_SC_PAGESIZE)).unwrap_or_default();
+        let block = libc::memalign(page, EXPECTED_BYTES);
         // One call in place of a fault for each page. Before Linux 5.14 it fails, which is harmless.
         libc::madvise(block, EXPECTED_BYTES, libc::MADV_POPULATE_WRITE);
         libc::free(block);

@@ -7,7 +7,7 @@ APT_STATE=$PWD/work
 private_apt() {
     quietly apt-get -o "Dir::State=$APT_STATE" -o "Dir::State::status=$APT_STATE/status" -o "Dir::Cache=$APT_STATE" \
         -o "Dir::Etc::sourcelist=$APT_STATE/sources.list" -o "Dir::Etc::sourceparts=$APT_STATE/empty" \
-        -o "APT::Sandbox::User=$(id -un)" "$@"
+        -o "APT::Architecture=$DEB_ARCH" -o "APT::Architectures=$DEB_ARCH" -o "APT::Sandbox::User=$(id -un)" "$@"
 }
 
 # use_release RELEASE TYPE...: TYPE is deb or deb-src.

@@ -2,6 +2,7 @@
 //!
 //! Start it through `conformance/suite`, which prepares the files that the cases need.
 
+mod arch;
 mod cases;
 mod differences;
 mod harness;

@@ -2,6 +2,8 @@
 //!
 //! `probe fork clone-newuser` prints one line per action: `fork: ok`, `clone-newuser: errno 1`.
 
+#[path = "probe/arch/mod.rs"]
+mod arch;
 #[path = "probe/datagrams.rs"]
 mod datagrams;
 #[path = "probe/raw.rs"]

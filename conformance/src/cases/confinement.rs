@@ -17,7 +17,7 @@ fn docker_profile() -> Value {
 
 fn calls_newer_than_the_profile_get_enosys(case: &Case) {
     // Under a default of EPERM, number 500 can get ENOSYS only from the runtime's own addition.
-    let script = format!("syscall 500; syscall {}", libc::SYS_sysfs);
+    let script = format!("syscall 500; syscall {}", libc::SYS_nfsservctl);
     let bundle = case.shell(&script).set("/linux/seccomp", docker_profile());
     let errors = [libc::ENOSYS, libc::EPERM].map(|errno| format!("errno {errno}"));
     assert_eq!(lines(&bundle.run().succeeds()), errors);

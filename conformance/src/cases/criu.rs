@@ -319,6 +319,10 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
     assert_refused(&emptied, &image, &[], "restore.log");
     fs::write(format!("{image}/pages-1.img"), "").unwrap();
     assert_refused(&bundle(), &image, &[], "pages-1.img: this part");
+    let mut record = parse(&read(&format!("{image}/runtier.json")));
+    record["architecture"] = json!(crate::arch::OTHER_ARCHITECTURE);
+    case.file("image/runtier.json", &record.to_string());
+    assert_refused(&bundle(), &image, &[], "another architecture");
     case.file("image/runtier.json", r#"{"version": 99}"#);
     assert_refused(&bundle(), &image, &[], "format 99");
     fs::remove_file(format!("{image}/runtier.json")).unwrap();

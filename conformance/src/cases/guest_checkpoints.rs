@@ -10,9 +10,10 @@ use rustix::fs::{FlockOperation, SeekFrom, flock, seek};
 
 use super::privileged::privileged;
 use super::workloads::debian;
+use crate::arch::{CLOCK_SOURCE, OTHER_ARCHITECTURE};
 use crate::differences::{has_vmm, saves_everything};
 use crate::harness::{
-    Bundle, Case, Container, Launch, Network, http_get, json, lines, read, wait_until,
+    Bundle, Case, Container, Launch, Network, http_get, json, lines, parse, read, wait_until,
 };
 
 cases![
@@ -23,7 +24,7 @@ cases![
     flipped_bit_is_refused_even_after_a_good_restore,
     changed_files_are_refused_in_the_root_and_seen_on_a_volume,
     watchers_are_told_that_they_have_missed_changes,
-    tsc_keeps_time_across_a_restore,
+    counter_keeps_time_across_a_restore,
 ];
 
 pub(super) const ECHO: &str = "echo ready; while read line; do n=$((n + 1)); echo $n $line; done";
@@ -197,6 +198,10 @@ fn failures_are_named_and_leave_the_container_running(case: &Case) {
         file.set_len(file.metadata().unwrap().len() / 2).unwrap();
         refused(bundle(), words);
     }
+    let mut manifest = parse(&read(&format!("{image}/checkpoint.json")));
+    manifest["architecture"] = json!(OTHER_ARCHITECTURE);
+    case.file("image/checkpoint.json", &manifest.to_string());
+    refused(bundle(), "another architecture");
     case.file("image/checkpoint.json", &json!({"version": 99}).to_string());
     refused(bundle(), "checkpoint format 99");
 }
@@ -315,10 +320,10 @@ fn watchers_are_told_that_they_have_missed_changes(case: &Case) {
 }
 
 /// A guest on a real processor chooses the TSC by itself.
-fn tsc_keeps_time_across_a_restore(case: &Case) {
+fn counter_keeps_time_across_a_restore(case: &Case) {
     let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     case.configure("[vm]\nmax_cpus = 2");
-    let script = format!("echo tsc >{source}; echo ready; exec sh");
+    let script = format!("echo {CLOCK_SOURCE} >{source}; echo ready; exec sh");
     let bundle = privileged(small(case, &script)).set("/annotations/io.runtier.vm.cpus", "2");
     let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
     let mut uptime = 0.0;
@@ -328,7 +333,7 @@ fn tsc_keeps_time_across_a_restore(case: &Case) {
         );
         let (before, output, after) = (now(), container.exec(&script).succeeds(), now());
         let lines = lines(&output);
-        assert_eq!(lines[0], "tsc");
+        assert_eq!(lines[0], CLOCK_SOURCE);
         let [first, second]: [u64; 2] = [1, 2].map(|index| lines[index].parse().unwrap());
         assert!(
             before <= first + 1 && first + 2 <= second && second <= after + 1,

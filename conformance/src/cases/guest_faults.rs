@@ -75,21 +75,5 @@ fn killed_supervisor_leaves_nothing_after_delete(case: &Case) {
 
 /// Under such an emulator guests panic at random, and every other case would take the blame.
 fn test_bed_offers_no_instruction_that_corrupts_the_flags(_: &Case) {
-    const RESERVED: u64 = 1 << 15 | 1 << 23;
-    let mut flags = 0_u64;
-    if is_x86_feature_detected!("cmpxchg16b") {
-        let mut target = 1_u128;
-        // SAFETY: the target is aligned and differs from rdx:rax, so only those and the flags change.
-        unsafe {
-            std::arch::asm!(
-                "pushfq; popfq; cmp rax, {stale}; cmpxchg16b [{target}]; pushfq; pop rcx",
-                stale = const RESERVED,
-                target = in(reg) &raw mut target,
-                out("rcx") flags,
-                inout("rax") 0_u64 => _,
-                inout("rdx") 0_u64 => _,
-            );
-        }
-    }
-    assert_eq!(flags & RESERVED, 0, "{flags:#x}");
+    assert_eq!(crate::arch::reserved_flags_after_an_exchange(), Some(0));
 }

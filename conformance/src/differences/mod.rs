@@ -46,7 +46,7 @@ pub fn applies(case: &str, subject: Subject) -> bool {
     {
         return false;
     }
-    if !host_is_ready_for(case) {
+    if !host_is_ready_for(case) || crate::arch::FOREIGN_CASES.contains(&case) {
         return false;
     }
     !DIFFERENCES

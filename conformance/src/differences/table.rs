@@ -216,7 +216,7 @@ pub const DIFFERENCES: &[Difference] = &[
         reason: "it looks at the VMM",
     },
     Difference {
-        cases: "guest_checkpoints::tsc_",
+        cases: "guest_checkpoints::counter_",
         not_for: &[Gvisor],
         reason: "gVisor reads the host's clock",
     },

@@ -37,7 +37,7 @@ impl Confinement {
     }
 
     /// The same on gVisor. It refuses the flags, which change no call's outcome. It has only the
-    /// calls of x86-64, and spends time on each instruction of a filter at every `exec`.
+    /// native calls, and spends time on each instruction of a filter at every `exec`.
     pub fn on_gvisor(spec: &Spec) -> Result<Self> {
         let mut profile = spec.linux_field(oci_spec::runtime::Linux::seccomp).cloned();
         let compile = |it: &mut LinuxSeccomp| {

@@ -3,6 +3,7 @@
 //! [`Init`] builds a container and leaves its first process waiting at an [`ExecFifo`]; [`exec`] adds
 //! a process to it. Both fork without executing anything new, so the caller must have one thread.
 
+pub mod arch;
 pub mod bpf;
 pub mod cache;
 pub mod cgroup;

@@ -25,7 +25,7 @@ const WITH_ANY_ARGUMENTS: &[i64] = &[
     libc::SYS_connect,
     libc::SYS_epoll_ctl,
     libc::SYS_epoll_pwait,
-    libc::SYS_epoll_wait,
+    crate::arch::EPOLL_WAIT,
     libc::SYS_exit,
     libc::SYS_exit_group,
     libc::SYS_fallocate,
@@ -120,6 +120,6 @@ fn filter() -> Result<BpfProgram, BackendError> {
         ),
     ]);
     let refused = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    let target = seccompiler::TargetArch::x86_64;
+    let target = std::env::consts::ARCH.try_into()?;
     SeccompFilter::new(rules, refused, SeccompAction::Allow, target)?.try_into()
 }

@@ -4,6 +4,7 @@
 //! that may be allowed. It decides each, records it, and makes the real connection itself. It is a
 //! program of its own so that no secret is ever in the runtime, of which a container's init is a fork.
 
+mod arch;
 mod authority;
 mod credential;
 mod crypto;

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::host::input::read_limited;
 use crate::host::large_files::create_private;
-use crate::model::{Error, Result, Tier};
+use crate::model::{Architecture, Error, Result, Tier};
 use crate::state::earlier_image::{RECORD as FILE, is_image};
 use crate::state::{Checkpoint, SavedPolicy};
 
@@ -26,6 +26,8 @@ pub type Terms = BTreeMap<String, Value>;
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
+    #[serde(default, skip_serializing_if = "Architecture::is_default")]
+    pub architecture: Architecture,
     pub tier: Tier,
     pub terms: Terms,
     pub policy: Option<SavedPolicy>,
@@ -57,6 +59,7 @@ impl CriuImage {
         match header.version {
             VERSION => {
                 let record: Record = serde_json::from_slice(&bytes).map_err(damaged)?;
+                (record.architecture.check()).map_err(|reason| Error::file(dir, reason))?;
                 record.check_sizes(dir)?;
                 let dir = dir.into();
                 Ok(Self { dir, record })

@@ -4,13 +4,13 @@
 //! this one", which is what keeps out the calls that it has never heard of.
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
-use libseccomp::{ScmpArch, ScmpSyscall};
+use libseccomp::ScmpSyscall;
 use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction as Action, LinuxSyscall};
+use runtier_container::arch::{Abi, COMPAT, LAST_OWN_CALL, NATIVE, OTHER_NUMBERING};
 use runtier_container::seccomp::assembler::Test::{Below, Equals, Exceeds, HasBits};
 use runtier_container::seccomp::assembler::{
     self, Program, allow, fail, load_argument, require_one_of, when,
 };
-use runtier_container::seccomp::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 use runtier_container::{Error, Result};
 
 use crate::model::Rule;
@@ -34,8 +34,9 @@ const DENIED: [(Rule, &str); 9] = [
     (Rule::Kexec, "kexec_load kexec_file_load"),
     (
         Rule::RareCalls,
-        "acct fanotify_init ioperm iopl lookup_dcookie modify_ldt open_by_handle_at quotactl \
-         quotactl_fd reboot setns swapoff swapon sysfs syslog uselib ustat vhangup vm86 vm86old",
+        "acct fanotify_init ioperm iopl lookup_dcookie modify_ldt open_by_handle_at \
+         pciconfig_read pciconfig_write quotactl quotactl_fd reboot setns swapoff swapon sysfs \
+         syslog uselib ustat vhangup vm86 vm86old",
     ),
 ];
 /// The rules that look at arguments or at the number itself.
@@ -57,8 +58,6 @@ const CONDITIONAL: [(Rule, &str); 4] = [
 
 /// `removexattrat`. Raise it only after judging each newer call.
 const NEWEST_KNOWN: u32 = 466;
-/// x86-64 has no calls between `uprobe` and the numbers that all architectures share.
-const LAST_OWN_64: u32 = 336;
 const FIRST_SHARED: u32 = 424;
 const OPEN_TREE_ATTR: u32 = 467;
 const SOCKETCALL_SOCKET: u32 = 1;
@@ -80,34 +79,37 @@ pub fn assemble(rules: &[Rule]) -> Result<Program> {
         return Ok(Program::new());
     }
     // x32 has other numbers for some calls, so no rule may be left to them, whatever is loosened.
-    let mut native = when(HasBits(X32_BIT), fail(ENOSYS));
+    let closed = OTHER_NUMBERING.map(|bit| when(HasBits(bit), fail(ENOSYS)));
+    let mut native = closed.unwrap_or_default();
     if rules.contains(&Rule::UnknownCalls) {
         let unless_shared = when(Below(FIRST_SHARED), fail(ENOSYS));
-        native.extend(when(Exceeds(LAST_OWN_64), unless_shared));
+        native.extend(when(Exceeds(LAST_OWN_CALL), unless_shared));
     }
-    native.extend(entry_point(ScmpArch::X8664, rules)?);
-    let compat = entry_point(ScmpArch::X86, rules)?;
+    native.extend(entry_point(&NATIVE, rules)?);
+    let compat = entry_point(&COMPAT, rules)?;
     let numbered = |program| [assembler::load_number(), program].concat();
     Ok([
         assembler::load_architecture(),
-        when(Equals(AUDIT_ARCH_X86_64), numbered(native)),
-        when(Equals(AUDIT_ARCH_I386), numbered(compat)),
+        when(Equals(NATIVE.audit), numbered(native)),
+        when(Equals(COMPAT.audit), numbered(compat)),
         fail(ENOSYS),
     ]
     .concat())
 }
 
-fn entry_point(architecture: ScmpArch, rules: &[Rule]) -> Result<Program> {
+fn entry_point(abi: &Abi, rules: &[Rule]) -> Result<Program> {
     let mut program = Program::new();
     for rule in rules {
         for (name, answer) in answers(*rule) {
-            if let Some(number) = number(name, architecture)? {
+            if let Some(number) = number(name, abi)? {
                 program.extend(when(Equals(number), answer));
             }
         }
     }
     if rules.contains(&Rule::UnknownCalls) {
-        program.extend(when(Exceeds(NEWEST_KNOWN), fail(ENOSYS)));
+        let private = (0..abi.private_calls).flat_map(|it| when(Equals(abi.end + it), allow()));
+        let unknown = private.chain(fail(ENOSYS)).collect();
+        program.extend(when(Exceeds(NEWEST_KNOWN), unknown));
     }
     program.extend(allow());
     Ok(program)
@@ -182,18 +184,17 @@ fn common_sockets() -> Program {
 }
 
 /// `None` if the architecture lacks the call. A name that nobody knows is an error.
-fn number(name: &str, architecture: ScmpArch) -> Result<Option<u32>> {
-    Ok(match (name, architecture) {
-        ("open_tree_attr", _) => Some(OPEN_TREE_ATTR),
-        // libseccomp gives only stand-ins for the calls that `socketcall` can also make.
-        ("socket", ScmpArch::X86) => Some(359),
-        ("socketpair", ScmpArch::X86) => Some(360),
-        _ => {
-            let call = ScmpSyscall::from_name_by_arch(name, architecture)
-                .map_err(|error| Error::library(format_args!("filter {name}"), &error))?;
-            u32::try_from(i32::from(call)).ok()
-        }
-    })
+fn number(name: &str, abi: &Abi) -> Result<Option<u32>> {
+    let mut known = abi
+        .direct_calls
+        .iter()
+        .chain(&[("open_tree_attr", OPEN_TREE_ATTR)]);
+    if let Some((_, number)) = known.find(|(call, _)| *call == name) {
+        return Ok(Some(*number));
+    }
+    let call = ScmpSyscall::from_name_by_arch(name, abi.in_libseccomp)
+        .map_err(|error| Error::library(format_args!("filter {name}"), &error))?;
+    Ok(u32::try_from(i32::from(call)).ok())
 }
 
 /// Makes the bundle's profile answer clone3 with ENOSYS, since its EPERM or its kill would win

@@ -1,6 +1,7 @@
 //! What this runtime supports on this host, in the spec's "features" format.
 
 use oci_spec::runtime::{LinuxNamespaceType as Kind, LinuxSeccompFilterFlag as Flag};
+use runtier_container::arch::ABIS;
 use runtier_container::spec::{OCI_VERSION, Stage, mount_options};
 use runtier_container::{capability_names, labels, namespaces, seccomp};
 use serde_json::{Value, json};
@@ -40,7 +41,7 @@ pub fn features(floor: Tier) -> Value {
                 "enabled": true,
                 "actions": prefixed("SCMP_ACT_", &["ALLOW", "ERRNO", "KILL", "KILL_PROCESS", "KILL_THREAD", "LOG", "NOTIFY", "TRACE", "TRAP"]),
                 "operators": prefixed("SCMP_CMP_", &["EQ", "GE", "GT", "LE", "LT", "MASKED_EQ", "NE"]),
-                "archs": prefixed("SCMP_ARCH_", &["X32", "X86", "X86_64"]),
+                "archs": ABIS.iter().rev().map(|abi| abi.in_spec).collect::<Vec<_>>(),
                 "knownFlags": flags,
                 "supportedFlags": flags.into_iter().filter(|flag| seccomp::supports(*flag)).collect::<Vec<_>>(),
             },

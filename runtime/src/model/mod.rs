@@ -1,6 +1,7 @@
 //! The types that every layer shares. Nothing here reads or changes the host.
 
 pub mod annotations;
+mod architecture;
 mod bounds;
 mod choice;
 mod config;
@@ -17,6 +18,7 @@ mod tenant;
 mod tier;
 
 pub use annotations::check_snapshot_name;
+pub use architecture::Architecture;
 pub use bounds::Bounds;
 pub use choice::Choice;
 pub use config::{Config, HardenedConfig, VmConfig, WasmConfig};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::policy::SavedPolicy;
 use crate::host::large_files::create_private;
 use crate::host::read_json;
-use crate::model::{Bounds, Error, Layout, Result, Size, Tier};
+use crate::model::{Architecture, Bounds, Error, Layout, Result, Size, Tier};
 
 pub const VERSION: u32 = 2;
 const FILE: &str = "checkpoint.json";
@@ -21,6 +21,8 @@ const PREFIX: &str = "guest-";
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub version: u32,
+    #[serde(default, skip_serializing_if = "Architecture::is_default")]
+    pub architecture: Architecture,
     #[serde(default = "vm", skip_serializing_if = "is_vm")]
     pub tier: Tier,
     /// In the names of its files, so that an older checkpoint in the folder stays whole until this one is.
@@ -75,6 +77,7 @@ impl Checkpoint {
     /// For a container in `tier`.
     pub fn read(dir: &Path, tier: Tier) -> Result<Self> {
         let (dir, manifest) = (dir.to_owned(), Manifest::read(dir)?);
+        (manifest.architecture.check()).map_err(|reason| Error::file(&dir, reason))?;
         if manifest.tier != tier {
             let saved = manifest.tier;
             let reason = format!(

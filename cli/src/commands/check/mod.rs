@@ -112,9 +112,12 @@ impl Verdict {
 fn describe_host() -> Result<String> {
     let read = |path: &'static str| std::fs::read_to_string(path).context(path);
     let (linux, processors) = (read("/proc/sys/kernel/osrelease")?, read("/proc/cpuinfo")?);
-    let model = (processors.lines())
-        .find_map(|line| line.strip_prefix("model name\t: "))
-        .unwrap_or("an unnamed processor");
+    let field = |name: &str| (processors.lines()).find_map(|line| line.strip_prefix(name));
+    // On arm64 it has only numbers.
+    let numbers = field("CPU implementer\t: ").zip(field("CPU part\t: "));
+    let model = (field("model name\t: ").map(String::from))
+        .or(numbers.map(|(maker, part)| format!("the processor {part} of implementer {maker}")))
+        .unwrap_or("an unnamed processor".into());
     let (build, linux) = (build(), linux.trim());
     Ok(format!("runtier {build} on Linux {linux} and {model}"))
 }

@@ -4,13 +4,13 @@
 //! whether the filters let a call pass, even one that this kernel lacks, and never lets it run.
 //! `listen:NAME` and `connect:NAME` are the two ends of an abstract socket.
 
-use std::arch::asm;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use libc::{c_int, c_long};
+use libc::c_long;
 
+use super::arch::compat;
 use super::checked;
 
 pub fn run(action: &str) -> Option<io::Result<()>> {
@@ -62,23 +62,6 @@ fn in_child(call: impl FnOnce() -> io::Result<c_long>) -> io::Result<()> {
 fn native([number, a, b, c, d, e]: [c_long; 6]) -> io::Result<c_long> {
     // SAFETY: the cases pass only integers and null pointers, and the process ends right after.
     checked(unsafe { libc::syscall(number, a, b, c, d, e) })
-}
-
-fn compat([number, a, b, c, d, e]: [c_long; 6]) -> io::Result<c_long> {
-    let result: c_int;
-    // SAFETY: as in `native`. The compiler reserves rbx, so it is swapped in and out again.
-    unsafe {
-        asm!(
-            "xchg {first}, rbx", "int 0x80", "xchg {first}, rbx",
-            first = inout(reg) a => _, in("rcx") b, in("rdx") c, in("rsi") d, in("rdi") e,
-            inout("eax") c_int::try_from(number).expect("a call's number") => result,
-            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-        );
-    }
-    match result {
-        0.. => Ok(result.into()),
-        _ => Err(io::Error::from_raw_os_error(-result)),
-    }
 }
 
 /// Answers the call itself with success. The kernel asks a listener only if no filter has an errno.

@@ -2,6 +2,7 @@
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
 
+use super::calls::numbered;
 use super::{granting, loosening, run_plain, run_with};
 use crate::harness::{Case, json, lines};
 
@@ -44,9 +45,9 @@ const GARBAGE: i64 = 0x1234 << 32;
 fn assert_closed(case: &Case, rule: &str, groups: &[(i32, &str)]) {
     let calls = groups
         .iter()
-        .flat_map(|(errno, calls)| calls.split_whitespace().map(move |call| (call, errno)));
+        .flat_map(|(errno, calls)| numbered(calls).into_iter().map(move |call| (call, errno)));
     let (actions, denied): (Vec<_>, Vec<_>) = calls
-        .map(|(call, errno)| (call, format!("{call}: errno {errno}")))
+        .map(|(call, errno)| (call.clone(), format!("{call}: errno {errno}")))
         .unzip();
     let mut bundle = granting(case.shell(&format!("probe {}", actions.join(" "))), &POWERS);
     let open = lines(&run_plain(&mut bundle).succeeds());
@@ -68,19 +69,27 @@ fn io_uring_is_closed(case: &Case) {
 }
 
 fn userfaultfd_is_closed(case: &Case) {
-    assert_closed(case, "userfaultfd", &[(EPERM, "64:323,1 32:374,1")]);
+    assert_closed(
+        case,
+        "userfaultfd",
+        &[(EPERM, "64:userfaultfd,1 32:userfaultfd,1")],
+    );
 }
 
 fn bpf_is_closed(case: &Case) {
-    assert_closed(case, "bpf", &[(EPERM, "64:321,9999 32:357,9999")]);
+    assert_closed(case, "bpf", &[(EPERM, "64:bpf,9999 32:bpf,9999")]);
 }
 
 fn perf_events_are_closed(case: &Case) {
-    assert_closed(case, "perf-events", &[(EPERM, "64:298 32:336")]);
+    assert_closed(
+        case,
+        "perf-events",
+        &[(EPERM, "64:perf_event_open 32:perf_event_open")],
+    );
 }
 
 fn keyrings_are_closed(case: &Case) {
-    let calls = "64:248 64:249 64:250,0,-3 32:286 32:287 32:288,0,-3";
+    let calls = "64:add_key 64:request_key 64:keyctl,0,-3 32:add_key 32:request_key 32:keyctl,0,-3";
     assert_closed(case, "keyrings", &[(EPERM, calls)]);
 }
 
@@ -88,7 +97,7 @@ fn user_namespaces_are_closed(case: &Case) {
     let user = i64::from(libc::CLONE_NEWUSER);
     let child = user | i64::from(libc::SIGCHLD);
     let calls = format!(
-        "clone-newuser 64:56,{} 32:120,{child} 64:272,{user} 32:310,{}",
+        "clone-newuser 64:clone,{} 32:clone,{child} 64:unshare,{user} 32:unshare,{}",
         child | GARBAGE,
         user | GARBAGE
     );
@@ -97,38 +106,40 @@ fn user_namespaces_are_closed(case: &Case) {
 }
 
 fn mounting_is_closed(case: &Case) {
-    let calls = "64:165 64:166 64:155 32:21 32:22 32:52 32:217
+    let calls = "64:mount 64:umount2 64:pivot_root 32:mount 32:umount 32:umount2 32:pivot_root
         64:428 64:429 64:430 64:431,-1 64:432,-1 64:433 64:442 32:428 32:429 32:430 32:442";
     assert_closed(case, "mounting", &[(EPERM, calls)]);
     // `open_tree_attr`, which libseccomp may not know.
-    let bundle = case.shell("probe 64:467 32:467");
+    let calls = numbered("64:467 32:467");
+    let bundle = case.shell(&format!("probe {}", calls.join(" ")));
     let output = run_with(&bundle, &loosening(case, &["unknown-calls"])).succeeds();
-    assert_eq!(output, "64:467: errno 1\n32:467: errno 1\n");
+    let denied = Vec::from_iter(calls.iter().map(|call| format!("{call}: errno 1")));
+    assert_eq!(lines(&output), denied);
 }
 
 fn modules_are_closed(case: &Case) {
-    let calls = "64:175 64:313,-1 64:176 32:128 32:350,-1 32:129";
+    let calls = "64:init_module 64:finit_module,-1 64:delete_module 32:init_module 32:finit_module,-1 32:delete_module";
     assert_closed(case, "modules", &[(EPERM, calls)]);
 }
 
 fn kexec_is_closed(case: &Case) {
     // Too many segments and unknown flags: nothing is loaded or unloaded.
-    let calls = "64:246,0,9999,0,32768 32:283,0,9999,0,32768 64:320,-1,-1,0,0,1073741824";
+    let calls = "64:kexec_load,0,9999,0,32768 32:kexec_load,0,9999,0,32768 64:kexec_file_load,-1,-1,0,0,1073741824";
     assert_closed(case, "kexec", &[(EPERM, calls)]);
 }
 
 fn rare_sockets_are_closed(case: &Case) {
     let packet = i64::from(libc::AF_PACKET);
     let families = format!(
-        "64:41,{packet},3 64:41,{},3 32:359,{packet},3 64:53,{packet},3 32:360,{packet},3",
+        "64:socket,{packet},3 64:socket,{},3 32:socket,{packet},3 64:socketpair,{packet},3 32:socketpair,{packet},3",
         packet | GARBAGE
     );
     // A packet socket by way of AF_INET, raw IP, and netlink for user sockets.
-    let protocols = "64:41,2,10 64:41,2,3,255 64:41,16,3,2 32:359,16,3,2";
+    let protocols = "64:socket,2,10 64:socket,2,3,255 64:socket,16,3,2 32:socket,16,3,2";
     let groups = [
         (EAFNOSUPPORT, families.as_str()),
         (EPROTONOSUPPORT, protocols),
-        (ENOSYS, "32:102,1 32:102,8"),
+        (ENOSYS, "32:socketcall,1 32:socketcall,8"),
     ];
     assert_closed(case, "socket-families", &groups);
 }
@@ -136,15 +147,15 @@ fn rare_sockets_are_closed(case: &Case) {
 fn terminal_injection_is_closed(case: &Case) {
     let (typing, console) = (0x5412, 0x541c);
     let calls = format!(
-        "64:16,-1,{typing} 64:16,-1,{} 64:16,-1,{console} 32:54,-1,{typing}",
+        "64:ioctl,-1,{typing} 64:ioctl,-1,{} 64:ioctl,-1,{console} 32:ioctl,-1,{typing}",
         typing | GARBAGE
     );
     assert_closed(case, "terminal-injection", &[(EPERM, &calls)]);
 }
 
 fn rare_calls_are_closed(case: &Case) {
-    // modify_ldt, setns, the size of the kernel's log, ustat and quotactl_fd.
-    let calls = "64:154 64:308,-1 64:103,10 64:136 64:443,-1 32:123 32:346,-1";
+    // 443 is quotactl_fd.
+    let calls = "64:modify_ldt 64:setns,-1 64:syslog,10 64:ustat 64:443,-1 32:modify_ldt 32:setns,-1 32:pciconfig_read";
     assert_closed(case, "rare-calls", &[(EPERM, calls)]);
 }
 
@@ -163,9 +174,14 @@ fn x32_is_closed(case: &Case) {
 
 fn common_calls_stay_open(case: &Case) {
     // getpid, unsharing descriptors, and Unix, TCP, UDP and routing sockets.
-    let calls = "fork 32:20 held:466 64:272,1024 64:41,1,1 64:41,2,524289,6 64:41,2,2 64:41,16,3 32:359,2,1";
-    let expected: Vec<_> = calls.split(' ').map(|call| format!("{call}: ok")).collect();
-    let output = case.shell(&format!("probe {calls}")).run().succeeds();
+    let calls = "fork 32:getpid 32:set_tls
+        held:466 64:unshare,1024 64:socket,1,1 64:socket,2,524289,6 64:socket,2,2 64:socket,16,3 32:socket,2,1";
+    let calls = numbered(calls);
+    let expected: Vec<_> = calls.iter().map(|call| format!("{call}: ok")).collect();
+    let output = case
+        .shell(&format!("probe {}", calls.join(" ")))
+        .run()
+        .succeeds();
     assert_eq!(lines(&output), expected);
 }
 
@@ -177,10 +193,15 @@ fn clone3_gets_enosys_whatever_the_bundles_filter_says(case: &Case) {
             {"names": ["seccomp", "getppid"], "action": "SCMP_ACT_ERRNO", "errnoRet": 77},
         ]);
         let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules});
-        let bundle = case.shell("probe 64:435 64:110 64:425");
+        let getppid = format!("64:{}", libc::SYS_getppid);
+        let bundle = case.shell(&format!("probe 64:435 {getppid} 64:425"));
         assert_eq!(
             lines(&bundle.set("/linux/seccomp", profile).run().succeeds()),
-            ["64:435: errno 38", "64:110: errno 77", "64:425: errno 1"]
+            [
+                "64:435: errno 38",
+                &format!("{getppid}: errno 77"),
+                "64:425: errno 1"
+            ]
         );
     }
 }

@@ -41,13 +41,16 @@ fn no_new_privs_is_set(case: &Case) {
 
 fn all_five_capability_sets_are_capped(case: &Case) {
     let asked = ["CAP_KILL", "CAP_NET_RAW", "CAP_MKNOD", "CAP_SYS_NICE"];
-    let script = "grep ^Cap /proc/self/status | cut -f2 | uniq -c | xargs
-        mknod /dev/another c 1 3 2>/dev/null && echo made; probe 64:41,2,3,1";
-    let bundle = granting(case.shell(script), &asked)
+    let raw = format!("64:{},2,3,1", libc::SYS_socket);
+    let script = format!(
+        "grep ^Cap /proc/self/status | cut -f2 | uniq -c | xargs
+        mknod /dev/another c 1 3 2>/dev/null && echo made; probe {raw}"
+    );
+    let bundle = granting(case.shell(&script), &asked)
         .set("/process/capabilities/inheritable", asked)
         .set("/process/capabilities/ambient", asked);
-    let open = "5 0000000008802020\nmade\n64:41,2,3,1: ok\n";
-    let closed = "5 0000000000000020\n64:41,2,3,1: errno 1\n";
+    let open = &format!("5 0000000008802020\nmade\n{raw}: ok\n");
+    let closed = &format!("5 0000000000000020\n{raw}: errno 1\n");
     assert_changed(case, bundle, "capabilities", open, closed);
 }
 

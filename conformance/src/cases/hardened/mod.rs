@@ -1,5 +1,6 @@
 //! The hardened tier, rule by rule: what works under `plain` must fail under `hardened`.
 
+mod calls;
 pub mod hardened_calls;
 pub mod hardened_changes;
 pub mod hardened_commands;

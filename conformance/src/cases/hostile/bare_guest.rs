@@ -1,76 +1,18 @@
 //! A guest with no kernel, which sends FUSE requests that Linux never would.
 //!
 //! The image holds a queue with all the requests. Its few instructions find the virtio-fs device,
-//! offer it each in turn, wait for the last answer, and crash.
+//! offer it each in turn, wait for the last answer, and stop.
 
-use std::arch::global_asm;
+use crate::arch::bare_image::{
+    AVAILABLE, COUNT, DESCRIPTORS, REPLIES, REQUESTS, SETTINGS, USED, at, longs,
+};
 
-/// Where the image is loaded. The others are offsets in it, after the code.
-const BASE: u64 = 0x20_0000;
-const SETTINGS: usize = 0x800;
-const COUNT: usize = 0xc00;
-const PAGE_TABLES: usize = 0x1000;
-const DESCRIPTORS: usize = 0x5000;
-const AVAILABLE: usize = 0x6000;
-const USED: usize = 0x7000;
-const REPLIES: usize = 0x9000;
-const REQUESTS: usize = 0x1_0000;
 pub const REPLY_BYTES: usize = 256;
 
 const NEXT: u16 = 1;
 const DEVICE_WRITES: u16 = 2;
 const HEADER_BYTES: usize = 40;
 const WRITE: u64 = 16;
-
-global_asm!(
-    ".pushsection .rodata",
-    ".globl BARE_GUEST_CODE",
-    "BARE_GUEST_CODE:",
-    "mov eax, {page_tables}",
-    "mov cr3, rax",
-    // The devices have a page each from 3 GiB up, and virtio-fs has the ID 26.
-    "mov ebx, 0xbffff000",
-    "2: add ebx, 0x1000",
-    "mov eax, [rbx + 8]",
-    "cmp eax, 26",
-    "jne 2b",
-    // Pairs of a register and its value, up to a register of zero.
-    "mov esi, {settings}",
-    "3: mov edi, [rsi]",
-    "mov eax, [rsi + 4]",
-    "mov [rbx + rdi], eax",
-    "add esi, 8",
-    "cmp dword ptr [rsi], 0",
-    "jne 3b",
-    // One at a time, since the server would take them side by side.
-    "xor eax, eax",
-    "4: inc eax",
-    "mov [{available} + 2], ax",
-    "mov dword ptr [rbx + 0x50], 1",
-    // The read is an exit, without which Bochs never interrupts this guest.
-    "5: mov edx, [rbx + 8]",
-    "cmp ax, [{used} + 2]",
-    "jne 5b",
-    "cmp ax, [{count}]",
-    "jne 4b",
-    "ud2",
-    ".org BARE_GUEST_CODE + 128",
-    ".popsection",
-    page_tables = const at(PAGE_TABLES),
-    settings = const at(SETTINGS),
-    available = const at(AVAILABLE),
-    used = const at(USED),
-    count = const at(COUNT),
-);
-
-// SAFETY: the assembly above pads it to this size, in a section that never changes.
-unsafe extern "C" {
-    safe static BARE_GUEST_CODE: [u8; 128];
-}
-
-const fn at(offset: usize) -> u64 {
-    BASE + offset as u64
-}
 
 pub struct BareGuest {
     image: Vec<u8>,
@@ -85,14 +27,6 @@ impl BareGuest {
             descriptors: 0,
             requests: 0,
         };
-        guest.put(0, &BARE_GUEST_CODE);
-        // Two huge pages are mapped to themselves: the image's, and the devices'.
-        let [top, middle, low, high] = [0, 1, 2, 3].map(|page| PAGE_TABLES + page * 0x1000);
-        let (table, huge_page) = (|offset| at(offset) | 3, |address: u64| address | 0x83);
-        guest.put(top, &longs(&[table(middle)]));
-        guest.put(middle, &longs(&[table(low), 0, 0, table(high)]));
-        guest.put(low, &longs(&[0, huge_page(BASE)]));
-        guest.put(high, &longs(&[huge_page(3 << 30)]));
         let settings = [
             (0x24, 1), // Of the features, version 1.
             (0x20, 1),
@@ -164,27 +98,7 @@ impl BareGuest {
         self.image[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// As an x86-64 ELF executable with one segment.
     pub fn kernel(&self) -> Vec<u8> {
-        let (size, mut file) = (self.image.len() as u64, b"\x7fELF\x02\x01\x01\0".to_vec());
-        file.extend(longs(&[
-            0,
-            1 << 32 | 62 << 16 | 2,
-            BASE,
-            64,
-            0,
-            56 << 48 | 64 << 32,
-            1,
-        ]));
-        file.extend(longs(&[7 << 32 | 1, 120, BASE, BASE, size, size, 8]));
-        file.extend(&self.image);
-        file
+        crate::arch::bare_kernel(self.image.clone())
     }
-}
-
-fn longs(values: &[u64]) -> Vec<u8> {
-    values
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect()
 }

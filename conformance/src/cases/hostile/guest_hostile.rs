@@ -171,7 +171,7 @@ fn raw_file_requests_stay_within_what_is_writable(case: &Case) {
     refuses(EROFS, UNLINK, sealed, &[], &["file"]);
     refuses(libc::EXDEV, LINK, open, &[sealed_file], &["writable"]);
     guest.report(report, 1);
-    run(&guest).fails_naming(&["triple fault"]);
+    run(&guest).fails_naming(&[crate::arch::END_OF_A_BARE_GUEST]);
 
     let replies = fs::read(case.path("volumes/open/report")).unwrap();
     let field = |place: usize, offset: usize| {

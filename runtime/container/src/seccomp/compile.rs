@@ -5,12 +5,10 @@ use std::fs::File;
 use std::io::{Read, Seek};
 
 use libseccomp::error::SeccompError;
-use libseccomp::{
-    ScmpAction, ScmpArch, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, ScmpSyscall,
-};
+use libseccomp::{ScmpAction, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, ScmpSyscall};
 use oci_spec::runtime::{
-    Arch, LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg,
-    LinuxSeccompOperator as Operator, LinuxSyscall,
+    LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg, LinuxSeccompOperator as Operator,
+    LinuxSyscall,
 };
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -19,6 +17,7 @@ use super::shorten::shorten;
 use super::{
     FLAG_NEW_LISTENER, FLAG_SPEC_ALLOW, FLAG_WAIT_KILLABLE_RECV, Filter, enosys, flag_bit,
 };
+use crate::arch::{ABIS, Abi, NATIVE};
 use crate::cache::{self, CACHE_DIR};
 use crate::{Context, Error, Result};
 
@@ -43,8 +42,7 @@ fn program(profile: &LinuxSeccomp) -> Result<Vec<u8>> {
     let own = shorten(by_libseccomp(profile)?);
     let default = action(profile.default_action(), profile.default_errno_ret())?;
     let rules = profile.syscalls().as_deref().unwrap_or_default();
-    let prologue =
-        (!lets_through(default)).then(|| enosys::prologue(rules, &architectures(profile)));
+    let prologue = (!lets_through(default)).then(|| enosys::prologue(rules, &abis(profile)));
     let all = prologue.into_iter().flatten().chain(own);
     Ok(all.flat_map(u64::to_ne_bytes).collect())
 }
@@ -52,8 +50,8 @@ fn program(profile: &LinuxSeccomp) -> Result<Vec<u8>> {
 pub(super) fn by_libseccomp(profile: &LinuxSeccomp) -> Result<Program> {
     let default = action(profile.default_action(), profile.default_errno_ret())?;
     let mut context = ScmpFilterContext::new(default).map_err(failed)?;
-    for architecture in architectures(profile) {
-        context.add_arch(architecture).map_err(failed)?;
+    for abi in abis(profile) {
+        context.add_arch(abi.in_libseccomp).map_err(failed)?;
     }
     for rule in profile.syscalls().iter().flatten() {
         add_rule(&mut context, rule, default)?;
@@ -99,18 +97,11 @@ fn flags(profile: &LinuxSeccomp) -> Result<u32> {
     Ok(asked | FLAG_NEW_LISTENER)
 }
 
-/// The native architecture, and those of the profile that this processor can also run.
-fn architectures(profile: &LinuxSeccomp) -> Vec<ScmpArch> {
+/// The native one, and those of the profile that this processor can also run.
+fn abis(profile: &LinuxSeccomp) -> Vec<&'static Abi> {
     let listed = profile.architectures().as_deref().unwrap_or_default();
-    let others = [
-        (Arch::ScmpArchX86, ScmpArch::X86),
-        (Arch::ScmpArchX32, ScmpArch::X32),
-    ];
-    let others = others
-        .into_iter()
-        .filter(|(name, _)| listed.contains(name))
-        .map(|(_, architecture)| architecture);
-    [ScmpArch::X8664].into_iter().chain(others).collect()
+    let is_wanted = |abi: &&Abi| abi.in_spec == NATIVE.in_spec || listed.contains(&abi.in_spec);
+    ABIS.iter().filter(is_wanted).collect()
 }
 
 fn action(action: Action, errno: Option<u32>) -> Result<ScmpAction> {

@@ -15,7 +15,6 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use enosys::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
 pub use shorten::shorten;
 
 use crate::channel::send_descriptor;

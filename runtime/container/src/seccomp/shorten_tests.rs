@@ -8,7 +8,7 @@ use oci_spec::runtime::{Linux, Spec};
 use super::assembler::encode;
 use super::compile::by_libseccomp;
 use super::shorten::*;
-use super::{AUDIT_ARCH_I386, AUDIT_ARCH_X86_64, X32_BIT};
+use crate::arch::{COMPAT, NATIVE};
 use crate::spec::SpecExt;
 
 fn run(program: &[u64], data: &[u32; 16]) -> u32 {
@@ -39,12 +39,12 @@ fn dockers_profile_keeps_its_answers_in_half_the_length() {
     let new = shorten(old.clone());
     assert!(new.len() < old.len() / 2, "{} of {}", new.len(), old.len());
 
-    let numbers = (0..600).flat_map(|low| [low, X32_BIT + low, u32::MAX - low]);
+    let numbers = (0..600).flat_map(|low| [low, COMPAT.end + low, u32::MAX - low]);
     let near = |value: u32| [value.wrapping_sub(1), value, value.wrapping_add(1)];
     let arguments = [0, 8, 40, 0x2_0000, 0x2_0008, 0x1000_0000, u32::MAX];
     let arguments = BTreeSet::from_iter(arguments.into_iter().flat_map(near));
     for number in numbers {
-        for architecture in [AUDIT_ARCH_X86_64, AUDIT_ARCH_I386, 0] {
+        for architecture in [NATIVE.audit, COMPAT.audit, 0] {
             for (&low, high) in arguments.iter().flat_map(|low| [(low, 0), (low, 1)]) {
                 let mut data = std::array::from_fn(|word| [low, high][word % 2]);
                 (data[0], data[1]) = (number, architecture);

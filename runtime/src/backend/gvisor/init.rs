@@ -9,12 +9,13 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use runtier_container::arch::NATIVE;
 use runtier_container::channel::Channel;
+use runtier_container::seccomp::Filter;
 use runtier_container::seccomp::assembler::Test::Equals;
 use runtier_container::seccomp::assembler::{
     allow, fail, load_architecture, load_argument, load_number, when,
 };
-use runtier_container::seccomp::{AUDIT_ARCH_X86_64, Filter};
 use runtier_container::{Child, Context, Error, Result, sys};
 use runtier_network::{Settings, access_port};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -162,7 +163,7 @@ fn skip_membarrier_registration() -> std::io::Result<()> {
     let command = is(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED.into());
     let skip = [load_argument(0), when(command, fail(0))].concat();
     let native = [load_number(), when(is(libc::SYS_membarrier), skip)].concat();
-    let native = when(Equals(AUDIT_ARCH_X86_64), native);
+    let native = when(Equals(NATIVE.audit), native);
     Filter::load_own(&[load_architecture(), native, allow()].concat())
 }
 

@@ -12,7 +12,7 @@ use crate::admission::criu_image::{CriuImage, Record, VERSION};
 use crate::backend::{Creation, Spawned};
 use crate::egress;
 use crate::host::is_unprivileged;
-use crate::model::{CheckpointOptions, CreateOptions, Error, Result};
+use crate::model::{Architecture, CheckpointOptions, CreateOptions, Error, Result};
 use crate::state::earlier_image::EarlierImage;
 use crate::state::{Container, SPEC_FILE};
 
@@ -37,6 +37,7 @@ pub fn save(container: &Container, given: &CheckpointOptions) -> Result<()> {
     let commit = |outside: &Outside| {
         let record = Record {
             version: VERSION,
+            architecture: Architecture::own(),
             tier,
             terms: terms.clone(),
             policy: policy.clone(),

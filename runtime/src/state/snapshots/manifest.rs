@@ -6,7 +6,7 @@ use runtier_audit::sha256;
 use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
-use crate::model::{Bounds, Counters, Layout, Size};
+use crate::model::{Architecture, Bounds, Counters, Layout, Size};
 use crate::state::policy::SavedPolicy;
 
 pub const VERSION: u32 = 1;
@@ -18,7 +18,7 @@ pub const SUM_FILE: &str = "snapshot.sum";
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub version: u32,
-    pub architecture: String,
+    pub architecture: Architecture,
     pub name: String,
     pub tenant: String,
     /// RFC 3339.
@@ -96,12 +96,7 @@ impl Manifest {
             return Err(damaged(&"its checksum is wrong"));
         }
         let manifest: Self = serde_json::from_slice(json).map_err(|it| damaged(&it))?;
-        if manifest.architecture != std::env::consts::ARCH {
-            return Err(format!(
-                "it was made on {:?}, another architecture",
-                manifest.architecture
-            ));
-        }
+        manifest.architecture.check()?;
         // An imported one may hold anything, and these are used as paths.
         let mut entries = manifest.containers.iter().flat_map(|it| &it.entries);
         let is_possible = entries.all(|it| {

@@ -24,8 +24,8 @@ use super::freezer;
 use super::kind::GuestKind;
 use crate::egress;
 use crate::host::large_files::LentFolder;
-use crate::model::Result;
 use crate::model::guest_error::{Error, refuse};
+use crate::model::{Architecture, Result};
 use crate::state::manifest::{Manifest, Part, VERSION, remove_parts};
 use crate::state::{Container, Roster};
 
@@ -83,6 +83,7 @@ fn converse(
     attempt::record(container, dir, generation)?;
     let manifest = Manifest {
         version: VERSION,
+        architecture: Architecture::own(),
         tier: container.tier(),
         generation,
         size: None,

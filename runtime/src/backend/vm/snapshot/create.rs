@@ -20,7 +20,7 @@ use crate::backend::guest::control::{Census, Client, Order, Report, Verdict};
 use crate::backend::vm::resize;
 use crate::egress;
 use crate::host::large_files::{LentFolder, ReadOnlyFolder};
-use crate::model::{Config, Error, Result};
+use crate::model::{Architecture, Config, Error, Result};
 use crate::state::Container;
 use crate::state::snapshots::{
     Draft, Manifest, Part, SavedContainer, Shape, Store, VERSION, tenant_for,
@@ -64,7 +64,7 @@ pub fn create(sandbox: &Container, name: &str, config: &Config) -> Result<()> {
     });
     draft.publish(Manifest {
         version: VERSION,
-        architecture: std::env::consts::ARCH.into(),
+        architecture: Architecture::own(),
         name: name.into(),
         tenant,
         created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction, Process, Root, Spec};
-use runtier_container::{Confinement, Context};
+use runtier_container::{Confinement, Context, arch};
 use runtier_network::Topology;
 use runtier_protocol::{LOOPBACK_PORT, NewContainer, Request};
 use rustix::mount::{MountFlags, mount};
@@ -69,16 +69,15 @@ pub fn perform(plan: &Plan, confinement: &Confinement, agent: &Agent) -> Result<
     ended.map(drop).map_err(|_| Error::Silent(seconds))
 }
 
-/// An ELF file for x86-64 with one segment, which is all of it.
+/// An ELF file with one segment, which is all of it.
 fn program_that_exits() -> Vec<u8> {
-    // mov $SYS_exit_group, %eax; xor %edi, %edi; syscall
-    let code = b"\xb8\xe7\0\0\0\x31\xff\x0f\x05";
+    let code = arch::CODE_THAT_EXITS;
     let (address, header, segment) = (0x40_0000, 64, 56);
     let size = header + segment + code.len() as u64;
     // Each is a value and its width.
     let fields = [
         (libc::ET_EXEC.into(), 2),
-        (libc::EM_X86_64.into(), 2),
+        (arch::ELF_MACHINE.into(), 2),
         (libc::EV_CURRENT.into(), 4),
         (address + header + segment, 8),
         (header, 8),

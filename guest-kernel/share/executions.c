@@ -4,10 +4,10 @@
  * The guest keeps no queue, so a snapshot or a crash neither repeats a report nor loses one.
  */
 #include "share.h"
+#include "arch.h"
 
 #include <linux/binfmts.h>
 #include <linux/cgroup.h>
-#include <linux/io.h>
 #include <linux/sched/signal.h>
 
 /* vmm/src/devices/executions.rs listens here for the number of a page. */
@@ -60,7 +60,7 @@ void share_finalize_exec(struct linux_binprm *program)
 	describe(it, program);
 	for (;;) {
 		mb();
-		outl(PHYS_PFN(virt_to_phys(it)), PORT);
+		write_port(PHYS_PFN(virt_to_phys(it)), PORT);
 		if (!xchg(&it->must_retry, 0) || fatal_signal_pending(current))
 			break;
 		/* As in the wait for vfork, so that it does not hold up a pause. */

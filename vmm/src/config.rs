@@ -47,7 +47,7 @@ impl Config {
 pub struct Resources {
     /// `/dev/kvm`, from [`probe`](crate::probe).
     pub kvm: OwnedFd,
-    /// An uncompressed `vmlinux`. Closed once it is loaded.
+    /// An uncompressed `vmlinux`, or on arm64 an `Image`. Closed once it is loaded.
     pub kernel: OwnedFd,
     /// An uncompressed cpio archive that holds `/init`. Closed once it is loaded.
     pub initrd: OwnedFd,

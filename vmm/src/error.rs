@@ -16,7 +16,9 @@ pub enum Error {
     MaximumTooSmall,
     #[error("cannot map guest memory: {0}")]
     MapMemory(vm_memory::mmap::FromRangesError),
-    #[error("cannot load the guest kernel, which must be a whole, uncompressed vmlinux: {0}")]
+    #[error(
+        "cannot load the guest kernel, which must be a whole, uncompressed vmlinux, or on arm64 an Image: {0}"
+    )]
     Kernel(linux_loader::loader::Error),
     #[error("the guest's initrd of {0} bytes does not fit in its memory")]
     InitrdTooLarge(u64),
@@ -84,6 +86,8 @@ pub enum ImageError {
         "the image's memory file is truncated or damaged: it has {actual} bytes, not {expected}"
     )]
     MemoryLength { actual: u64, expected: u64 },
+    #[error("the image was made on {0}, another architecture")]
+    Architecture(&'static str),
     #[error("the image is from an incompatible processor: this one lacks {0}")]
     Processor(String),
     #[error("the image is of a guest with {saved}, but this one has {given}")]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arch::PAGE_SIZE;
+use crate::page::page_size;
 
 /// A shorter hole is not worth the system call that leaves it out of a mapping.
 const MIN_GAP: usize = 1 << 20;
@@ -46,5 +46,5 @@ impl Extents {
 pub(super) fn are_pages_in_order(ranges: &[Range<usize>], length: usize) -> bool {
     let edges = ranges.iter().flat_map(|range| [range.start, range.end]);
     let mut edges = edges.chain([length]);
-    edges.clone().is_sorted() && edges.all(|edge| edge.is_multiple_of(PAGE_SIZE))
+    edges.clone().is_sorted() && edges.all(|edge| edge.is_multiple_of(page_size()))
 }

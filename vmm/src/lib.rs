@@ -23,6 +23,7 @@ mod limits;
 mod machine;
 mod memory;
 mod notes;
+mod page;
 mod probe;
 #[cfg(any(test, feature = "rig"))]
 pub mod rig;

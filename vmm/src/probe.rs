@@ -25,6 +25,8 @@ pub enum Unusable {
     NotKvm,
     #[error("KVM lacks capabilities that a guest needs: {0:?}")]
     MissingCapabilities(Vec<Cap>),
+    #[error("KVM lacks the interrupt controller that a guest needs")]
+    NoInterruptController,
     #[error("KVM here has no hardware virtualization behind it{}, so it cannot run a stock guest kernel", if *pvm { " (it is PVM)" } else { "" })]
     NoHardwareVirtualization { pvm: bool },
 }
@@ -33,16 +35,15 @@ impl Unusable {
     /// What the operator can do, as a clause to follow the cause.
     pub fn cure(&self) -> &'static str {
         match self {
-            Self::NoDevice { hardware: true } | Self::Open(_) | Self::NotKvm => {
-                "load the kvm_intel or kvm_amd module (it needs VT-x or AMD-V turned on in the firmware) and, in a container, pass /dev/kvm in"
-            }
+            Self::NoDevice { hardware: true } | Self::Open(_) | Self::NotKvm => arch::LOAD_KVM,
             Self::NoPermission => "run as root and, in a container, allow the device",
             Self::MissingCapabilities(_) => "upgrade the host's kernel",
+            Self::NoInterruptController => "use another host; on arm64, one with a GICv3",
             Self::NoHardwareVirtualization { pvm: true } => {
                 "use a host with hardware virtualization, or configure a PVM guest kernel"
             }
             Self::NoDevice { hardware: false } | Self::NoHardwareVirtualization { pvm: false } => {
-                "turn on VT-x or AMD-V in the firmware, or nested virtualization in the hypervisor"
+                arch::TURN_ON_VIRTUALIZATION
             }
         }
     }
@@ -81,6 +82,9 @@ fn open_device(path: &Path) -> Result<OwnedFd, Unusable> {
         .collect();
     if !missing.is_empty() {
         return Err(Unusable::MissingCapabilities(missing));
+    }
+    if !arch::has_interrupt_controller(&kvm) {
+        return Err(Unusable::NoInterruptController);
     }
     Ok(device.into())
 }

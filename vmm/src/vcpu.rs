@@ -52,6 +52,8 @@ impl Vcpu {
                     libc::EINTR if self.leave.load(Ordering::SeqCst) != 0 => return None,
                     libc::EINTR | libc::EAGAIN => {}
                     libc::EFAULT => return Some(Ok(Stop::MemoryFault)),
+                    // On arm64, an access to a device that KVM cannot decode.
+                    libc::ENOSYS => return Some(Ok(Stop::KvmInternalError)),
                     _ => return Some(Err(error).during("run a vCPU")),
                 },
             }
@@ -173,15 +175,25 @@ fn serve(exit: VcpuExit<'_>, bus: &Bus, memory: &GuestMemoryMmap) -> Result<Opti
     match exit {
         VcpuExit::IoIn(port, data) => bus.read_port(port, data),
         VcpuExit::IoOut(port, data) => bus.write_port(port, data),
-        VcpuExit::MmioRead(address, data) => bus.read_mmio(address, data),
-        VcpuExit::MmioWrite(address, data) => bus.write_mmio(address, data)?,
-        VcpuExit::Shutdown => return Ok(Some(arch::reset_reason(memory))),
+        VcpuExit::MmioRead(address, data) => match arch::port_at(address) {
+            Some(port) => bus.read_port(port, data),
+            None => bus.read_mmio(address, data),
+        },
+        VcpuExit::MmioWrite(address, data) => match arch::port_at(address) {
+            Some(port) => bus.write_port(port, data),
+            None => bus.write_mmio(address, data)?,
+        },
         VcpuExit::MemoryFault { .. } => return Ok(Some(Stop::MemoryFault)),
         VcpuExit::InternalError => return Ok(Some(Stop::KvmInternalError)),
         VcpuExit::FailEntry(hardware_reason, _) => {
             return Ok(Some(Stop::EntryFailed { hardware_reason }));
         }
-        other => return Ok(Some(Stop::UnexpectedExit(format!("{other:?}")))),
+        other => {
+            let unexpected = || Stop::UnexpectedExit(format!("{other:?}"));
+            return Ok(Some(
+                arch::stop_of(&other, memory).unwrap_or_else(unexpected),
+            ));
+        }
     }
     Ok(None)
 }

@@ -23,11 +23,10 @@ use self::executions::Executions;
 use self::serial::Serial;
 pub use self::snapshot::BusState;
 use self::virtio::{Device, Interrupt, Transport, Worker};
+use crate::arch::{SLOT_SIZE, slots};
 use crate::error::During;
 use crate::{Error, arch};
 
-/// Each virtio device has a page of its own, from [`arch::MMIO_START`] up.
-const SLOT_SIZE: u64 = 0x1000;
 /// What a read returns when nothing answers it.
 const FLOATING: u8 = 0xff;
 
@@ -73,15 +72,8 @@ impl Bus {
             .during("connect a virtio device")
     }
 
-    /// The kernel parameters that announce the virtio devices.
-    pub fn cmdline(&self) -> String {
-        let parameter =
-            |(address, irq)| format!("virtio_mmio.device={SLOT_SIZE}@{address:#x}:{irq}");
-        slots()
-            .take(self.virtio.len())
-            .map(parameter)
-            .collect::<Vec<_>>()
-            .join(" ")
+    pub fn device_count(&self) -> usize {
+        self.virtio.len()
     }
 
     /// Tells the driver of the device called `name`, if there is one, of a new configuration.
@@ -140,13 +132,6 @@ impl Bus {
         let transport = self.virtio.get(usize::try_from(offset / SLOT_SIZE).ok()?)?;
         Some((transport, u32::try_from(offset % SLOT_SIZE).ok()?))
     }
-}
-
-/// The address and interrupt line of each virtio device in turn.
-fn slots() -> impl Iterator<Item = (u64, u32)> {
-    (0..)
-        .map(|slot| arch::MMIO_START + slot * SLOT_SIZE)
-        .zip(arch::VIRTIO_IRQS)
 }
 
 fn serial_register(port: u16) -> Option<u8> {

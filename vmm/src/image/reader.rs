@@ -45,6 +45,10 @@ impl Reader {
         Ok(Self(body))
     }
 
+    pub fn is_at(&mut self, name: &str) -> bool {
+        (self.0.fill_buf()).is_ok_and(|bytes| bytes.starts_with(name.as_bytes()))
+    }
+
     pub fn get<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Error> {
         let bad = |how: &str| damaged(format_args!("the record \"{name}\" {how}"));
         let mut take = |count: usize| {

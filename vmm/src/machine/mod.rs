@@ -6,14 +6,12 @@ mod restore;
 pub mod rig;
 mod running;
 mod save;
-#[cfg(test)]
-mod tests;
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use kvm_ioctls::{Kvm, VmFd};
+use kvm_ioctls::Kvm;
 
 pub use self::restore::{Suspension, processor_fingerprint};
 
@@ -41,7 +39,7 @@ pub struct Machine {
     /// Whether its devices have let another guest take its place.
     has_given_way: bool,
     /// Closing it would disconnect the interrupts.
-    vm: Arc<VmFd>,
+    platform: arch::Platform,
     /// Last, so that it is unmapped only once KVM is done with it.
     ram: Ram,
 }
@@ -51,7 +49,7 @@ impl Machine {
     pub fn new(config: Config, resources: Resources) -> Result<Self, Error> {
         let kvm = probe::into_kvm(resources.kvm);
         let processor = arch::Processor::supported_by(&kvm)?;
-        config.validate(processor.max_memory_mib())?;
+        config.validate(arch::max_memory_mib(processor.address_limit()))?;
 
         let ram = Ram::map(&config, processor.address_limit())?;
         let vsock = vsock(resources.offers)?;
@@ -73,10 +71,15 @@ impl Machine {
                 fs::CMDLINE,
                 mem::CMDLINE,
                 &format!("maxcpus={}", blank.config.vcpus),
-                &blank.bus.cmdline(),
             ];
-            let (memory, vcpus) = (&blank.ram.at_boot, blank.config.max_vcpus);
-            let entry = arch::load_linux(memory, kernel, initrd, &cmdline.join(" "), vcpus)?;
+            let linux = arch::Linux {
+                kernel,
+                initrd,
+                cmdline: cmdline.join(" "),
+                vcpus: blank.config.max_vcpus,
+                devices: blank.bus.device_count(),
+            };
+            let entry = arch::load_linux(&blank.ram.at_boot, linux)?;
             arch::start_at(&blank.vcpus[0], entry)
         })
     }
@@ -85,8 +88,8 @@ impl Machine {
 /// KVM's machine, which the kernel removes when its last descriptor is closed.
 impl AsFd for Machine {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: `vm` owns it, and lives as long as `self`.
-        unsafe { BorrowedFd::borrow_raw(self.vm.as_raw_fd()) }
+        // SAFETY: `platform` owns it, and lives as long as `self`.
+        unsafe { BorrowedFd::borrow_raw(self.platform.vm.as_raw_fd()) }
     }
 }
 
@@ -100,16 +103,15 @@ impl Parts {
     ) -> Result<Machine, Error> {
         let vm = Arc::new(kvm.create_vm().during("create a KVM guest")?);
         self.ram.give_to(&vm)?;
-        arch::set_up_platform(&vm)?;
-        let line = |irq| Box::new(IrqLine::new(vm.clone(), irq)) as _;
+        let line = |irq| Box::new(IrqLine::new(vm.clone(), arch::line_of(irq))) as _;
         let (bus, workers) = Bus::new(&self.ram.all, console, executions, self.devices, line)?;
-        bus.connect(&vm)?;
-        let vcpus = self.processor.create_vcpus(&vm, self.config.max_vcpus)?;
+        let (count, connect) = (self.config.max_vcpus, || bus.connect(&vm));
+        let (platform, vcpus) = arch::Platform::build(vm.clone(), &self.processor, count, connect)?;
         prime(Blank {
             processor: &self.processor,
             config: &self.config,
             ram: &self.ram,
-            vm: &vm,
+            platform: &platform,
             bus: &bus,
             vcpus: &vcpus,
         })?;
@@ -122,7 +124,7 @@ impl Parts {
             control: Some(control),
             pagemap: pagemap.into(),
             has_given_way: false,
-            vm,
+            platform,
             ram: self.ram,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use kvm_ioctls::{VcpuFd, VmFd};
+use kvm_ioctls::VcpuFd;
 
 use crate::devices::Bus;
 use crate::devices::balloon::Balloon;
@@ -29,7 +29,7 @@ pub struct Blank<'a> {
     pub processor: &'a arch::Processor,
     pub config: &'a Config,
     pub ram: &'a Ram,
-    pub vm: &'a VmFd,
+    pub platform: &'a arch::Platform,
     pub bus: &'a Bus,
     pub vcpus: &'a [VcpuFd],
 }

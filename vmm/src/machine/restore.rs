@@ -11,7 +11,7 @@ use super::Machine;
 use super::parts::{Parts, devices, vsock};
 use crate::devices::BusState;
 use crate::devices::fs::Fs;
-use crate::error::During;
+use crate::error::{During, ImageError};
 use crate::image::{Image, Reader, damaged};
 use crate::limits::IMAGE_VERSION;
 use crate::memory::Ram;
@@ -80,10 +80,15 @@ impl Saved {
         ends: Ends,
         suspended: Option<(Notes, Suspension)>,
     ) -> Result<Self, Error> {
+        for (architecture, first) in arch::FIRST_RECORDS {
+            if architecture != std::env::consts::ARCH && input.is_at(first) {
+                return Err(ImageError::Architecture(architecture).into());
+            }
+        }
         let processor = host.restore(input)?;
         let config = Config::from(input.get::<Sizes>("sizes")?);
         config
-            .validate(processor.max_memory_mib())
+            .validate(arch::max_memory_mib(processor.address_limit()))
             .map_err(damaged)?;
         let mut vsock = vsock(ends.offers)?;
         let (mut changes, mut files) = (None, None);
@@ -182,7 +187,7 @@ impl Machine {
         }
         let links = [resources.console, resources.control, resources.pagemap];
         (saved.parts).assemble(&kvm, links, resources.executions, |blank| {
-            (saved.snapshot).apply(blank.vm, blank.vcpus, blank.processor, since)?;
+            (saved.snapshot).apply(blank.platform, blank.vcpus, blank.processor, since)?;
             blank.ram.map_ahead(&blank.vcpus[0], busy);
             // After the interrupt controllers, which would forget what the devices raise.
             blank.bus.restore(saved.bus)

@@ -87,7 +87,7 @@ impl Machine {
             Order::GetMemory => return Ok(self.ram.total_mib()),
             Order::SetMemory { total_mib } => {
                 within(total_mib, self.ram.max_mib())?;
-                let aim = self.ram.request(&self.vm, total_mib)?;
+                let aim = self.ram.request(&self.platform.vm, total_mib)?;
                 self.bus.announce_config(mem::NAME)?;
                 return Ok(aim);
             }

@@ -33,7 +33,7 @@ impl Machine {
         };
         let snapshot = self
             .vcpus
-            .inspect(|vcpus| arch::Snapshot::take(&self.vm, vcpus, &self.processor))?;
+            .inspect(|vcpus| arch::Snapshot::take(&self.platform, vcpus, &self.processor))?;
         let sizes = Sizes {
             boot_mib: self.ram.boot_mib(),
             max_mib: self.ram.max_mib(),

@@ -14,10 +14,10 @@ use vm_memory::{GuestMemory, GuestMemoryMmap, GuestRegionMmap};
 use super::pagemap::{self, Kind};
 use super::runs::runs;
 use crate::Error;
-use crate::arch::PAGE_SIZE;
 use crate::error::{During, ImageError};
 use crate::extents::Extents;
 use crate::image::damaged;
+use crate::page::page_size;
 
 /// How much is examined and written at a time.
 const CHUNK: usize = 16 << 20;
@@ -65,11 +65,17 @@ fn data_in<'a>(
     memory: &'a GuestMemoryMmap,
     parts: &'a RangeSet<usize>,
 ) -> impl Iterator<Item = (Range<usize>, &'a [u8])> {
-    static ZEROS: [u8; PAGE_SIZE] = [0; PAGE_SIZE];
+    /// As large as any page.
+    static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
     chunks(memory, parts).flat_map(|(start, chunk)| {
         // SAFETY: it is mapped and accessible, and the guest and its devices are paused.
         let bytes = unsafe { std::slice::from_raw_parts(start, chunk.len()) };
-        let data = runs(bytes.chunks(PAGE_SIZE).map(|page| page != ZEROS), PAGE_SIZE);
+        let data = runs(
+            bytes
+                .chunks(page_size())
+                .map(|page| *page != ZEROS[..page.len()]),
+            page_size(),
+        );
         (data.into_iter()).map(move |run| (shifted(run.clone(), chunk.start), &bytes[run]))
     })
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::runs::runs;
-use crate::arch::PAGE_SIZE;
+use crate::page::page_size;
 
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
@@ -27,12 +27,15 @@ pub fn pages(
     address: usize,
     size: usize,
 ) -> io::Result<Vec<Range<usize>>> {
-    let mut entries = vec![[0; 8]; size / PAGE_SIZE];
-    pagemap.read_exact_at(entries.as_flattened_mut(), (address / PAGE_SIZE * 8) as u64)?;
+    let mut entries = vec![[0; 8]; size / page_size()];
+    pagemap.read_exact_at(
+        entries.as_flattened_mut(),
+        (address / page_size() * 8) as u64,
+    )?;
     let is_such = |entry| match kind {
         Kind::Anonymous => entry & (PRESENT | SWAPPED) != 0 && entry & OF_A_FILE == 0,
         Kind::Read => entry & PRESENT != 0 && entry & OF_A_FILE != 0,
     };
     let entries = entries.into_iter().map(u64::from_ne_bytes);
-    Ok(runs(entries.map(is_such), PAGE_SIZE))
+    Ok(runs(entries.map(is_such), page_size()))
 }

@@ -17,7 +17,7 @@ use super::Ram;
 use super::file::{self, on_host};
 use super::pagemap::Kind;
 use super::snapshot::set_of;
-use crate::arch::PAGE_SIZE;
+use crate::page::page_size;
 
 ioctl_iowr_nr!(KVM_PRE_FAULT_MEMORY, KVMIO, 0xd5, kvm_pre_fault_memory);
 
@@ -33,12 +33,12 @@ impl Ram {
         let pages = (self.from_file.ranges.iter())
             .flat_map(|part| on_host(&self.all, part))
             .flat_map(|(_, start, part)| {
-                let offsets = (0..part.len()).step_by(PAGE_SIZE);
+                let offsets = (0..part.len()).step_by(page_size());
                 offsets.map(move |offset| start.wrapping_add(offset))
             });
         for page in pages.take(MAX_WATCHED_PAGES).step_by(2) {
             // SAFETY: the page is guest memory, and the advice leaves its contents as they are.
-            if unsafe { madvise(page.cast(), PAGE_SIZE, Advice::LinuxDontDump) }.is_err() {
+            if unsafe { madvise(page.cast(), page_size(), Advice::LinuxDontDump) }.is_err() {
                 return;
             }
         }

@@ -5,11 +5,11 @@ use rustix::fs::{SeekFrom, seek};
 use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
-use crate::arch::PAGE_SIZE;
 use crate::budget::Budget;
 use crate::error::ImageError;
 use crate::image::tests::refusal;
 use crate::notes::Changes;
+use crate::page::page_size;
 use crate::rig::reader_of;
 
 const MIB: usize = 1 << 20;
@@ -64,13 +64,16 @@ fn clone_of(ram: &mut Ram) -> (Ram, File) {
 #[test]
 fn a_rehearsal_finds_the_pages_that_were_read_and_not_their_neighbours() {
     let mut ram = new_ram();
-    (0..64).for_each(|page| put(&ram, page * PAGE_SIZE, 1));
+    (0..64).for_each(|page| put(&ram, page * page_size(), 1));
     let (mut clone, _file) = clone_of(&mut ram);
     let pagemap = File::open("/proc/self/pagemap").unwrap();
     clone.watch_reads();
-    assert_eq!([3, 4, 21].map(|page| get(&clone, page * PAGE_SIZE)), [1; 3]);
-    put(&clone, 9 * PAGE_SIZE, 2);
-    let expected = [3..5, 21..22].map(|it| it.start * PAGE_SIZE..it.end * PAGE_SIZE);
+    assert_eq!(
+        [3, 4, 21].map(|page| get(&clone, page * page_size())),
+        [1; 3]
+    );
+    put(&clone, 9 * page_size(), 2);
+    let expected = [3..5, 21..22].map(|it| it.start * page_size()..it.end * page_size());
     assert_eq!(clone.read_pages(&pagemap).unwrap(), expected);
 }
 
@@ -78,7 +81,7 @@ fn a_rehearsal_finds_the_pages_that_were_read_and_not_their_neighbours() {
 fn only_the_changes_since_a_rebase_are_saved() {
     let mut ram = with_plugs((4, 64, &[0..1, 1..4])).unwrap();
     let places = (0..8 * MIB)
-        .step_by(PAGE_SIZE)
+        .step_by(page_size())
         .flat_map(|it| [it, GROWTH + it]);
     places.clone().for_each(|place| put(&ram, place, 1));
     let (_, base, changes) = save(&mut ram, u32::MAX);
@@ -86,7 +89,7 @@ fn only_the_changes_since_a_rebase_are_saved() {
     ram.rebase(&base).unwrap();
     assert!(places.clone().all(|place| get(&ram, place) == 1));
 
-    let changed = [(0, 0), (GROWTH + PAGE_SIZE, 2), (30 * MIB, 3)];
+    let changed = [(0, 0), (GROWTH + page_size(), 2), (30 * MIB, 3)];
     changed
         .iter()
         .for_each(|&(place, byte)| put(&ram, place, byte));
@@ -150,7 +153,7 @@ fn pages_of_zeros_are_holes() {
 #[test]
 fn memory_in_many_pieces_is_mapped_in_few() {
     let mut ram = with_plugs((480, 512, &[0..400, 400..480])).unwrap();
-    let places = (GROWTH..GROWTH + 960 * MIB).step_by(MIB + 2 * PAGE_SIZE);
+    let places = (GROWTH..GROWTH + 960 * MIB).step_by(MIB + 2 * page_size());
     places.clone().for_each(|place| put(&ram, place, 9));
     let (clone, _) = clone_of(&mut ram);
     assert!(places.into_iter().all(|place| get(&clone, place) == 9));
@@ -176,7 +179,7 @@ fn impossible_maps_are_refused() {
     ] {
         assert!(matches!(refusal(with_plugs(plugs)), ImageError::Damaged(_)));
     }
-    let page = PAGE_SIZE;
+    let page = page_size();
     for extents in [
         (4096 * MIB, vec![]),
         (MIB, vec![0..page, MIB..MIB + page]),

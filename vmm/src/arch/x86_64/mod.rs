@@ -3,29 +3,31 @@
 mod boot;
 mod cpuid;
 mod features;
+#[cfg(test)]
+mod format_tests;
 mod layout;
 mod long_mode;
 mod mptable;
 mod msrs;
+mod platform;
 mod processor;
 mod reset;
 mod snapshot;
 mod vcpu_state;
 
-use kvm_bindings::{KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE, kvm_enable_cap};
-use kvm_ioctls::{Cap, VmFd};
+use kvm_ioctls::Cap;
 
 pub use boot::load_linux;
 pub use cpuid::has_hardware_virtualization;
-pub use layout::{
-    GrowthArea, MMIO_START, PAGE_SIZE, SERIAL_IRQ, SERIAL_PORT, VIRTIO_IRQS, ram_ranges,
-};
+pub use platform::{Platform, has_interrupt_controller, line_of, port_at};
 pub use processor::{Processor, start_at};
-pub use reset::reset_reason;
+pub use reset::stop_of;
 pub use snapshot::{SAVING_REQUESTS, Snapshot};
 
-use crate::Error;
-use crate::error::During;
+/// What an operator can do about a missing /dev/kvm, with hardware virtualization and without.
+pub const LOAD_KVM: &str = "load the kvm_intel or kvm_amd module (it needs VT-x or AMD-V turned on in the firmware) and, in a container, pass /dev/kvm in";
+pub const TURN_ON_VIRTUALIZATION: &str =
+    "turn on VT-x or AMD-V in the firmware, or nested virtualization in the hypervisor";
 
 pub const SECCOMP_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
 
@@ -36,9 +38,8 @@ pub const SECCOMP_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86
 pub const CMDLINE: &str = "console=ttyS0 reboot=triple,panic_warm swiotlb=noforce tsc=nowatchdog \
     initcall_blacklist=init_hw_perf_events noreplace-smp";
 
-pub const REQUIRED_CAPABILITIES: [Cap; 8] = [
+pub const REQUIRED_CAPABILITIES: [Cap; 7] = [
     Cap::UserMemory,
-    Cap::Irqchip,
     Cap::Irqfd,
     Cap::Ioeventfd,
     Cap::SetTssAddr,
@@ -47,22 +48,3 @@ pub const REQUIRED_CAPABILITIES: [Cap; 8] = [
     // With this timer and kvmclock the guest needs no PIT, and calibrates nothing.
     Cap::TscDeadlineTimer,
 ];
-
-/// Sets up what must exist before the first vCPU does.
-pub fn set_up_platform(vm: &VmFd) -> Result<(), Error> {
-    vm.set_tss_address(layout::KVM_TSS)
-        .during("place KVM's task state segment")?;
-    vm.create_irq_chip()
-        .during("create the interrupt controllers")?;
-    // Emulated performance counters are attack surface that no sandbox needs.
-    if vm.check_extension_raw(KVM_CAP_PMU_CAPABILITY.into()) > 0 {
-        let disable = kvm_enable_cap {
-            cap: KVM_CAP_PMU_CAPABILITY,
-            args: [KVM_PMU_CAP_DISABLE.into(), 0, 0, 0],
-            ..Default::default()
-        };
-        vm.enable_cap(&disable)
-            .during("turn off the guest's performance counters")?;
-    }
-    Ok(())
-}

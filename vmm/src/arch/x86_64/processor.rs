@@ -7,7 +7,6 @@ use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use vm_memory::GuestAddress;
 
 use super::features::Features;
-use super::layout::{MMIO_END, MMIO_START};
 use super::{cpuid, long_mode, msrs};
 use crate::Error;
 use crate::error::{During, ImageError};
@@ -70,11 +69,6 @@ impl Processor {
         &self.msrs
     }
 
-    /// The most RAM that the processor can address.
-    pub fn max_memory_mib(&self) -> u64 {
-        (self.address_limit() - (MMIO_END - MMIO_START)) >> 20
-    }
-
     /// The end of the physical address space.
     pub fn address_limit(&self) -> u64 {
         1 << cpuid::physical_address_bits(&self.leaves)
@@ -82,7 +76,7 @@ impl Processor {
 
     /// All of them at once: the requests that make a vCPU could also give it nested virtualization,
     /// so a confined VMM must not have them.
-    pub fn create_vcpus(&self, vm: &VmFd, count: u8) -> Result<Vec<VcpuFd>, Error> {
+    pub(super) fn create_vcpus(&self, vm: &VmFd, count: u8) -> Result<Vec<VcpuFd>, Error> {
         (0..count)
             .map(|index| self.create_vcpu(vm, index, count))
             .collect()

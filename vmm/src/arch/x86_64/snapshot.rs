@@ -10,7 +10,7 @@ use kvm_ioctls::{Cap, VcpuFd, VmFd};
 use serde::{Deserialize, Serialize};
 
 use super::vcpu_state::VcpuState;
-use super::{Processor, msrs};
+use super::{Platform, Processor, msrs};
 use crate::Error;
 use crate::error::{During, ImageError};
 use crate::image::{Reader, Writer};
@@ -53,7 +53,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(vm: &VmFd, vcpus: &[&VcpuFd], processor: &Processor) -> io::Result<Self> {
+    pub fn take(
+        Platform { vm }: &Platform,
+        vcpus: &[&VcpuFd],
+        processor: &Processor,
+    ) -> io::Result<Self> {
         let tsc = msrs::read(&[msrs::TSC], |batch| vcpus[0].get_msrs(batch))?;
         let time = Time {
             kvmclock: vm.get_clock()?.clock,
@@ -94,7 +98,7 @@ impl Snapshot {
     /// For new vCPUs, in a machine that has its memory. The clocks make up for the time `since` then.
     pub fn apply(
         mut self,
-        vm: &VmFd,
+        Platform { vm }: &Platform,
         vcpus: &[VcpuFd],
         processor: &Processor,
         since: Option<SystemTime>,

@@ -3,14 +3,19 @@ use virtio_bindings::virtio_ring::VRING_DESC_F_WRITE;
 use vm_memory::{Bytes, GuestAddress};
 
 use super::*;
+use crate::page::page_size;
 use crate::rig::{Driver, MEMORY_SIZE};
 
 const PAGES: u64 = 62 << 20;
 
+fn page() -> u32 {
+    page_size().try_into().unwrap()
+}
+
 /// Marks four pages, queues one run, and returns which of them have kept their mark.
 fn kept_after(queue: usize, address: u64, size: u32) -> Result<[bool; 4], DeviceError> {
     let mut driver = Driver::new(Balloon::default());
-    let pages = [0, 1, 2, 3].map(|page| GuestAddress(PAGES + page * 4096));
+    let pages = [0, 1, 2, 3].map(|index| GuestAddress(PAGES + u64::from(index * page())));
     for page in pages {
         driver.memory.write_obj(1u8, page).unwrap();
     }
@@ -24,20 +29,20 @@ fn kept_after(queue: usize, address: u64, size: u32) -> Result<[bool; 4], Device
 #[test]
 fn reported_pages_are_dropped_and_no_others() {
     assert_eq!(
-        kept_after(REPORTS, PAGES + 4096, 8192).unwrap(),
+        kept_after(REPORTS, PAGES + u64::from(page()), 2 * page()).unwrap(),
         [true, false, false, true]
     );
-    assert_eq!(kept_after(0, PAGES, 8192).unwrap(), [true; 4]);
+    assert_eq!(kept_after(0, PAGES, 2 * page()).unwrap(), [true; 4]);
 }
 
 #[test]
 fn a_report_of_part_of_a_page_or_outside_memory_is_an_error() {
-    let last_page = u64::from(MEMORY_SIZE) - 4096;
+    let last_page = u64::from(MEMORY_SIZE - page());
     for (address, size) in [
-        (PAGES + 1, 4096),
-        (PAGES, 4097),
-        (last_page, 8192),
-        (!4095, 8192),
+        (PAGES + 1, page()),
+        (PAGES, page() + 1),
+        (last_page, 2 * page()),
+        (!u64::from(page() - 1), 2 * page()),
     ] {
         assert!(
             kept_after(REPORTS, address, size).is_err(),

@@ -8,8 +8,8 @@ use rustix::mm::{Advice, madvise};
 use virtio_queue::DescriptorChain;
 use vm_memory::{Bytes, GuestMemory, GuestMemoryMmap, VolatileSlice};
 
-use crate::arch::PAGE_SIZE;
 use crate::error::DeviceError;
+use crate::page::page_size;
 
 /// The most that one system call takes.
 const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
@@ -117,7 +117,7 @@ impl<'a> Buffers<'a> {
     pub fn discard(&self) -> Result<(), DeviceError> {
         for piece in &self.0 {
             let start = piece.ptr_guard_mut().as_ptr();
-            if !(start.addr() | piece.len()).is_multiple_of(PAGE_SIZE) {
+            if !(start.addr() | piece.len()).is_multiple_of(page_size()) {
                 return Err(DeviceError::Protocol("free memory is not in whole pages"));
             }
             // SAFETY: these are whole pages of guest memory, to which there are no references.

@@ -1,10 +1,10 @@
 use std::io::Read;
 
-use super::rig::{Ends, Restored, restore, version_1};
 use crate::Error;
 use crate::error::ImageError;
 use crate::image::Reader;
 use crate::image::tests::refusal;
+use crate::machine::rig::{Ends, Restored, restore, version_1};
 use crate::rig::file_of;
 use crate::vsock::Offers;
 

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154,SC2034 # variables are shared with boot
-# The nested host with AMD-V.
+# The nested host with AMD-V, or with arm64's EL2.
 
 shares=()
 share() { shares+=(-virtfs "local,security_model=none,multidevs=remap,mount_tag=$1,path=${2//,/,,}${3:-}"); }
 share root / ,readonly=on
 share job "$job"
+[[ -z $FOREIGN ]] || share foreign "$FOREIGN_ROOT" ,readonly=on
 for index in "${!outs[@]}"; do share "out$index" "${outs[index]}"; done
 
 # The image is sparse, so room to spare costs nothing.
@@ -25,10 +26,12 @@ done
 # patched, as making a cgroup does, and the host dies of an "int3" oops.
 # The rest is for speed: QEMU emulates string instructions a byte at a time, and walks a fifth level
 # of page tables.
+model=(-M q35 -cpu "max,-erms,-fsrm,-la57$cpu_options") serial=ttyS0
+[[ $ARCH == x86_64 ]] || model=(-M 'virt,virtualization=on,gic-version=3' -cpu neoverse-n1) serial=ttyAMA0
 as_owner=()
-machine=(env "QEMU_MODULE_DIR=$libraries/qemu" "${loader[@]}" "$programs/usr/bin/qemu-system-x86_64"
+machine=(env "QEMU_MODULE_DIR=$libraries/qemu" "${loader[@]}" "$programs/usr/bin/qemu-system-$ARCH"
     -L "$programs/usr/share/qemu" -L "$programs/usr/share/seabios"
-    -M q35 -accel tcg -cpu "max,-erms,-fsrm,-la57$cpu_options" -smp "${TESTBED_CPUS:-1}" -m "${TESTBED_MEMORY:-6G}"
+    "${model[@]}" -accel tcg -smp "${TESTBED_CPUS:-1}" -m "${TESTBED_MEMORY:-6G}"
     -nodefaults -display none -no-reboot -serial "file:$work/console"
-    -kernel "$host/vmlinuz" -initrd "$host/initrd" -append "console=ttyS0 $kernel_options"
+    -kernel "$host/vmlinuz" -initrd "$host/initrd" -append "console=$serial $kernel_options ${FOREIGN:+foreign=1}"
     -drive "file=$work/scratch.img,format=raw,if=virtio,cache=unsafe" "${shares[@]}")

@@ -47,22 +47,23 @@ fn module_is_compiled_once_for_each_tenant(case: &Case) {
 }
 
 fn cache_stays_within_its_bound(case: &Case) {
-    let cache = own_cache(case, "max_cache_mib = 1");
+    let cache = own_cache(case, "max_cache_mib = 2");
     let with_data = |kib: usize| {
         let data = "x".repeat(kib << 10);
         let text = format!(
-            r#"(module (memory 32) (data (i32.const 0) "{data}") (func (export "_start")))"#
+            r#"(module (memory 48) (data (i32.const 0) "{data}") (func (export "_start")))"#
         );
         written(case, "data.wat", text).run().succeeds();
         names_in(&cache)
     };
-    let strangers = case.file("cache/notes", &"x".repeat(2 << 20));
-    let often = with_data(400);
-    assert_eq!(with_data(401).len(), 3);
-    with_data(400);
-    let kept = with_data(402);
+    let strangers = case.file("cache/notes", &"x".repeat(3 << 20));
+    // Two fit, even with the padding that arm64 has for its largest pages.
+    let often = with_data(750);
+    assert_eq!(with_data(751).len(), 3);
+    with_data(750);
+    let kept = with_data(752);
     assert!(kept.len() == 3 && often.iter().all(|it| kept.contains(it)));
-    assert_eq!(with_data(1500), kept);
+    assert_eq!(with_data(2500), kept);
     assert!(fs::exists(strangers).unwrap());
 }
 

@@ -16,6 +16,8 @@ const PAYLOAD: u16 = 9;
 const SEQUENCE: u16 = 12;
 /// Enough for any IPv4 header and the ports.
 const COPIED_BYTES: u8 = 64;
+/// In the word that has a TCP header's length and flags.
+const SYN: u16 = 2;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -81,23 +83,64 @@ impl Refusals {
 impl Refusal {
     fn of(packet: &[u8]) -> Option<Self> {
         let first = packet.first()?;
-        let (protocol, address, header) = match first >> 4 {
+        let word = |at: usize| {
+            let bytes = packet.get(at..)?.first_chunk()?;
+            Some(u16::from_be_bytes(*bytes))
+        };
+        let (protocol, address, header, length) = match first >> 4 {
             4 => {
                 let address: &[u8; 4] = packet.get(16..)?.first_chunk()?;
-                (packet[9], (*address).into(), usize::from(first & 0xf) * 4)
+                let header = usize::from(first & 0xf) * 4;
+                (packet[9], (*address).into(), header, word(2)?.into())
             }
             _ => {
                 let address: &[u8; 16] = packet.get(24..)?.first_chunk()?;
-                (packet[6], (*address).into(), 40)
+                (packet[6], (*address).into(), 40, 40 + usize::from(word(4)?))
             }
         };
+        // The last acknowledgement or reset of an allowed connection can come when conntrack has
+        // closed it. It is refused like any other, but it was no attempt to reach anything.
+        let is_bare = |it: u16| it & SYN == 0 && length == header + usize::from(it >> 12) * 4;
+        if i32::from(protocol) == libc::IPPROTO_TCP && word(header + 12).is_some_and(is_bare) {
+            return None;
+        }
         let has_ports = [libc::IPPROTO_TCP, libc::IPPROTO_UDP].contains(&protocol.into());
-        let port = packet.get(header + 2..).and_then(<[u8]>::first_chunk);
-        let port = port.filter(|_| has_ports).map(|it| u16::from_be_bytes(*it));
+        let port = word(header + 2).filter(|_| has_ports);
         Some(Self {
             protocol,
             address,
             port,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// To port 443, with options in the TCP header.
+    fn segments(flags: u8, data: u8) -> [Vec<u8>; 2] {
+        let (mut v4, mut v6, mut tcp) = ([0; 20], [0; 40], [0; 32]);
+        (v4[0], v4[3], v4[9]) = (0x45, 52 + data, 6);
+        (v6[0], v6[5], v6[6]) = (0x60, 32 + data, 6);
+        (tcp[2], tcp[3], tcp[12], tcp[13]) = (1, 187, 0x80, flags);
+        [&v4[..], &v6].map(|ip| [ip, &tcp].concat())
+    }
+
+    #[test]
+    fn a_segment_counts_only_if_it_opens_or_carries_something() {
+        let (fin, syn, reset, ack) = (1, 2, 4, 16);
+        for (flags, data, port) in [
+            (syn, 0, Some(443)),
+            (ack, 1, Some(443)),
+            (reset, 1, Some(443)),
+            (ack, 0, None),
+            (fin | ack, 0, None),
+            (reset, 0, None),
+        ] {
+            for packet in segments(flags, data) {
+                assert_eq!(Refusal::of(&packet).and_then(|it| it.port), port);
+            }
+        }
     }
 }

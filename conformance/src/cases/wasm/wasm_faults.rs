@@ -58,9 +58,11 @@ fn each_fault_gives_one_line(case: &Case) {
         assert_ends(exec(&[&format!("/{name}")]), 126, words);
     }
     assert_ends(exec(&["/import.wat"]), 126, "/import.wat");
-    let private = bundle.in_root("/page.wasm");
+    // A new one, since a guest may remember the mode of a file in its root.
+    let private = bundle.in_root("/private.wasm");
+    fs::write(&private, &module).unwrap();
     fs::set_permissions(private, Permissions::from_mode(0o600)).unwrap();
-    let stranger = case.runtime(&["exec", "--user", "1000", &container.id, "/page.wasm"]);
+    let stranger = case.runtime(&["exec", "--user", "1000", &container.id, "/private.wasm"]);
     stranger.fails_naming(&["permission denied"]);
     assert_ends(
         exec(&["/tool.wasm", "trap"]),

@@ -13,7 +13,9 @@ cases![
 ];
 
 const MIB: u64 = 1 << 20;
-const PRINT_SIZE: &str = "nproc; awk '/^MemAvailable/ { print int($2 / 1024) }' /proc/meminfo";
+/// The most of three readings, since free pages do not count while they are being reported to the host.
+const PRINT_SIZE: &str = "nproc; for pause in 0 0.3 0.3; do sleep $pause
+    awk '/^MemAvailable/ { print int($2 / 1024) }' /proc/meminfo; done | sort -n | tail -n 1";
 
 /// Touches so much memory, and frees it.
 pub fn fill(mib: u32) -> String {

@@ -7,6 +7,7 @@ use std::process::Command;
 use rustix::fs::{SeekFrom, seek};
 
 use super::{SNAPSHOT, ask, configure, counter, fork, listed, names, on_overlay, snapshot};
+use crate::arch::OTHER_ARCHITECTURE;
 use crate::harness::{Case, Launch, names_in, read};
 
 cases![
@@ -142,8 +143,15 @@ fn damaged_or_newer_one_is_refused_by_name(case: &Case) {
             .unwrap()
             .contains("newer")
     );
+    let write_with_sum = |text: &str| {
+        fs::write(&manifest, text).unwrap();
+        let sum = case.busybox(&["sha256sum", &manifest]);
+        fs::write(format!("{dir}/snapshot.sum"), &sum[..64]).unwrap();
+    };
+    write_with_sum(&text.replacen(std::env::consts::ARCH, OTHER_ARCHITECTURE, 1));
+    refused(OTHER_ARCHITECTURE);
     assert_eq!(ask(&mut container, "cat /note"), "later\n<3>");
-    fs::write(&manifest, text).unwrap();
+    write_with_sum(&text);
     snapshot(case, "rollback", &container, "frail").succeeds();
     assert_eq!(ask(&mut container, "cat /note"), "saved\n<2>");
 }

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{POLICY, apply, configure, count, fill, gateway_of, records, shrink, supervisor_of};
 use crate::cases::pods::{member, sandbox};
-use crate::harness::{Case, Container, IDLE, Value, json, wait_until};
+use crate::harness::{Case, Container, IDLE, Value, exit_code_of, json, wait_until};
 
 cases![
     each_program_has_a_record_with_its_arguments_user_and_parent,
@@ -133,6 +133,7 @@ fn records_go_on_after_the_gateway_is_killed(case: &Case) {
 
     let restarter = supervisor_of(&container);
     signal(restarter, Signal::KILL);
+    assert_eq!(exit_code_of(restarter), 137);
     wait_until("the gateway has gone", || {
         count(
             &records(case, &container.id),
